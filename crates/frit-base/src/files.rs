@@ -1,0 +1,57 @@
+//! Mapping files, and replacing them whole.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::Path;
+
+use crate::{Bytes, Context, Result, ensure, error};
+
+/// Maps a file into memory.
+#[allow(unsafe_code)]
+pub fn map(path: &Path) -> Result<Bytes> {
+    let mapped = || {
+        let file = File::open(path)?;
+        ensure!(file.metadata()?.is_file(), Input, "not a regular file");
+        // SAFETY: the mapping is read-only. frit replaces files by renaming and never writes into
+        // one; that no other program does so while a model is open is a documented requirement.
+        let bytes = Bytes::new(unsafe { memmap2::Mmap::map(&file) }?);
+        ensure!(
+            !bytes.starts_with(b"version https://git-lfs"),
+            Format,
+            "this is a Git LFS pointer, not the file itself; run `git lfs pull`"
+        );
+        Ok(bytes)
+    };
+    mapped().at(|| path.display())
+}
+
+/// The text in `bytes`, without a byte-order mark.
+pub fn text(bytes: &[u8]) -> Result<&str> {
+    let text = str::from_utf8(bytes).map_err(|cause| error!(Format, "not UTF-8 text: {cause}"))?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
+/// The folder that holds `path`.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Writes a file beside `path` and renames it into place, so that `path` is always whole.
+pub fn replace<T>(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Result<T>) -> Result<T> {
+    let written = || {
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(".frit-").suffix(".partial");
+        // Temporary files are private by default; the result should follow the user's umask.
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let partial = builder.tempfile_in(folder_of(path))?;
+        let mut writer = BufWriter::with_capacity(1 << 20, partial.as_file());
+        let result = write(&mut writer)?;
+        writer.flush()?;
+        drop(writer);
+        partial.as_file().sync_all()?;
+        partial.persist(path).map_err(|failure| failure.error)?;
+        Result::<T>::Ok(result)
+    };
+    written().at(|| format!("writing {}", path.display()))
+}

@@ -1,0 +1,17 @@
+//! What every other crate needs: the error type, shared bytes, files and progress reports.
+//!
+//! This crate is internal to frit and has no stable interface.
+
+mod bytes;
+mod deferred;
+mod error;
+pub mod files;
+pub mod parallel;
+mod progress;
+mod suggest;
+
+pub use bytes::{Buffer, Bytes};
+pub use deferred::{Deferred, Files};
+pub use error::{Context, Error, ErrorKind, Result};
+pub use progress::{Progress, Report, Unit};
+pub use suggest::unknown;
