@@ -1,0 +1,22 @@
+//! How activations are rounded to int8 before they meet integer weights.
+
+use crate::GROUP;
+
+/// The scale of a group whose largest magnitude is `peak`, and the factor that gives its codes.
+///
+/// A peak that is not finite gives a scale that is not, so the failure reaches the output.
+#[inline(always)]
+pub fn scale_and_factor(peak: f32) -> (f32, f32) {
+    // Below this the factor would overflow, and the group adds nothing that an f32 sum keeps.
+    (peak / 127.0, if peak > 1e-30 { 127.0 / peak } else { 0.0 })
+}
+
+/// Replaces the values of one row by what is left of them as int8 codes with one scale for each [`GROUP`].
+pub fn round_trip(row: &mut [f32]) {
+    for group in row.chunks_mut(GROUP) {
+        // Compared as bits, NaN is the largest magnitude.
+        let peak = f32::from_bits(group.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0));
+        let (scale, factor) = scale_and_factor(peak);
+        group.iter_mut().for_each(|value| *value = (*value * factor).round_ties_even() * scale);
+    }
+}
