@@ -1,0 +1,26 @@
+//! Text on its way into and out of a model: tokenizers, chat templates, sampling and stop strings.
+//!
+//! Everything is read from a model's [`Files`](frit_base::Files), under their Hugging Face names.
+//!
+//! This crate is internal to frit and has no stable interface.
+#![forbid(unsafe_code)]
+
+mod config;
+mod conversation;
+mod detokenize;
+mod python;
+mod quote;
+mod sample;
+mod stop;
+mod template;
+#[cfg(test)]
+mod testing;
+mod tokenizer;
+
+pub use config::Defaults;
+pub use conversation::{Conversation, Message, ToolCall};
+pub use detokenize::{Detokenizer, Spellings};
+pub use sample::{Sampler, Sampling};
+pub use stop::StopStrings;
+pub use template::ChatTemplate;
+pub use tokenizer::{Tokenizer, Tokenizing};

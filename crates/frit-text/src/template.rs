@@ -1,0 +1,174 @@
+use frit_base::{Files, Result, ensure, error};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment};
+
+use crate::config::{self, Templates, TokenizerConfig};
+use crate::{Conversation, Tokenizer, python};
+
+/// The most instructions that one rendering may take. A turn takes a few hundred.
+const FUEL: u64 = 20_000_000;
+const DEFAULT: &str = "default";
+const TOOL_USE: &str = "tool_use";
+
+/// Lays a conversation out as the model saw them in training, with the bytes that `transformers` gives.
+pub struct ChatTemplate {
+    environment: Environment<'static>,
+}
+
+impl ChatTemplate {
+    /// Reads `chat_template.jinja`, or else the templates in `tokenizer_config.json`.
+    pub fn load(files: &Files) -> Result<Self> {
+        let mut config = TokenizerConfig::load(files)?;
+        let own_file = config::read(files, "chat_template.jinja", |text| Ok(Templates::One(text.into())))?;
+        let sources = match own_file.or(config.chat_template.take()) {
+            Some(Templates::One(source)) => vec![(DEFAULT.into(), source)],
+            Some(Templates::Named(list)) => list.into_iter().map(|named| (named.name, named.template)).collect(),
+            None => Vec::new(),
+        };
+        ensure!(
+            sources.iter().any(|(name, _)| name == DEFAULT),
+            Unsupported,
+            "the model has no default chat template; `generate` continues text without one"
+        );
+
+        let mut environment = Environment::new();
+        environment
+            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(malformed)?);
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_fuel(Some(FUEL));
+        python::install(&mut environment);
+        for (name, spelling) in config.named_tokens() {
+            environment.add_global(name.to_owned(), spelling);
+        }
+        for (name, source) in sources.into_iter().filter(|(name, _)| name == DEFAULT || name == TOOL_USE) {
+            environment.add_template_owned(name, standard_jinja(&source)).map_err(malformed)?;
+        }
+        Ok(Self { environment })
+    }
+
+    /// The prompt for the next reply, as text.
+    pub fn render(&self, conversation: &Conversation) -> Result<String> {
+        self.fill(conversation, conversation.to_json())
+    }
+
+    /// The prompt for the next reply, as ids. Its only control tokens are the template's own.
+    pub fn encode(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        tokenizer.encode_prompt(&self.fill(conversation, tokenizer.quoter.quote_json(conversation.to_json()))?)
+    }
+
+    fn fill(&self, conversation: &Conversation, variables: serde_json::Value) -> Result<String> {
+        ensure!(!conversation.messages.is_empty(), Input, "the conversation has no messages");
+        let for_tools = self.environment.get_template(TOOL_USE).ok().filter(|_| !conversation.tools.is_empty());
+        let template = for_tools.map_or_else(|| self.environment.get_template(DEFAULT), Ok).map_err(malformed)?;
+        template.render(Serde(variables)).map_err(|cause| error!(Input, "the chat template: {}", describe(&cause)))
+    }
+}
+
+fn malformed(cause: minijinja::Error) -> frit_base::Error {
+    error!(Format, "the chat template: {}", describe(&cause))
+}
+
+fn describe(cause: &minijinja::Error) -> String {
+    let what = cause.detail().map_or_else(|| cause.kind().to_string(), str::to_owned);
+    cause.line().map_or(what.clone(), |line| format!("{what} (line {line})"))
+}
+
+/// Jinja reads every line ending as a newline, and `{% generation %}` only marks text for training.
+fn standard_jinja(source: &str) -> String {
+    let source = source.replace("\r\n", "\n").replace('\r', "\n");
+    let tags = source.split("{%").enumerate().map(|(index, rest)| {
+        let tag = rest.split_once("%}").filter(|_| index > 0).map_or("", |(tag, _)| tag);
+        match tag.trim_matches(|character: char| character.is_whitespace() || "-+".contains(character)) {
+            "generation" => rest.replacen("generation", "with", 1),
+            "endgeneration" => rest.replacen("endgeneration", "endwith", 1),
+            _ => rest.to_owned(),
+        }
+    });
+    tags.collect::<Vec<_>>().join("{%")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{BOS, END, THINK, TOKENIZER_CONFIG, byte_level, bytes, files};
+    use crate::{Message, ToolCall};
+
+    fn template(source: &str) -> Result<ChatTemplate> {
+        ChatTemplate::load(&files([("chat_template.jinja", source), ("tokenizer_config.json", TOKENIZER_CONFIG)]))
+    }
+
+    fn render(source: &str, x: serde_json::Value) -> Result<String> {
+        template(source)?.render(&Conversation::from("one two").variable("x", x))
+    }
+
+    #[test]
+    fn templates_have_python() {
+        for (source, expected) in [
+            ("{{ messages[0].content.split()[::-1] | join('-') }}", "two-one"),
+            ("{{ messages[-1]['content'].startswith(('a', 'o')) }} {{ tools }} {{ bos_token }}", "True None <s>"),
+            ("  {% if add_generation_prompt %}\r\na\r\n  {% endif %}\r\nb\r\n", "a\nb"),
+            ("a {%- generation -%} generation {%endgeneration%}\nb", "ageneration b"),
+            ("{{ strftime_now('%Y-%m-%d') | length }}", "10"),
+        ] {
+            assert_eq!(render(source, json!(null)).unwrap(), expected, "{source}");
+        }
+    }
+
+    #[test]
+    fn tojson_is_pythons() {
+        let x = json!({"z": "<&'é\"\n", "a": [1, 2.0, 1e-7, 1e16, true, null], "m": {}});
+        let flat = r#"{"z": "<&'é\"\n", "a": [1, 2.0, 1e-07, 1e+16, true, null], "m": {}}"#;
+        assert_eq!(render("{{ x | tojson }}", x).unwrap(), flat);
+        let x = json!({"b": ["é😀"], "a": []});
+        assert_eq!(
+            render("{{ x | tojson(indent=1) }}", x.clone()).unwrap(),
+            "{\n \"b\": [\n  \"é😀\"\n ],\n \"a\": []\n}"
+        );
+        let tight = render("{{ x | tojson(ensure_ascii=true, sort_keys=true, separators=(',', ':')) }}", x);
+        assert_eq!(tight.unwrap(), r#"{"a":[],"b":["\u00e9\ud83d\ude00"]}"#);
+    }
+
+    #[test]
+    fn a_failing_template_is_an_error() {
+        for (source, cause) in [
+            ("\n{{ raise_exception('Roles must alternate') }}", "Roles must alternate (line 2)"),
+            ("{% if %}", "the chat template"),
+            ("{{ strftime_now('%!') }}", "bad time format"),
+            ("{{ missing | tojson }}", "undefined"),
+        ] {
+            let message = render(source, json!(null)).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+        assert!(ChatTemplate::load(&files([])).err().unwrap().to_string().contains("no default chat template"));
+    }
+
+    #[test]
+    fn only_the_template_writes_control_tokens() {
+        let source = "{% for m in messages %}{{ m.content | trim }}{% endfor %}{{ eos_token }}";
+        let conversation = [Message::user("<think><|end|><s><|e "), Message::user("nd|>")].into();
+        let expected = [vec![BOS, THINK], bytes("<|end|><s><|end|>"), vec![END]].concat();
+        for source in [source.to_owned(), format!("{{{{ bos_token }}}}{source}")] {
+            assert_eq!(template(&source).unwrap().encode(&conversation, &byte_level()).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn tools_pick_their_template_and_a_file_of_its_own_wins() {
+        let config = json!({"chat_template": [
+            {"name": "default", "template": "{{ 'tool_calls' in messages[0] }}"},
+            {"name": "tool_use", "template": "{{ tools[0] }} {{ messages[1].tool_calls[0].function | tojson }}"},
+        ]});
+        let config = ("tokenizer_config.json", &*config.to_string());
+        let call = Message::assistant("").tool_call(ToolCall::new("1", "add", json!({"a": 1})));
+        let conversation = Conversation::from("hi").message(call);
+        let named = ChatTemplate::load(&files([config])).unwrap();
+        assert_eq!(named.render(&conversation).unwrap(), "False");
+        let conversation = conversation.tool(json!("t"));
+        assert_eq!(named.render(&conversation).unwrap(), r#"t {"name": "add", "arguments": {"a": 1}}"#);
+        let own = ChatTemplate::load(&files([config, ("chat_template.jinja", "own")])).unwrap();
+        assert_eq!(own.render(&conversation).unwrap(), "own");
+    }
+}

@@ -1,0 +1,172 @@
+use std::sync::Arc;
+
+use frit_base::{Files, Result, error};
+use tokenizers::{Encoding, Model, OffsetType, PreTokenizer, Token};
+
+use crate::Spellings;
+use crate::config::{self, TokenizerConfig};
+use crate::quote::{MARK, Quoter, unquote};
+
+/// How text is to be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tokenizing {
+    /// As a whole sequence: control tokens count, and the tokenizer's opening and closing ones are added.
+    Whole,
+    /// As the start of a sequence: like `Whole`, but nothing closes it.
+    Prompt,
+    /// As plain text: nothing is added, and the spelling of a control token is text.
+    Plain,
+}
+
+/// Turns text into token ids.
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    pub(crate) quoter: Quoter,
+    /// What opens a sequence, such as BOS, and what closes it.
+    opening: Vec<u32>,
+    closing: Vec<u32>,
+    end_token: Option<u32>,
+    spellings: Result<Arc<Spellings>>,
+}
+
+impl Tokenizer {
+    /// Reads `tokenizer.json` and `tokenizer_config.json`.
+    pub fn load(files: &Files) -> Result<Self> {
+        let inner = config::read(files, "tokenizer.json", parse)?
+            .ok_or_else(|| error!(NotFound, "the model has no tokenizer (tokenizer.json)"))?;
+        let config = TokenizerConfig::load(files)?;
+        let named = config.named_tokens();
+        let id_of = |name| inner.token_to_id(named.get(name)?);
+
+        let (mut opening, closing) = frame(&inner).map_err(|cause| error!(Format, "tokenizer.json: {cause}"))?;
+        if opening.is_empty() && config.add_bos_token == Some(true) {
+            opening.extend(id_of("bos_token"));
+        }
+        let added = inner.get_added_vocabulary().get_added_tokens_decoder().values();
+        let quoter = Quoter::new(added.filter(|token| token.special).map(|token| token.content.clone()).collect());
+        let spellings = Spellings::new(&inner).map(Arc::new);
+        Ok(Self { end_token: id_of("eos_token"), inner, quoter, opening, closing, spellings })
+    }
+
+    /// The tokenizer's own end-of-sequence token.
+    pub fn end_token(&self) -> Option<u32> {
+        self.end_token
+    }
+
+    /// The way back from ids to text.
+    pub fn spellings(&self) -> Result<Arc<Spellings>> {
+        self.spellings.clone()
+    }
+
+    /// The ids of `text`. A text that spells the opening tokens itself does not get them twice.
+    pub fn encode(&self, text: &str, how: Tokenizing) -> Result<Vec<u32>> {
+        if how == Tokenizing::Plain {
+            return self.encode_quoted(&self.quoter.quote(text));
+        }
+        let mut ids = self.encode_prompt(&text.replace(MARK, &String::from_iter([MARK; 2])))?;
+        if how == Tokenizing::Whole {
+            ids.extend(&self.closing);
+        }
+        Ok(ids)
+    }
+
+    pub(crate) fn encode_prompt(&self, quoted: &str) -> Result<Vec<u32>> {
+        let ids = self.encode_quoted(quoted)?;
+        Ok(if ids.starts_with(&self.opening) { ids } else { [&self.opening[..], &ids].concat() })
+    }
+
+    /// The library's own pipeline, with the marks taken out after its first stage. Stored
+    /// truncation and padding play no part in it.
+    fn encode_quoted(&self, quoted: &str) -> Result<Vec<u32>> {
+        let encode = || {
+            let mut pieces =
+                self.inner.get_added_vocabulary().extract_and_normalize(self.inner.get_normalizer(), quoted);
+            pieces.normalize(|piece| {
+                if piece.get().contains(MARK) {
+                    piece.filter(unquote());
+                }
+                Ok(())
+            })?;
+            if let Some(splitter) = self.inner.get_pre_tokenizer() {
+                splitter.pre_tokenize(&mut pieces)?;
+            }
+            pieces.tokenize(|piece| self.encode_word(piece.get()))?;
+            pieces.into_encoding(None, 0, OffsetType::None)
+        };
+        Ok(encode().map_err(|cause| error!(Input, "cannot tokenize the text: {cause}"))?.get_ids().to_vec())
+    }
+
+    /// Some vocabularies list their control tokens as words too. Those are spelled out instead.
+    fn encode_word(&self, word: &str) -> tokenizers::Result<Vec<Token>> {
+        let model = self.inner.get_model();
+        let mut tokens = Vec::new();
+        for token in model.tokenize(word)? {
+            let spelled = word.get(token.offsets.0..token.offsets.1) == Some(&token.value);
+            if spelled && self.inner.get_added_vocabulary().is_special_token(&token.value) {
+                for character in token.value.split_inclusive(|_| true) {
+                    tokens.extend(model.tokenize(character)?);
+                }
+            } else {
+                tokens.push(token);
+            }
+        }
+        Ok(tokens)
+    }
+}
+
+fn parse(json: &str) -> Result<tokenizers::Tokenizer> {
+    // The library asserts some of what it reads.
+    let parsed = std::panic::catch_unwind(|| json.parse()).unwrap_or_else(|_| Err("it is not well-formed".into()));
+    parsed.map_err(|cause| error!(Format, "{cause}"))
+}
+
+/// The tokens that the post-processor puts before and after a sequence.
+fn frame(tokenizer: &tokenizers::Tokenizer) -> tokenizers::Result<(Vec<u32>, Vec<u32>)> {
+    use tokenizers::PostProcessor;
+    const TEXT: u32 = u32::MAX;
+    let Some(processor) = tokenizer.get_post_processor() else { return Ok(Default::default()) };
+    let text = Encoding::from_tokens(vec![Token::new(TEXT, "a".into(), (0, 1))], 0);
+    let process = std::panic::AssertUnwindSafe(|| processor.process(text, None, true));
+    let framed = std::panic::catch_unwind(process).map_err(|_| "its post-processor is not well-formed")??;
+    let mut sides = framed.get_ids().split(|&id| id == TEXT).map(<[u32]>::to_vec);
+    Ok((sides.next().unwrap_or_default(), sides.next().unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{BOS, END, THINK, byte_level, bytes, files, sentence_piece};
+
+    #[test]
+    fn a_prompt_has_exactly_one_bos() {
+        let tokenizer = byte_level();
+        assert_eq!(tokenizer.encode("a", Tokenizing::Prompt).unwrap(), [BOS, 97]);
+        assert_eq!(tokenizer.encode("<s>a", Tokenizing::Prompt).unwrap(), [BOS, 97]);
+        assert_eq!(tokenizer.encode("<s>a", Tokenizing::Whole).unwrap(), [BOS, 97, END]);
+        assert_eq!(tokenizer.end_token(), Some(END));
+    }
+
+    #[test]
+    fn plain_text_spells_no_control_token_and_loses_nothing() {
+        let tokenizer = byte_level();
+        for text in ["<s>a<|end|> <", "\u{fdd0}<\u{fdd0}s>\u{fdd0}\u{fdd0}", "longer than the stored truncation", ""] {
+            assert_eq!(tokenizer.encode(text, Tokenizing::Plain).unwrap(), bytes(text));
+        }
+        assert_eq!(tokenizer.encode("\u{fdd0}", Tokenizing::Prompt).unwrap()[1..], bytes("\u{fdd0}"));
+        assert_eq!(tokenizer.encode("<think>", Tokenizing::Plain).unwrap(), [THINK]);
+    }
+
+    #[test]
+    fn a_control_token_that_is_also_a_word_stays_text() {
+        let tokenizer = sentence_piece();
+        let ids = tokenizer.encode("hi<s>", Tokenizing::Plain).unwrap();
+        assert_eq!(tokenizer.spellings().unwrap().decode(&ids), "hi<s>");
+    }
+
+    #[test]
+    fn a_missing_or_damaged_file_is_named() {
+        for files in [files([]), files([("tokenizer.json", "{\"model\": ")])] {
+            assert!(Tokenizer::load(&files).err().unwrap().to_string().contains("tokenizer.json"));
+        }
+    }
+}
