@@ -1,0 +1,19 @@
+//! What drives a compiled graph: sessions, the sequences of a language model, and its tasks.
+//!
+//! Nothing here knows the device, which comes as a [`Backend`](frit_ir::Backend).
+//!
+//! This crate is internal to frit and has no stable interface.
+#![forbid(unsafe_code)]
+
+mod bench;
+mod decoder;
+mod generation;
+mod language;
+mod session;
+mod text;
+
+pub use bench::{Benchmark, median_time};
+pub use generation::{Cancel, Finish, Generation, Request};
+pub use language::LanguageModel;
+pub use session::{Session, Tensors};
+pub use text::Text;
