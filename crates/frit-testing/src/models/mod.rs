@@ -1,0 +1,49 @@
+//! Tiny language models with seeded random weights, written as users' files.
+//!
+//! ```no_run
+//! use frit_testing::models::Llama;
+//!
+//! let model = Llama { context: 2048, ..Llama::default() };
+//! model.write_checkpoint("tiny".as_ref());
+//! model.write_gguf("tiny.gguf".as_ref());
+//! ```
+
+mod gguf;
+mod llama;
+pub mod tokenizer;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use safetensors::tensor::{Dtype, TensorView};
+
+pub use gguf::Gguf;
+pub use llama::Llama;
+
+/// A parameter's shape and values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Parameter {
+    /// The outermost axis is first.
+    pub shape: Vec<usize>,
+    /// Row after row.
+    pub values: Vec<f32>,
+}
+
+/// Parameters by name.
+pub type Parameters = BTreeMap<String, Parameter>;
+
+/// Writes `parameters` as `f32` tensors.
+pub fn write_safetensors(path: &Path, parameters: &Parameters) {
+    let bytes = |parameter: &Parameter| parameter.values.iter().flat_map(|value| value.to_le_bytes()).collect();
+    let data: Vec<Vec<u8>> = parameters.values().map(bytes).collect();
+    let views = parameters.iter().zip(&data).map(|((name, parameter), data)| {
+        (name, TensorView::new(Dtype::F32, parameter.shape.clone(), data).expect("values that fill the shape"))
+    });
+    write(path, safetensors::serialize(views, None).expect("a valid header"));
+}
+
+fn write(path: &Path, contents: impl AsRef<[u8]>) {
+    let written =
+        std::fs::create_dir_all(frit_base::files::folder_of(path)).and_then(|()| std::fs::write(path, contents));
+    written.unwrap_or_else(|cause| panic!("writing {}: {cause}", path.display()));
+}
