@@ -1,0 +1,138 @@
+//! Folders as `transformers` saves them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path};
+
+use frit_base::{Context, Deferred, Files, Result, bail, ensure, error, files};
+use frit_package::{Card, Package};
+use frit_quant::ggml::Encoding;
+use safetensors::Dtype;
+use serde_json::Value;
+
+use crate::decoder::{self, Config, Names};
+use crate::families;
+use crate::settings::Settings;
+use crate::store::{Store, Stored};
+use crate::tensors::map_safetensors;
+
+pub const CONFIG: &str = "config.json";
+pub const WEIGHTS: &str = "model.safetensors";
+pub const INDEX: &str = "model.safetensors.index.json";
+pub const README: &str = "README.md";
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub const CHAT_TEMPLATE: &str = "chat_template.jinja";
+pub const GENERATION_CONFIG: &str = "generation_config.json";
+
+pub fn import(folder: &Path) -> Result<Package> {
+    ensure!(folder.join(CONFIG).exists(), NotFound, "{}: the folder has no {CONFIG}", folder.display());
+    let (config, settings) = config(folder)?;
+    let mut store = read_weights(folder)?;
+    let names = Names::checkpoint(&store);
+    if settings.0.contains_key("text_config") {
+        // The other towers of a multimodal model play no part in text.
+        store.retain(|name| names.covers(name));
+    }
+    // Old checkpoints saved the rotation frequencies, which follow from the config.
+    store.retain(|name| !name.ends_with(".rotary_emb.inv_freq"));
+    let package = decoder::build(&config, &names, store).at(|| folder.display())?;
+    Ok(Package { files: text_files(folder), card: card(folder, settings.require("model_type")?), ..package })
+}
+
+/// A checkpoint's text model, and the settings that describe it.
+pub fn config(folder: &Path) -> Result<(Config, Settings)> {
+    let settings = read_config(folder)?;
+    Ok((families::checkpoint_config(&settings).at(|| folder.join(CONFIG).display().to_string())?, settings))
+}
+
+fn read_config(folder: &Path) -> Result<Settings> {
+    let path = folder.join(CONFIG);
+    Settings::read(&path)?.with_nested("text_config").at(|| path.display())
+}
+
+/// The shards that a folder's index names, each with the tensors that it is to give.
+pub fn shards(folder: &Path) -> Result<BTreeMap<String, BTreeSet<String>>> {
+    let path = folder.join(INDEX);
+    let places: BTreeMap<String, String> = Settings::read(&path)?.require("weight_map").at(|| path.display())?;
+    let mut shards = BTreeMap::<_, BTreeSet<_>>::new();
+    for (tensor, shard) in places {
+        let inside = Path::new(&shard).components().all(|part| matches!(part, Component::Normal(_)));
+        ensure!(inside, Format, "{}: the shard '{shard}' is outside the folder", path.display());
+        shards.entry(shard).or_default().insert(tensor);
+    }
+    Ok(shards)
+}
+
+fn read_weights(folder: &Path) -> Result<Store> {
+    let mut store = Store::default();
+    let mut add = |name: String, (dtype, shape, bytes)| {
+        let encoding = match dtype {
+            Dtype::F32 => Ok(Encoding::F32),
+            Dtype::F16 => Ok(Encoding::F16),
+            Dtype::BF16 => Ok(Encoding::BF16),
+            _ => Err(error!(Unsupported, "has the type {dtype}, which frit does not read as a weight")),
+        };
+        store.insert(name, encoding.map(|encoding| Stored { encoding, shape, bytes }))
+    };
+    if folder.join(INDEX).exists() {
+        for (shard, names) in shards(folder)? {
+            let path = folder.join(shard);
+            ensure!(path.exists(), NotFound, "{}: this shard, which {INDEX} names, is missing", path.display());
+            let mut tensors = map_safetensors(&path)?;
+            for name in names {
+                let Some(tensor) = tensors.remove(&name) else {
+                    bail!(Format, "{}: lacks the tensor '{name}', which {INDEX} puts here", path.display());
+                };
+                add(name, tensor)?;
+            }
+        }
+    } else {
+        let path = folder.join(WEIGHTS);
+        ensure!(path.exists(), NotFound, "{}: the folder has neither {WEIGHTS} nor {INDEX}", folder.display());
+        map_safetensors(&path)?.into_iter().try_for_each(|(name, tensor)| add(name, tensor))?;
+    }
+    Ok(store)
+}
+
+pub fn text_files(folder: &Path) -> Files {
+    let mut found = Files::new();
+    for name in [TOKENIZER, TOKENIZER_CONFIG, CHAT_TEMPLATE] {
+        let path = folder.join(name);
+        if path.exists() {
+            found.insert(name.into(), Deferred::new(move || files::map(&path)));
+        }
+    }
+    let folder = folder.to_owned();
+    found.insert(GENERATION_CONFIG.into(), Deferred::new(move || Ok(generation_config(&folder)?.to_string().into())));
+    found
+}
+
+/// The generation defaults, with the config's stop tokens if they have none.
+fn generation_config(folder: &Path) -> Result<Value> {
+    const EOS: &str = "eos_token_id";
+    let path = folder.join(GENERATION_CONFIG);
+    let mut defaults = if path.exists() { Settings::read(&path)? } else { Settings::default() };
+    if defaults.get::<Value>(EOS)?.is_none()
+        && folder.join(CONFIG).exists()
+        && let Some(eos) = read_config(folder)?.get(EOS)?
+    {
+        defaults.0.insert(EOS.into(), eos);
+    }
+    Ok(defaults.0.into())
+}
+
+fn card(folder: &Path, architecture: String) -> Card {
+    let mut card = Card::default();
+    card.name = folder.canonicalize().ok().and_then(|folder| Some(folder.file_name()?.to_str()?.into()));
+    card.architecture = Some(architecture);
+    card.license = files::map(&folder.join(README)).ok().and_then(|readme| license(files::text(&readme).ok()?));
+    card
+}
+
+/// The licence in a model card's front matter.
+fn license(readme: &str) -> Option<String> {
+    let mut lines = readme.lines().map(str::trim_end).skip_while(|line| line.is_empty());
+    lines.next().filter(|&line| line == "---")?;
+    let license = lines.take_while(|&line| line != "---").find_map(|line| line.strip_prefix("license:"))?;
+    Some(license.trim_matches([' ', '"', '\'']).to_owned()).filter(|license| !license.is_empty())
+}

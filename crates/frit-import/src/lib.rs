@@ -1,0 +1,50 @@
+//! File formats and model families, to a graph and its weights.
+//!
+//! ```no_run
+//! use frit_base::Progress;
+//!
+//! let package = frit_import::import("HuggingFaceTB/SmolLM2-135M-Instruct".as_ref(), &Progress::default())?;
+//! assert!(package.entries.contains_key("generate"));
+//! # Ok::<(), frit_base::Error>(())
+//! ```
+//!
+//! This crate is internal to frit and has no stable interface.
+#![forbid(unsafe_code)]
+
+mod checkpoint;
+mod decoder;
+mod families;
+mod gguf;
+#[cfg(feature = "hub")]
+mod hub;
+mod location;
+mod settings;
+mod store;
+pub mod tensors;
+
+use std::path::Path;
+
+use frit_base::{Files, Progress, Result};
+use frit_package::Package;
+
+use crate::location::{Location, Need};
+
+/// Reads a model from a GGUF file, a checkpoint folder or the Hugging Face Hub.
+///
+/// A Hub id is `owner/name` or `owner/name/file.gguf`, and may end in `@revision`. Weights are
+/// mapped, not read.
+pub fn import(source: &Path, progress: &Progress) -> Result<Package> {
+    let location = Location::find(source, Need::Model, progress)?;
+    let path = &location.path;
+    let mut package = if path.is_dir() { checkpoint::import(path) } else { gguf::import(path) }?;
+    location.describe(&mut package.card);
+    Ok(package)
+}
+
+/// A model's tokenizer, chat template and generation defaults, whatever its family.
+///
+/// Of a checkpoint on the Hub, only these are downloaded.
+pub fn text_files(source: &Path, progress: &Progress) -> Result<Files> {
+    let path = Location::find(source, Need::Text, progress)?.path;
+    if path.is_dir() { Ok(checkpoint::text_files(&path)) } else { gguf::text_files(&path) }
+}
