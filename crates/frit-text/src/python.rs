@@ -13,6 +13,8 @@ const MAX_INDENT: usize = 256;
 pub(crate) fn install(environment: &mut Environment<'_>) {
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", tojson);
+    // Templates ask this of `tools`, which may be none, and minijinja would loop over that.
+    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_function("strftime_now", strftime_now);
     environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
 }

@@ -111,6 +111,7 @@ mod tests {
             ("{{ messages[-1]['content'].startswith(('a', 'o')) }} {{ tools }} {{ bos_token }}", "True None <s>"),
             ("  {% if add_generation_prompt %}\r\na\r\n  {% endif %}\r\nb\r\n", "a\nb"),
             ("a {%- generation -%} generation {%endgeneration%}\nb", "ageneration b"),
+            ("{{ tools is iterable }} {{ messages is iterable }}", "False True"),
             ("{{ strftime_now('%Y-%m-%d') | length }}", "10"),
         ] {
             assert_eq!(render(source, json!(null)).unwrap(), expected, "{source}");
