@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use frit_base::{Context, Progress, Result, bail, files, unknown};
+use frit_base::{Context, Error, ErrorKind, Progress, Result, bail, files, unknown};
 use frit_package::Card;
 
 /// No repository's name ends like this, so `folder/model.gguf` is a path.
@@ -35,7 +35,13 @@ impl Location {
         let Some(id) = id.filter(|id| id.revision.is_some() || !Path::new(&id.owner).is_dir()) else {
             bail!(NotFound, "{}: no such file or folder{}", source.display(), nearest(source));
         };
-        fetch(id, need, progress).at(|| format!("{} is not a local file or folder", source.display()))
+        match fetch(id, need, progress) {
+            Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::Network) => Err(Error::new(
+                cause.kind(),
+                format!("{} is not a local file or folder, and {cause}", source.display()),
+            )),
+            fetched => fetched,
+        }
     }
 
     /// Adds to `card` what the location says of a model.
@@ -56,7 +62,7 @@ fn fetch(id: HubId, need: Need, progress: &Progress) -> Result<Location> {
 
 #[cfg(not(feature = "hub"))]
 fn fetch(_: HubId, _: Need, _: &Progress) -> Result<Location> {
-    bail!(NotFound, "this build cannot use the Hugging Face Hub, as it lacks the feature `hub`")
+    bail!(NotFound, "this build lacks the feature `hub`, which downloads from the Hugging Face Hub")
 }
 
 /// Suggests a neighbour of a path that does not exist, or else says what a Hub id looks like.

@@ -93,6 +93,11 @@ impl<'a> Downloader<'a> {
 impl Hub {
     fn unreachable(&self, error: &HFError) -> Error {
         let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-        error!(Network, "cannot reach the Hugging Face Hub at {}: {}", self.endpoint, causes.last().unwrap_or(error))
+        error!(
+            Network,
+            "frit cannot reach the Hugging Face Hub at {}: {}",
+            self.endpoint,
+            causes.last().unwrap_or(error)
+        )
     }
 }

@@ -80,7 +80,7 @@ impl Hub {
         repository: &'a Path,
         progress: &Progress,
     ) -> Result<Snapshot<'a>> {
-        ensure!(!self.offline, Network, "{id} is not whole in the Hub cache, and HF_HUB_OFFLINE is set");
+        ensure!(!self.offline, Network, "the Hub cache lacks files of {id} while HF_HUB_OFFLINE is set");
         let downloader = Downloader::new(self, id, progress)?;
         let revision = id.revision.as_deref().unwrap_or("main");
         let require = |file: &str, revision: &str| {
