@@ -17,6 +17,11 @@ impl Text {
         Self { files, tokenizer: OnceLock::new(), template: OnceLock::new(), defaults: OnceLock::new() }
     }
 
+    /// Reads everything now. What fails is reported to its first user.
+    pub fn preload(&self) {
+        let _ = (self.tokenizer(), self.template(), self.defaults());
+    }
+
     /// The tokenizer.
     pub fn tokenizer(&self) -> Result<&Tokenizer> {
         self.get(&self.tokenizer, Tokenizer::load)

@@ -1,0 +1,115 @@
+//! The arguments that several commands share.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::Args;
+use frit::{Device, GenerateOptions, KvCache, Model, ModelOptions, Quant, Result, Tensor, tensors};
+
+use crate::progress;
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// How many threads to use [default: one for each physical core]
+    #[arg(short, long, global = true, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Where to run
+    #[arg(long, global = true, default_value = "cpu")]
+    device: Device,
+    /// Give the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Source {
+    /// A GGUF file, a checkpoint folder or a Hugging Face id
+    model: PathBuf,
+    /// Quantize the weights while loading, such as to q8_0 or q4_0
+    #[arg(long, value_name = "TYPE")]
+    quant: Option<Quant>,
+    /// How attention keeps keys and values: f16 or f32
+    #[arg(long, value_name = "TYPE", default_value = "f16")]
+    kv: KvCache,
+    /// The most tokens in one sequence [default: the model's]
+    #[arg(long, value_name = "N")]
+    context: Option<NonZeroUsize>,
+}
+
+/// What a command gives the model.
+#[derive(PartialEq)]
+pub enum Input {
+    Text,
+    Tensors,
+}
+
+impl Source {
+    pub fn open(&self, global: &Global, input: Input) -> Result<Model> {
+        let mut options = ModelOptions::default().device(global.device).kv(self.kv).progress(progress::bars());
+        options.threads = global.threads.map(usize::from);
+        options.quant = self.quant;
+        options.context = self.context.map(usize::from);
+        Model::open(&self.model, &options.lazy_tokenizer(input != Input::Text))
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Generation (defaults come from the model)")]
+pub struct Generating {
+    /// The most tokens to generate
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// Divides the logits; 0 always takes the likeliest token
+    #[arg(long, value_name = "T")]
+    temperature: Option<f32>,
+    /// Draw from the K likeliest tokens; 0 allows all
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Draw from the likeliest tokens that together have the probability P
+    #[arg(long, value_name = "P")]
+    top_p: Option<f32>,
+    /// Draw from the tokens with at least P times the best one's probability
+    #[arg(long, value_name = "P")]
+    min_p: Option<f32>,
+    /// Above 1, makes tokens that have appeared less likely
+    #[arg(long, value_name = "X")]
+    repetition_penalty: Option<f32>,
+    /// Makes the draws repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// End before this text; may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    stop: Vec<String>,
+}
+
+impl Generating {
+    pub fn options(&self) -> GenerateOptions {
+        let mut options = GenerateOptions::default().stop(&self.stop);
+        options.max_tokens = self.max_tokens;
+        options.temperature = self.temperature;
+        options.top_k = self.top_k;
+        options.top_p = self.top_p;
+        options.min_p = self.min_p;
+        options.repetition_penalty = self.repetition_penalty;
+        options.seed = self.seed;
+        options
+    }
+}
+
+/// Reads safetensors files, and `.npy` files given as `NAME=FILE`.
+pub fn read_inputs(files: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
+    let mut inputs = Vec::new();
+    for file in files {
+        // A path that exists is a path, whatever is in its name.
+        match file.to_str().and_then(|text| text.split_once('=')).filter(|_| !file.exists()) {
+            Some((name, file)) => inputs.push((name.into(), tensors::read_npy(file.as_ref())?)),
+            None if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) => {
+                let advice = format!("{0} holds no name; give it as NAME={0}", file.display());
+                return Err(frit::Error::new(frit::ErrorKind::Input, advice));
+            }
+            None => inputs.extend(tensors::read_safetensors(file)?),
+        }
+    }
+    Ok(inputs)
+}

@@ -1,0 +1,45 @@
+//! Results go to standard output, and everything else to standard error. Either may be closed.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use frit::{Finish, Generation, Result};
+use serde_json::json;
+
+/// Writes at once. If the reader has gone, as `head` does, the command has nothing left to do.
+pub fn write(text: impl Display) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    match write!(out, "{text}").and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => std::process::exit(0),
+        result => Ok(result?),
+    }
+}
+
+pub fn line(text: impl Display) -> Result<()> {
+    write(format_args!("{text}\n"))
+}
+
+pub fn note(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+/// Shows a generation as it comes, or as JSON at its end, and returns its text.
+pub fn generation(mut generation: Generation, json: bool) -> Result<String> {
+    let mut text = String::new();
+    for piece in &mut generation {
+        let piece = piece?;
+        if !json {
+            write(&piece)?;
+        }
+        text += &piece;
+    }
+    if json {
+        line(json!({"text": text, "ids": generation.ids(), "prompt_ids": generation.prompt_ids()}))?;
+    } else {
+        line("")?;
+    }
+    if generation.finish() == Some(Finish::ContextFull) {
+        note("warning: the text ends here because the context is full");
+    }
+    Ok(text)
+}

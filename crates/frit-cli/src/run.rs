@@ -1,0 +1,46 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use frit::{Result, tensors};
+use serde_json::{Value, json};
+
+use crate::arguments::{Global, Input, Source, read_inputs};
+use crate::output;
+
+/// Run a model on named tensors
+///
+/// A language model takes input_ids (i64 of the shape batch, tokens) and gives logits.
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    source: Source,
+    /// A safetensors file, or NAME=FILE.npy; may be repeated
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// The safetensors file to write. Without it, only the outputs' types are shown
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Feed a language model N tokens of each sequence a step
+    #[arg(long, value_name = "N")]
+    chunk: Option<NonZeroUsize>,
+}
+
+impl Run {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let inputs = read_inputs(&self.input)?;
+        let model = self.source.open(global, Input::Tensors)?;
+        let outputs = match self.chunk {
+            Some(chunk) => model.run_in_chunks(inputs, chunk.get())?,
+            None => model.run(inputs)?,
+        };
+        if let Some(path) = &self.output {
+            tensors::write_safetensors(path, &outputs)?;
+        }
+        let mut outputs = outputs.iter().map(|(name, tensor)| (name, tensor.dtype().name(), tensor.shape()));
+        if global.json {
+            let rows = outputs.map(|(name, dtype, shape)| json!({"name": name, "dtype": dtype, "shape": shape}));
+            return output::line(rows.collect::<Value>());
+        }
+        outputs.try_for_each(|(name, dtype, shape)| output::line(format_args!("{name}: {dtype}{shape:?}")))
+    }
+}

@@ -1,0 +1,36 @@
+use std::path::PathBuf;
+
+use frit::{Result, Tokenizer};
+use serde_json::json;
+
+use crate::arguments::Global;
+use crate::{output, progress};
+
+/// Show the token ids of a text
+#[derive(clap::Args)]
+pub struct Tokenize {
+    /// A GGUF file, a checkpoint folder or a Hugging Face id
+    model: PathBuf,
+    /// The text [default: standard input]
+    text: Option<String>,
+    /// Add no BOS or EOS, and read special tokens as plain text
+    #[arg(long)]
+    no_special: bool,
+}
+
+impl Tokenize {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let tokenizer = Tokenizer::open(&self.model, &progress::bars())?;
+        let text = self.text.map_or_else(standard_input, Ok)?;
+        let ids = if self.no_special { tokenizer.encode_plain(&text)? } else { tokenizer.encode(&text)? };
+        if global.json {
+            return output::line(json!(ids));
+        }
+        output::line(ids.iter().map(u32::to_string).collect::<Vec<_>>().join(" "))
+    }
+}
+
+fn standard_input() -> std::io::Result<String> {
+    let text = std::io::read_to_string(std::io::stdin())?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
+}

@@ -1,0 +1,99 @@
+//! The settings that are one of a few names. Each parses from its name in any letter case.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use frit_base::{Error, Result, ensure, error, unknown};
+use frit_ir::{Backend, Storage};
+use frit_quant::Format;
+
+fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
+    let found = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+    let names = choices.iter().map(|(known, _)| known);
+    found.map(|&(_, choice)| choice).ok_or_else(|| error!(Input, "{}", unknown(what, name, names)))
+}
+
+/// Where a graph runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The processor, with the best instructions that it has.
+    #[default]
+    Cpu,
+}
+
+impl Device {
+    pub(crate) fn backend(self, threads: Option<usize>) -> Result<Arc<dyn Backend>> {
+        ensure!(threads != Some(0), Input, "at least one thread is needed");
+        match self {
+            Self::Cpu => Ok(Arc::new(frit_cpu::Cpu::new(threads))),
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        choose("device", name, &[("cpu", Self::Cpu)])
+    }
+}
+
+/// An encoding for weights, named as in GGUF. The constants are the common ones; the others parse from their names.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Quant(pub(crate) Format);
+
+impl Quant {
+    /// Half-precision floats.
+    pub const F16: Self = Self(Format::F16);
+    /// Brain floats.
+    pub const BF16: Self = Self(Format::BF16);
+    /// 8.5 bits a weight.
+    pub const Q8_0: Self = Self(Format::Q8_0);
+    /// 5.5 bits a weight.
+    pub const Q5_0: Self = Self(Format::Q5_0);
+    /// 4.5 bits a weight.
+    pub const Q4_0: Self = Self(Format::Q4_0);
+}
+
+impl FromStr for Quant {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        choose("quantization", name, &Format::writable().collect::<Vec<_>>()).map(Self)
+    }
+}
+
+impl std::fmt::Display for Quant {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// How attention keeps the keys and values of earlier tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KvCache {
+    /// Rounded to half precision.
+    #[default]
+    F16,
+    /// Exactly, in twice the memory.
+    F32,
+}
+
+impl KvCache {
+    pub(crate) fn storage(self) -> Storage {
+        match self {
+            Self::F16 => Storage::F16,
+            Self::F32 => Storage::F32,
+        }
+    }
+}
+
+impl FromStr for KvCache {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        choose("cache type", name, &[("f16", Self::F16), ("f32", Self::F32)])
+    }
+}

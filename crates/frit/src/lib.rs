@@ -1,0 +1,55 @@
+//! A machine-learning compiler and runtime.
+//!
+//! A [`Model`] is a trained model from a GGUF file, a checkpoint folder or the Hugging Face Hub:
+//!
+//! ```
+//! use frit::{GenerateOptions, Model, ModelOptions, Quant};
+//!
+//! let source = "HuggingFaceTB/SmolLM2-360M-Instruct";
+//! # let source = &tempfile::tempdir()?;
+//! # frit_testing::models::Llama::default().write_checkpoint(source.path());
+//! let model = Model::open(source, &ModelOptions::default().quant(Quant::Q8_0))?;
+//! for piece in model.chat("Why is the sky blue?", &GenerateOptions::default().max_tokens(64))? {
+//!     print!("{}", piece?);
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! It goes through the same compiler as a [`Graph`] of your own, which a [`Session`] runs at any size:
+//!
+//! ```
+//! use frit::{DType, Graph, Session, SessionOptions, Tensor, dims};
+//!
+//! let graph = Graph::new();
+//! let x = graph.input("x", DType::F32, dims!["rows", 2]);
+//! let weight = graph.param("weight", DType::F32, [1, 2]);
+//! graph.output("y", x.linear(weight) + 1.0);
+//!
+//! let mut session = Session::new(&graph, &SessionOptions::default())?;
+//! session.set_param("weight", Tensor::new(&[1, 2], vec![10.0f32, 100.0])?)?;
+//! let outputs = session.run([("x", Tensor::new(&[2, 2], vec![1.0f32, 2.0, 3.0, 4.0])?)])?;
+//! assert_eq!(outputs["y"].values::<f32>()?, [211.0, 431.0]);
+//! # Ok::<(), frit::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! Both are on by default. `hub` downloads models by their Hugging Face id, and `threads` uses more than one core.
+#![forbid(unsafe_code)]
+
+mod choices;
+mod model;
+mod options;
+mod session;
+pub mod tensors;
+mod tokenizer;
+
+pub use choices::{Device, KvCache, Quant};
+pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
+pub use frit_engine::{Benchmark, Cancel, Finish, Generation, Tensors};
+pub use frit_ir::{Attention, Cache, DType, Dim, Element, Graph, Operand, Segments, Tensor, Type, Value, dims};
+pub use frit_text::{Conversation, Message, ToolCall};
+pub use model::Model;
+pub use options::{GenerateOptions, ModelOptions, SessionOptions};
+pub use session::Session;
+pub use tokenizer::Tokenizer;

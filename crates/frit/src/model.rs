@@ -1,0 +1,159 @@
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use frit_base::{Result, bail, error, parallel};
+use frit_engine::{LanguageModel, Request, Session, median_time};
+use frit_ir::Backend;
+use frit_package::{Entry, Package};
+use frit_text::Tokenizing;
+
+use crate::session::named;
+use crate::{Benchmark, Conversation, GenerateOptions, Generation, ModelOptions, Tensor, Tensors, Tokenizer};
+
+/// A trained model, compiled and ready to run.
+///
+/// Threads can share one. Generations under way at once take turns a step at a time, and each gives
+/// what it gives alone. A prompt that starts like an earlier one, as the next turn of a conversation
+/// does, computes only its new tokens.
+pub struct Model {
+    runner: Runner,
+    tokenizer: Tokenizer,
+}
+
+enum Runner {
+    Language(Arc<LanguageModel>),
+    Graph(Box<Mutex<Session>>),
+}
+
+impl Runner {
+    fn compile(package: Package, backend: Arc<dyn Backend>, options: &ModelOptions) -> Result<Self> {
+        let entry = package.entries.get("generate").or(package.entries.get("run"));
+        let (name, context) = match entry.ok_or_else(|| error!(Unsupported, "the model has nothing to run"))? {
+            Entry::Generate { function, context } => (function, Some(options.context.unwrap_or(*context))),
+            Entry::Run { function } => (function, None),
+        };
+        let mut function = package.function(name)?.bind(&package.weights)?;
+        // Weights are freed as their quantized forms replace them.
+        drop(package);
+        if let Some(quant) = options.quant {
+            function = frit_opt::quantize(&function, quant.0)?;
+        }
+        function.set_cache_storage(options.kv.storage());
+        Ok(match context {
+            Some(context) => Self::Language(Arc::new(LanguageModel::compile(&*backend, &function, context)?)),
+            None => Self::Graph(Box::new(Mutex::new(Session::new(backend, function)?))),
+        })
+    }
+}
+
+impl Model {
+    /// Opens a GGUF file, a checkpoint folder, or a Hugging Face id, which is fetched unless it is in the Hub's cache.
+    ///
+    /// The files are mapped into memory, and must not be written to while the model is open.
+    pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
+        let backend = options.device.backend(options.threads)?;
+        let package = frit_import::import(source.as_ref(), &options.progress)?;
+        let tokenizer = Tokenizer::lazy(package.files.clone());
+        let runner = std::thread::scope(|scope| {
+            let preload = || tokenizer.0.preload();
+            let preload_beside =
+                || parallel::ENABLED && std::thread::Builder::new().spawn_scoped(scope, preload).is_ok();
+            if !options.lazy_tokenizer && !preload_beside() {
+                preload();
+            }
+            Runner::compile(package, backend, options)
+        });
+        Ok(Self { runner: runner?, tokenizer })
+    }
+
+    /// Replies to a [`Conversation`], or to one question. What a message says is never read as a control token.
+    pub fn chat(&self, conversation: impl Into<Conversation>, options: &GenerateOptions) -> Result<Generation> {
+        let text = &self.tokenizer.0;
+        let tokenizer = text.tokenizer()?;
+        self.start(text.template()?.encode(&conversation.into(), tokenizer)?, false, options)
+    }
+
+    /// Continues `prompt`, with no chat template. Control tokens in it count.
+    pub fn generate(&self, prompt: &str, options: &GenerateOptions) -> Result<Generation> {
+        self.start(self.tokenizer.0.tokenizer()?.encode(prompt, Tokenizing::Prompt)?, true, options)
+    }
+
+    /// Continues exactly these tokens.
+    pub fn generate_from_ids(&self, prompt: &[u32], options: &GenerateOptions) -> Result<Generation> {
+        self.start(prompt.to_vec(), true, options)
+    }
+
+    fn start(&self, prompt: Vec<u32>, continues_text: bool, options: &GenerateOptions) -> Result<Generation> {
+        let text = &self.tokenizer.0;
+        let sampling = options.sampling(text.defaults()?.sampling);
+        let GenerateOptions { seed, max_tokens, stop, .. } = options.clone();
+        Generation::new(
+            self.language()?.clone(),
+            text,
+            Request { prompt, continues_text, sampling, seed, max_tokens, stop },
+        )
+    }
+
+    /// Named tensors in, named tensors out.
+    ///
+    /// A language model takes `input_ids` (`i64[batch, tokens]`) and gives `logits`
+    /// (`f32[batch, tokens, vocabulary]`), by the same kernels and caches as [`chat`](Self::chat).
+    pub fn run(&self, inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
+        let inputs = named(inputs)?;
+        match &self.runner {
+            Runner::Language(model) => model.run(&inputs, None),
+            Runner::Graph(session) => session.lock().unwrap_or_else(PoisonError::into_inner).run(&inputs),
+        }
+    }
+
+    /// [`run`](Self::run) on a language model, feeding each sequence `chunk` tokens a step. The bits are the same.
+    pub fn run_in_chunks(
+        &self,
+        inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>,
+        chunk: usize,
+    ) -> Result<Tensors> {
+        self.language()?.run(&named(inputs)?, Some(chunk))
+    }
+
+    /// The ids of `text`: short for [`Tokenizer::encode`].
+    pub fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
+        self.tokenizer.encode(text)
+    }
+
+    /// The tokenizer. If the model has none, using it says so.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// The most tokens in one sequence, if this is a language model.
+    pub fn context(&self) -> Option<usize> {
+        self.language().ok().map(|model| model.context())
+    }
+
+    /// A language model's median speed, in tokens a second.
+    pub fn bench(&self, test: Benchmark) -> Result<f64> {
+        self.language()?.bench(test)
+    }
+
+    /// The median time of `repeats` [runs](Self::run), after one to warm up.
+    pub fn bench_run(
+        &self,
+        inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>,
+        repeats: usize,
+    ) -> Result<Duration> {
+        let inputs = named(inputs)?;
+        median_time(repeats, || self.run(inputs.clone()).map(drop))
+    }
+
+    fn language(&self) -> Result<&Arc<LanguageModel>> {
+        let Runner::Language(model) = &self.runner else { bail!(Unsupported, "this is not a language model") };
+        Ok(model)
+    }
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Model").field("context", &self.context()).finish_non_exhaustive()
+    }
+}

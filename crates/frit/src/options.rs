@@ -1,0 +1,103 @@
+use frit_base::Progress;
+use frit_text::Sampling;
+
+use crate::{Device, KvCache, Quant};
+
+/// Declares a struct of options, with a builder method for each field. The method of an `Option` takes its value.
+macro_rules! options {
+    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ident $(<$inner:ty>)?,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default)]
+        #[non_exhaustive]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $type $(<$inner>)?,)*
+        }
+
+        impl $name {
+            $(options!(@method $(#[$field_doc])* $field: $type $(<$inner>)?);)*
+        }
+    };
+    (@method $(#[$doc:meta])* $field:ident: Option<$type:ty>) => {
+        options!(@method $(#[$doc])* $field($field: $type) = Some($field));
+    };
+    (@method $(#[$doc:meta])* $field:ident: Vec<$type:ty>) => {
+        options!(@method $(#[$doc])* $field(items: impl IntoIterator<Item = impl Into<$type>>) =
+            items.into_iter().map(Into::into).collect());
+    };
+    (@method $(#[$doc:meta])* $field:ident: $type:ty) => {
+        options!(@method $(#[$doc])* $field($field: $type) = $field);
+    };
+    (@method $(#[$doc:meta])* $field:ident($argument:ident: $type:ty) = $value:expr) => {
+        $(#[$doc])*
+        #[must_use]
+        pub fn $field(mut self, $argument: $type) -> Self {
+            self.$field = $value;
+            self
+        }
+    };
+}
+
+options! {
+    /// How a [`Session`](crate::Session) runs.
+    SessionOptions {
+        /// Where to run.
+        device: Device,
+        /// How many threads to use. The default is one for each physical core that the process may use.
+        threads: Option<usize>,
+    }
+}
+
+options! {
+    /// How a [`Model`](crate::Model) is opened.
+    ModelOptions {
+        /// Where to run.
+        device: Device,
+        /// How many threads to use. The default is one for each physical core that the process may use.
+        threads: Option<usize>,
+        /// Quantizes the weights while loading. By default they stay as they are.
+        quant: Option<Quant>,
+        /// How attention keeps keys and values.
+        kv: KvCache,
+        /// The most tokens in one sequence. The default is the model's own limit. Memory follows the tokens in use.
+        context: Option<usize>,
+        /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
+        lazy_tokenizer: bool,
+        /// Hears of downloads and other long work.
+        progress: Progress,
+    }
+}
+
+options! {
+    /// How text is generated. What is not set comes from the model's `generation_config.json`, and a
+    /// model that does not ask for sampling there is greedy.
+    GenerateOptions {
+        /// The most tokens to generate. By default only the context limits them.
+        max_tokens: Option<usize>,
+        /// Divides the logits. 0 always takes the likeliest token.
+        temperature: Option<f32>,
+        /// Draws from this many of the likeliest tokens. 0 allows all.
+        top_k: Option<usize>,
+        /// Draws from the likeliest tokens that together have this much probability. 1 allows all.
+        top_p: Option<f32>,
+        /// Draws from the tokens that have at least this share of the best one's probability. 0 allows all.
+        min_p: Option<f32>,
+        /// Above 1, makes the tokens of the prompt and of the text so far less likely.
+        repetition_penalty: Option<f32>,
+        /// Makes the draws repeatable.
+        seed: Option<u64>,
+        /// Texts that end the generation, and are no part of it.
+        stop: Vec<String>,
+    }
+}
+
+impl GenerateOptions {
+    pub(crate) fn sampling(&self, defaults: Sampling) -> Sampling {
+        Sampling {
+            temperature: self.temperature.unwrap_or(defaults.temperature),
+            top_k: self.top_k.unwrap_or(defaults.top_k),
+            top_p: self.top_p.unwrap_or(defaults.top_p),
+            min_p: self.min_p.unwrap_or(defaults.min_p),
+            repetition_penalty: self.repetition_penalty.unwrap_or(defaults.repetition_penalty),
+        }
+    }
+}

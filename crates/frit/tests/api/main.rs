@@ -1,0 +1,53 @@
+//! The public API, from files on disk to logits and text.
+
+mod allocation;
+mod generation;
+mod one_answer;
+mod session;
+
+use frit::{ErrorKind, Model, ModelOptions, Result};
+use frit_testing::models::Llama;
+use tempfile::TempDir;
+
+/// A tiny checkpoint on disk.
+struct Checkpoint(TempDir);
+
+impl Checkpoint {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Llama::default().write_checkpoint(folder.path());
+        Self(folder)
+    }
+
+    fn with(self, name: &str, contents: &str) -> Self {
+        std::fs::write(self.0.path().join(name), contents).unwrap();
+        self
+    }
+
+    /// Without an end token, so that a generation has the length that a test asks for.
+    fn endless() -> Self {
+        let config = serde_json::json!({"chat_template": frit_testing::models::tokenizer::TEMPLATE});
+        Self::new()
+            .with("tokenizer_config.json", &config.to_string())
+            .with("generation_config.json", r#"{"eos_token_id": []}"#)
+    }
+
+    fn open(&self, options: ModelOptions) -> Model {
+        Model::open(&self.0, &options).unwrap()
+    }
+
+    fn model(&self) -> Model {
+        self.open(ModelOptions::default().threads(1))
+    }
+}
+
+/// Scattered token ids, different for each seed.
+fn tokens(seed: usize, count: usize) -> Vec<u32> {
+    (0..count).map(|at| ((at * at + 31 * at + 7 * seed + at / 5 * seed) % Llama::VOCAB) as u32).collect()
+}
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(result: Result<T>, kind: ErrorKind, part: &str) {
+    let error = result.unwrap_err();
+    assert!(error.kind() == kind && error.to_string().contains(part), "{error:?}");
+}
