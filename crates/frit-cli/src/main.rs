@@ -14,6 +14,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
 
 use crate::arguments::Global;
@@ -56,14 +57,16 @@ fn main() -> ExitCode {
     )
 }
 
-/// `FRIT_LOG` is a level, or a list such as `frit_cpu=trace,warn`.
+/// `FRIT_LOG` is a level for frit's own crates, or a list of any, such as `frit_cpu=trace,hf_hub=debug`.
 fn start_logging() {
-    let given = std::env::var("FRIT_LOG").ok().filter(|setting| !setting.is_empty()).and_then(|setting| {
-        setting.parse::<Targets>().inspect_err(|cause| output::note(format_args!("warning: FRIT_LOG: {cause}"))).ok()
-    });
-    let filter = given.unwrap_or_else(|| Targets::new().with_target("frit", LevelFilter::WARN));
-    let log = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_timer(tracing_subscriber::fmt::time::uptime());
+    let own = |level| Targets::new().with_target("frit", level);
+    let filter = match std::env::var("FRIT_LOG").ok().filter(|setting| !setting.is_empty()) {
+        None => own(LevelFilter::WARN),
+        Some(setting) => setting.parse().map(own).or_else(|_| setting.parse()).unwrap_or_else(|cause| {
+            output::note(format_args!("warning: FRIT_LOG: {cause}"));
+            own(LevelFilter::WARN)
+        }),
+    };
+    let log = fmt::layer().with_writer(std::io::stderr).with_ansi(false).with_timer(fmt::time::uptime());
     tracing_subscriber::registry().with(log).with(filter).init();
 }
