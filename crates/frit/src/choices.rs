@@ -26,7 +26,7 @@ impl Device {
     pub(crate) fn backend(self, threads: Option<usize>) -> Result<Arc<dyn Backend>> {
         ensure!(threads != Some(0), Input, "at least one thread is needed");
         match self {
-            Self::Cpu => Ok(Arc::new(frit_cpu::Cpu::new(threads))),
+            Self::Cpu => Ok(Arc::new(frit_cpu::Cpu::new(threads)?)),
         }
     }
 }
