@@ -1,0 +1,126 @@
+//! What each composite and each fusion means, in simpler ops.
+//!
+//! A decomposition is an op's definition, its oracle in tests, and every backend's fallback.
+
+use frit_base::{Result, ensure, error};
+
+use crate::{Attention, DType, Function, Graph, Member, Op, State, Type, Value, dims};
+
+impl Op {
+    /// The op as a function of simpler ones, for inputs of these types; `None` for a primitive.
+    pub fn decomposition(&self, inputs: &[&Type], states: &[State]) -> Result<Option<Function>> {
+        let graph = Graph::from(Function::with_states(if self.uses_state() { states } else { &[] }));
+        let named = inputs.iter().enumerate().map(|(index, ty)| graph.input(&index.to_string(), ty.dtype, &ty.shape));
+        let inputs: Vec<Value<'_>> = named.collect();
+        let outputs = match (self, inputs.as_slice()) {
+            (&Self::RmsNorm { epsilon }, &[x, gain]) => vec![normalized(x, epsilon) * gain],
+            (&Self::LayerNorm { epsilon }, &[x, gain, bias]) => vec![normalized(x - x.mean(-1), epsilon) * gain + bias],
+            (Self::Softmax, &[x]) => vec![softmax(x)],
+            (&Self::Rope { adjacent }, &[x, cos, sin]) => vec![rope(x, cos, sin, adjacent)],
+            (Self::Attention { options }, &[q, k, v, query_lengths, key_lengths, ref bias @ ..]) => {
+                let visible = visible(options, q, k, query_lengths, key_lengths);
+                vec![attention(q, k, v, options.scale, visible, bias.first().copied())]
+            }
+            (Self::Project { norm, members, gated }, _) => project(&inputs, *norm, members, *gated)?,
+            (&Self::CachedAttention { options, keys, values }, &[q, slots, lengths, totals]) => {
+                let [k, v] = [keys, values]
+                    .map(|state| graph.apply(Op::Read { state, size: "cached".into() }, &[slots, totals]));
+                vec![q.attention(k, v, lengths, totals, None, options)]
+            }
+            (Self::CachedAttention { .. }, _) => return Err(error!(Graph, "it takes 4 inputs")),
+            _ => return Ok(None),
+        };
+        outputs.into_iter().enumerate().for_each(|(index, value)| graph.output(&index.to_string(), value));
+        graph.into_body().map(Some)
+    }
+}
+
+/// Rows over their root mean square. Narrow floats are widened, since squares overflow them.
+fn normalized(x: Value<'_>, epsilon: f32) -> Value<'_> {
+    let wide = if x.dtype().size() < 4 { x.cast(DType::F32) } else { x };
+    (wide / ((wide * wide).mean(-1) + epsilon).sqrt()).cast(x.dtype())
+}
+
+fn softmax(x: Value<'_>) -> Value<'_> {
+    let weights = (x - x.max(-1)).exp();
+    weights / weights.sum(-1)
+}
+
+fn rope<'g>(x: Value<'g>, cos: Value<'g>, sin: Value<'g>, adjacent: bool) -> Value<'g> {
+    let (tokens, heads, pairs) = (x.dim(0), x.dim(1), cos.dim(1));
+    let (rotated, rest) = (x.slice(2, 0, &pairs * 2), x.slice(2, &pairs * 2, x.dim(2) - &pairs * 2));
+    // An axis of two entries tells the members of a pair apart.
+    let (axis, split) = if adjacent { (3, dims![&pairs, 2]) } else { (2, dims![2, &pairs]) };
+    let paired = rotated.reshape([dims![&tokens, &heads], split].concat());
+    let (a, b) = (paired.slice(axis, 0, 1), paired.slice(axis, 1, 1));
+    let [cos, sin] = [cos, sin].map(|table| table.unsqueeze(1).unsqueeze(axis));
+    let turned = (a * cos - b * sin).concat(&[b * cos + a * sin], axis);
+    turned.reshape(rotated.shape()).concat(&[rest], 2)
+}
+
+/// For each token on the first axis of `x`: its segment, and how far it is from that segment's end.
+fn places<'g>(x: Value<'g>, lengths: Value<'g>) -> (Value<'g>, Value<'g>) {
+    let (token, ends) = (x.graph().iota(x.dim(0)), lengths.cumsum(0));
+    let segment = ends.less_equal(token.unsqueeze(1)).cast(DType::I64).sum(1).squeeze(1);
+    (segment, ends.gather(0, segment) - token)
+}
+
+/// Which keys each query sees.
+fn visible<'g>(
+    options: &Attention,
+    q: Value<'g>,
+    k: Value<'g>,
+    query_lengths: Value<'g>,
+    key_lengths: Value<'g>,
+) -> Value<'g> {
+    let ((query_segment, query_left), (key_segment, key_left)) = (places(q, query_lengths), places(k, key_lengths));
+    let behind = key_left - query_left.unsqueeze(1);
+    let mut visible = query_segment.unsqueeze(1).equal(key_segment);
+    if options.causal {
+        visible = visible & behind.greater_equal(0);
+    }
+    if let Some(window) = options.window {
+        visible = visible & behind.abs().less(i64::try_from(window).unwrap_or(i64::MAX));
+    }
+    visible
+}
+
+fn attention<'g>(
+    q: Value<'g>,
+    k: Value<'g>,
+    v: Value<'g>,
+    scale: f32,
+    visible: Value<'g>,
+    bias: Option<Value<'g>>,
+) -> Value<'g> {
+    let (queries, heads, keys, groups) = (q.dim(0), q.dim(1), k.dim(0), k.dim(1));
+    let by_group = |x: Value<'g>| x.reshape(dims![&groups, &heads / &groups, &queries, x.dim(2)]);
+    let scores = by_group(q.transpose([1, 0, 2])).matmul(k.transpose([1, 2, 0]).unsqueeze(1));
+    let scores = scores.reshape([&heads, &queries, &keys]) * scale;
+    let scores = bias.map_or(scores, |bias| scores + bias);
+    let weights = visible.select(visible.select(scores, f32::NEG_INFINITY).softmax(), 0.0);
+    let mixed = by_group(weights).matmul(v.transpose([1, 0, 2]).unsqueeze(1));
+    mixed.reshape([heads, queries, v.dim(2)]).transpose([1, 0, 2])
+}
+
+fn project<'g>(inputs: &[Value<'g>], norm: Option<f32>, members: &[Member], gated: bool) -> Result<Vec<Value<'g>>> {
+    let mut inputs = inputs.iter().copied();
+    let mut next = || inputs.next().ok_or_else(|| error!(Graph, "an input is missing"));
+    let mut x = next()?;
+    if let Some(epsilon) = norm {
+        x = x.rms_norm(next()?, epsilon);
+    }
+    let mut results = Vec::new();
+    for member in members {
+        let mut y = x.graph().apply(Op::MatMul { transposed: true, int8: member.int8 }, &[x, next()?]);
+        if member.bias {
+            y = y + next()?;
+        }
+        if let Some(kind) = member.activation {
+            y = x.graph().apply(Op::Unary { kind }, &[y]);
+        }
+        results.push(if member.residual { y + next()? } else { y });
+    }
+    ensure!(next().is_err() && (!gated || results.len() == 2), Graph, "the inputs do not match the members");
+    Ok(if gated { vec![results[0] * results[1]] } else { results })
+}

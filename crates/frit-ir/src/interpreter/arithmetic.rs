@@ -1,0 +1,230 @@
+//! Ops that compute.
+
+use std::cmp::Ordering;
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+
+use frit_base::{Result, ensure};
+use frit_quant::activations;
+
+use super::movement::{around, broadcast};
+use crate::{Binary, DType, Reduction, Tensor, Unary};
+
+/// A type that is wide enough to compute in.
+trait Number: Copy + PartialOrd + From<bool> {
+    fn read(tensor: &Tensor) -> Vec<Self>;
+    fn write(dtype: DType, shape: &[usize], values: Vec<Self>) -> Tensor;
+    /// The least and the greatest value of `dtype`.
+    fn limits(dtype: DType) -> (Self, Self);
+    /// One of the operations from `Add` to `Pow`.
+    fn calculate(self, kind: Binary, other: Self) -> Self;
+
+    fn is_nan(self) -> bool {
+        self.partial_cmp(&self).is_none()
+    }
+
+    fn apply(self, kind: Binary, other: Self) -> Self {
+        let zero = Self::from(false);
+        match kind {
+            Binary::Min if self < other || self.is_nan() => self,
+            Binary::Max if self > other || self.is_nan() => self,
+            Binary::Min | Binary::Max => other,
+            Binary::Equal => (self == other).into(),
+            Binary::Less => (self < other).into(),
+            Binary::LessEqual => (self <= other).into(),
+            Binary::And => (self != zero && other != zero).into(),
+            Binary::Or => (self != zero || other != zero).into(),
+            _ => self.calculate(kind, other),
+        }
+    }
+}
+
+impl Number for f64 {
+    fn read(tensor: &Tensor) -> Vec<Self> {
+        tensor.to_f64()
+    }
+
+    fn write(dtype: DType, shape: &[usize], values: Vec<Self>) -> Tensor {
+        Tensor::from_f64(dtype, shape, values)
+    }
+
+    fn limits(_: DType) -> (Self, Self) {
+        (Self::NEG_INFINITY, Self::INFINITY)
+    }
+
+    #[inline]
+    fn calculate(self, kind: Binary, other: Self) -> Self {
+        match kind {
+            Binary::Add => self + other,
+            Binary::Sub => self - other,
+            Binary::Mul => self * other,
+            Binary::Div => self / other,
+            Binary::Rem => self % other,
+            _ => libm::pow(self, other),
+        }
+    }
+}
+
+impl Number for i128 {
+    fn read(tensor: &Tensor) -> Vec<Self> {
+        tensor.to_i128()
+    }
+
+    fn write(dtype: DType, shape: &[usize], values: Vec<Self>) -> Tensor {
+        Tensor::from_i128(dtype, shape, values)
+    }
+
+    fn limits(dtype: DType) -> (Self, Self) {
+        dtype.range()
+    }
+
+    #[inline]
+    fn calculate(self, kind: Binary, other: Self) -> Self {
+        match kind {
+            Binary::Add => self.wrapping_add(other),
+            Binary::Sub => self.wrapping_sub(other),
+            Binary::Mul => self.wrapping_mul(other),
+            Binary::Div => self / other,
+            _ => self % other,
+        }
+    }
+}
+
+/// Calls a function that is generic over [`Number`] with the one that suits a tensor.
+macro_rules! widened {
+    ($tensor:expr, $function:ident $arguments:tt) => {
+        if $tensor.dtype().is_float() { $function::<f64> $arguments } else { $function::<i128> $arguments }
+    };
+}
+
+impl Unary {
+    /// The function's value. `libm` gives the same bits on every machine.
+    pub fn apply(self, x: f64) -> f64 {
+        let sigmoid = |x: f64| 1.0 / (1.0 + libm::exp(-x));
+        match self {
+            Self::Neg => -x,
+            Self::Abs => x.abs(),
+            Self::Relu => x.apply(Binary::Max, 0.0),
+            Self::Not => (x == 0.0).into(),
+            Self::Floor => x.floor(),
+            Self::Ceil => x.ceil(),
+            Self::Round => x.round_ties_even(),
+            Self::Sqrt => x.sqrt(),
+            Self::Exp => libm::exp(x),
+            Self::Log => libm::log(x),
+            Self::Sin => libm::sin(x),
+            Self::Cos => libm::cos(x),
+            Self::Tanh => libm::tanh(x),
+            Self::Erf => libm::erf(x),
+            Self::Sigmoid => sigmoid(x),
+            Self::Silu => x * sigmoid(x),
+            Self::Gelu => x * 0.5 * libm::erfc(-x * FRAC_1_SQRT_2),
+            Self::GeluTanh => x * sigmoid(2.0 * FRAC_2_PI.sqrt() * (x + 0.044715 * x * x * x)),
+            Self::Softplus => x.apply(Binary::Max, 0.0) + libm::log1p(libm::exp(-x.abs())),
+        }
+    }
+}
+
+impl Binary {
+    /// The function's value for floats.
+    pub fn apply(self, a: f64, b: f64) -> f64 {
+        a.apply(self, b)
+    }
+}
+
+pub(super) fn unary(kind: Unary, x: &Tensor) -> Tensor {
+    if !x.dtype().is_integer() {
+        return Tensor::from_f64(x.dtype(), x.shape(), x.to_f64().into_iter().map(|x| kind.apply(x)));
+    }
+    let apply = |x: i128| match kind {
+        Unary::Neg => -x,
+        Unary::Abs => x.abs(),
+        _ => x.max(0),
+    };
+    Tensor::from_i128(x.dtype(), x.shape(), x.to_i128().into_iter().map(apply).collect())
+}
+
+pub(super) fn binary(kind: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    fn each<N: Number>(kind: Binary, a: &Tensor, b: &Tensor) -> Tensor {
+        let values = N::read(a).into_iter().zip(N::read(b)).map(|(a, b)| a.apply(kind, b));
+        N::write(if kind.compares() { DType::Bool } else { a.dtype() }, a.shape(), values.collect())
+    }
+    let divides = matches!(kind, Binary::Div | Binary::Rem) && b.dtype().is_integer();
+    ensure!(!divides || !b.to_i128().contains(&0), Input, "an integer is divided by zero");
+    Ok(widened!(a, each(kind, a, b)))
+}
+
+pub(super) fn cast(x: &Tensor, to: DType) -> Tensor {
+    fn each<N: Number>(x: &Tensor, to: DType) -> Tensor {
+        N::write(to, x.shape(), N::read(x))
+    }
+    widened!(x, each(x, to))
+}
+
+pub(super) fn reduce(kind: Reduction, x: &Tensor, axis: usize, shape: &[usize]) -> Tensor {
+    fn each<N: Number>(kind: Reduction, x: &Tensor, axis: usize, shape: &[usize]) -> Tensor {
+        let (step, start) = match kind {
+            Reduction::Sum => (Binary::Add, false.into()),
+            Reduction::Product => (Binary::Mul, true.into()),
+            Reduction::Min => (Binary::Min, N::limits(x.dtype()).1),
+            Reduction::Max => (Binary::Max, N::limits(x.dtype()).0),
+        };
+        let (outer, size, inner) = around(x.shape(), axis);
+        let mut results = vec![start; outer * inner];
+        for (index, value) in N::read(x).into_iter().enumerate() {
+            let result = &mut results[index / inner / size * inner + index % inner];
+            *result = result.apply(step, value);
+        }
+        N::write(x.dtype(), shape, results)
+    }
+    widened!(x, each(kind, x, axis, shape))
+}
+
+pub(super) fn cumsum(x: &Tensor, axis: usize) -> Tensor {
+    fn each<N: Number>(x: &Tensor, axis: usize) -> Tensor {
+        let ((_, size, inner), mut values) = (around(x.shape(), axis), N::read(x));
+        for index in (0..values.len()).filter(|index| index / inner % size > 0) {
+            values[index] = values[index - inner].apply(Binary::Add, values[index]);
+        }
+        N::write(x.dtype(), x.shape(), values)
+    }
+    widened!(x, each(x, axis))
+}
+
+pub(super) fn matmul(a: &Tensor, b: &Tensor, transposed: bool, int8: bool, shape: &[usize]) -> Result<Tensor> {
+    fn each<N: Number>(a: &Tensor, b: &Tensor, transposed: bool, shape: &[usize]) -> Tensor {
+        let last = shape.len() - 1;
+        let (m, k, n) = (shape[last - 1], a.shape()[last], shape[last]);
+        let (dtype, a, b) = (a.dtype(), N::read(a), N::read(b));
+        let (column_step, inner_step) = if transposed { (k, 1) } else { (1, n) };
+        let dot = |index: usize| {
+            let (row, column) = (index / n * k, index / n / m * k * n + index % n * column_step);
+            let products = (0..k).map(|i| a[row + i].calculate(Binary::Mul, b[column + i * inner_step]));
+            products.fold(N::from(false), |sum, product| sum.calculate(Binary::Add, product))
+        };
+        N::write(dtype, shape, (0..shape.iter().product()).map(dot).collect())
+    }
+    let stacked = |x: &Tensor| broadcast(x, &[&shape[..shape.len() - 2], &x.shape()[x.shape().len() - 2..]].concat());
+    let (mut a, b) = (stacked(a)?, stacked(b)?);
+    if int8 {
+        let mut values = a.values::<f32>()?.to_vec();
+        values.chunks_mut(a.shape()[shape.len() - 1].max(1)).for_each(activations::round_trip);
+        a = Tensor::new(a.shape(), values)?;
+    }
+    Ok(widened!(a, each(&a, &b, transposed, shape)))
+}
+
+pub(super) fn argsort(x: &Tensor, descending: bool) -> Tensor {
+    fn each<N: Number>(x: &Tensor, descending: bool) -> Tensor {
+        let mut indices = Vec::new();
+        for row in N::read(x).chunks(x.shape()[x.shape().len() - 1].max(1)) {
+            let mut order: Vec<usize> = (0..row.len()).collect();
+            order.sort_by(|&i, &j| {
+                let rising = row[i].partial_cmp(&row[j]).unwrap_or(row[i].is_nan().cmp(&row[j].is_nan()));
+                if descending { Ordering::reverse(rising) } else { rising }
+            });
+            indices.extend(order.into_iter().map(|index| index as i64));
+        }
+        Tensor::vector(indices).reshaped(x.shape())
+    }
+    widened!(x, each(x, descending))
+}

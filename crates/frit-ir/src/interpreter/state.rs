@@ -1,0 +1,54 @@
+//! State, kept in plain lists.
+
+use std::collections::HashMap;
+
+use frit_base::{Result, bail};
+
+use crate::step::{check_held, check_lengths, check_slots};
+use crate::{Op, State, Tensor, Weight};
+
+/// What each state holds in each slot: a list of numbers for each token.
+#[derive(Default)]
+pub(super) struct Memory(HashMap<(usize, i64), Vec<Vec<f32>>>);
+
+impl Memory {
+    pub(super) fn apply(&mut self, op: &Op, states: &[State], inputs: &[Tensor]) -> Result<Vec<Weight>> {
+        let result = match (op, inputs) {
+            (&Op::Append { state }, [rows, slots, past, lengths]) => {
+                let (slots, past, lengths) = (slots.values::<i64>()?, past.values::<i64>()?, lengths.values::<i64>()?);
+                check_slots(slots).and(check_lengths(lengths, rows.shape()[0]))?;
+                let (State { shape, storage, .. }, mut values) = (&states[state], rows.values::<f32>()?.to_vec());
+                values.chunks_mut(shape[1]).for_each(|head| storage.round_trip(head));
+                let mut rows = values.chunks(shape[0] * shape[1]).map(<[f32]>::to_vec);
+                let mut totals = Vec::new();
+                for ((&slot, &past), &length) in slots.iter().zip(past).zip(lengths) {
+                    let held = self.0.entry((state, slot)).or_default();
+                    held.truncate(check_held(slot, past, held.len())?);
+                    held.extend(rows.by_ref().take(length as usize));
+                    totals.push(past + length);
+                }
+                Tensor::vector(totals)
+            }
+            (&Op::Read { state, .. }, [slots, totals]) => {
+                check_slots(slots.values()?)?;
+                let mut rows = Vec::new();
+                for (&slot, &total) in slots.values()?.iter().zip(totals.values()?) {
+                    let held = self.0.entry((state, slot)).or_default();
+                    rows.extend_from_slice(&held[..check_held(slot, total, held.len())?]);
+                }
+                Tensor::new(&[&[rows.len()], states[state].shape.as_slice()].concat(), rows.concat())?
+            }
+            _ => bail!(Graph, "it uses no state"),
+        };
+        Ok(vec![result.into()])
+    }
+
+    pub(super) fn truncate(&mut self, states: &[State], slot: usize, len: usize) -> usize {
+        let kept = (0..states.len()).map(|state| {
+            let held = self.0.entry((state, slot as i64)).or_default();
+            held.truncate(len);
+            held.len()
+        });
+        kept.min().unwrap_or(0)
+    }
+}

@@ -1,0 +1,278 @@
+use std::sync::Arc;
+
+use crate::{DType, Dim, Function, Name, Type, Weight};
+
+macro_rules! kinds {
+    ($(#[$doc:meta])* $kind:ident { $($variant:ident $name:literal $meaning:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $kind {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl $kind {
+            /// Every kind.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// What it is called.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    /// A function of one element.
+    Unary {
+        Neg "neg" "`-x`.",
+        Abs "abs" "The magnitude.",
+        Relu "relu" "`max(x, 0)`.",
+        Not "not" "Logical negation.",
+        Floor "floor" "Rounds down.",
+        Ceil "ceil" "Rounds up.",
+        Round "round" "Rounds to nearest, ties to even.",
+        Sqrt "sqrt" "The square root.",
+        Exp "exp" "`e^x`.",
+        Log "log" "The natural logarithm.",
+        Sin "sin" "The sine.",
+        Cos "cos" "The cosine.",
+        Tanh "tanh" "The hyperbolic tangent.",
+        Erf "erf" "The error function.",
+        Sigmoid "sigmoid" "`1 / (1 + e^-x)`.",
+        Silu "silu" "`x * sigmoid(x)`.",
+        Gelu "gelu" "`x` times the normal distribution function of `x`.",
+        GeluTanh "gelu_tanh" "GELU's approximation by `tanh`.",
+        Softplus "softplus" "`log(1 + e^x)`.",
+    }
+}
+
+kinds! {
+    /// A function of two elements. Integers wrap around.
+    Binary {
+        Add "add" "`a + b`.",
+        Sub "sub" "`a - b`.",
+        Mul "mul" "`a * b`.",
+        Div "div" "`a / b`. Integers round toward zero, and dividing one by zero is an error.",
+        Rem "rem" "What `div` leaves, with the sign of `a`.",
+        Pow "pow" "`a^b`, of floats.",
+        Min "min" "The smaller, or NaN if either is.",
+        Max "max" "The larger, or NaN if either is.",
+        Equal "equal" "`a == b`.",
+        Less "less" "`a < b`.",
+        LessEqual "less_equal" "`a <= b`.",
+        And "and" "Logical conjunction.",
+        Or "or" "Logical disjunction.",
+    }
+}
+
+kinds! {
+    /// A way to combine the elements along an axis.
+    Reduction {
+        Sum "sum" "Their sum.",
+        Product "product" "Their product.",
+        Min "min" "The least, or NaN if any is.",
+        Max "max" "The greatest, or NaN if any is.",
+    }
+}
+
+impl Binary {
+    /// Whether the result is a `bool` whatever the operands are.
+    pub const fn compares(self) -> bool {
+        matches!(self, Self::Equal | Self::Less | Self::LessEqual)
+    }
+}
+
+/// Which keys a query sees, and how sharply.
+///
+/// A segment's queries line up with its *last* keys, as new tokens do with their cache.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Attention {
+    /// Multiplies the scores before the softmax.
+    pub scale: f32,
+    /// Whether later keys are hidden.
+    pub causal: bool,
+    /// If set, keys this far from the query, or further, are hidden.
+    pub window: Option<usize>,
+}
+
+impl Attention {
+    /// Every query sees every key of its segment.
+    pub const fn full(scale: f32) -> Self {
+        Self { scale, causal: false, window: None }
+    }
+
+    /// A query sees its own key and those before it.
+    pub const fn causal(scale: f32) -> Self {
+        Self { scale, causal: true, window: None }
+    }
+
+    /// Limits how far a query sees.
+    pub const fn window(self, window: Option<usize>) -> Self {
+        Self { window, ..self }
+    }
+}
+
+/// One matmul of a [projection](Op::Project): `activation(x @ weight^T + bias) + residual`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Member {
+    /// Whether `x` is rounded to int8.
+    pub int8: bool,
+    /// Whether a bias follows the weight among the inputs.
+    pub bias: bool,
+    /// What is applied after the bias.
+    pub activation: Option<Unary>,
+    /// Whether a residual comes last among the member's inputs.
+    pub residual: bool,
+}
+
+macro_rules! ops {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $({ $($field:ident: $type:ty),* })?,)*) => {
+        /// What a node computes. Each op's description starts with its inputs.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Op {
+            $($(#[$doc])* $variant $({ $(#[allow(missing_docs)] $field: $type),* })?,)*
+        }
+
+        impl Op {
+            /// The name of every op.
+            pub const NAMES: &[&str] = &[$($name),*];
+
+            /// What this op is called.
+            pub const fn name(&self) -> &'static str {
+                match self { $(Self::$variant { .. } => $name,)* }
+            }
+        }
+    };
+}
+
+ops! {
+    /// A value that each run is given.
+    Input "input" { name: Name, ty: Type },
+    /// A value that is given once, before compiling.
+    Param "param" { name: Name, ty: Type },
+    /// A value that is part of the graph.
+    Constant "constant" { value: Weight },
+
+    // Primitives.
+
+    /// The value of a dim, as an `i64`.
+    Size "size" { dim: Dim },
+    /// The `i64`s from 0 up to `len`.
+    Iota "iota" { len: Dim },
+    /// `x`: a function of each element.
+    Unary "unary" { kind: Unary },
+    /// `a, b`: a function of each pair of elements, broadcast as in NumPy.
+    Binary "binary" { kind: Binary },
+    /// `condition, a, b`: `a` where the condition holds and `b` elsewhere, all broadcast.
+    Select "select",
+    /// `x`: in another type. Floats become integers by dropping the fraction and saturating.
+    Cast "cast" { to: DType },
+    /// `x`: combined along `axis`, which is kept with size 1.
+    Reduce "reduce" { kind: Reduction, axis: usize },
+    /// `x`: running sums along `axis`.
+    CumSum "cumsum" { axis: usize },
+    /// `a[.., m, k], b[.., k, n]`: their product, the leading axes broadcast. `b` is `[.., n, k]` if
+    /// `transposed`. With `int8`, each 32 elements of a row of `a` are first rounded to int8 times a scale.
+    MatMul "matmul" { transposed: bool, int8: bool },
+    /// `x`: the same elements in another shape.
+    Reshape "reshape" { shape: Vec<Dim> },
+    /// `x`: axis `i` of the result is axis `axes[i]` of `x`.
+    Transpose "transpose" { axes: Vec<usize> },
+    /// `x`: repeated along new leading axes and along those of size 1.
+    Broadcast "broadcast" { shape: Vec<Dim> },
+    /// `x`: `len` entries of `axis` from `start`.
+    Slice "slice" { axis: usize, start: Dim, len: Dim },
+    /// `parts...`: joined along `axis`.
+    Concat "concat" { axis: usize },
+    /// `x, indices`: the entries of `axis` that the indices name. The indices' axes take its place.
+    Gather "gather" { axis: usize },
+    /// `x[.., n], indices[.., k]`: from each row of `x`, the elements that its row of indices names.
+    Pick "pick",
+    /// `x`: the indices that sort each row. Ties keep their order, and NaN is the greatest.
+    ArgSort "argsort" { descending: bool },
+    /// `condition, arguments...`: the outputs of one of two functions of the arguments.
+    If "if" { then: Arc<Function>, otherwise: Arc<Function> },
+    /// `condition, arguments...`: while the condition holds, `body` maps the arguments to a new
+    /// condition and new values for the first of them. The result is those values at the end.
+    While "while" { body: Arc<Function> },
+
+    // Composites, each defined by its decomposition.
+
+    /// `x[.., n], gain[n]`: each row over its root mean square, times the gain.
+    RmsNorm "rms_norm" { epsilon: f32 },
+    /// `x[.., n], gain[n], bias[n]`: each row brought to mean 0 and variance 1, times the gain, plus the bias.
+    LayerNorm "layer_norm" { epsilon: f32 },
+    /// `x`: the softmax of each row.
+    Softmax "softmax",
+    /// `x[tokens, heads, width], cos[tokens, pairs], sin[tokens, pairs]`: rotates the first `2 * pairs`
+    /// elements of each head. Element `i` pairs with its neighbour if `adjacent`, else with `i + pairs`.
+    Rope "rope" { adjacent: bool },
+    /// `q[queries, heads, width], k[keys, groups, width], v[keys, groups, out], query_lengths[segments],
+    /// key_lengths[segments]` and perhaps a bias that broadcasts to `[heads, queries, keys]`: attention
+    /// within each segment. Neighbouring heads share a group. A query that sees no key gives zeros.
+    Attention "attention" { options: Attention },
+
+    // State.
+
+    /// `rows[tokens, heads, width], slots, past, lengths`: stores each segment's rows after the first
+    /// `past` of its slot, and gives `past + lengths`.
+    Append "append" { state: usize },
+    /// `slots, totals`: the first `totals` rows of each slot, end to end. `size` names their number.
+    Read "read" { state: usize, size: Name },
+
+    // Fusions. The compiler makes them, each is defined by its decomposition, and none is stored.
+
+    /// `x`, a gain if `x` goes through an RMS `norm` first, then each member's inputs: one result a
+    /// member, or if `gated` the product of the two.
+    Project "project" { norm: Option<f32>, members: Vec<Member>, gated: bool },
+    /// `q, slots, lengths, totals`: attention that reads its keys and values where they are cached.
+    CachedAttention "cached_attention" { options: Attention, keys: usize, values: usize },
+}
+
+impl Op {
+    /// Whether the op has no inputs because it is given or stored.
+    pub const fn is_leaf(&self) -> bool {
+        matches!(self, Self::Input { .. } | Self::Param { .. } | Self::Constant { .. })
+    }
+
+    /// Whether the op changes state, so that it must run even if nothing uses its result.
+    pub const fn writes_state(&self) -> bool {
+        matches!(self, Self::Append { .. })
+    }
+
+    /// Whether the op reads or changes state, so that its place among such ops matters.
+    pub const fn uses_state(&self) -> bool {
+        self.writes_state() || matches!(self, Self::Read { .. } | Self::CachedAttention { .. })
+    }
+
+    /// The functions nested in this op.
+    pub fn bodies(&self) -> Vec<&Function> {
+        match self {
+            Self::If { then, otherwise } => vec![then, otherwise],
+            Self::While { body } => vec![body],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The dims among the op's attributes.
+    pub fn dims(&self) -> Vec<&Dim> {
+        match self {
+            Self::Input { ty, .. } | Self::Param { ty, .. } => ty.shape.iter().collect(),
+            Self::Size { dim } | Self::Iota { len: dim } => vec![dim],
+            Self::Reshape { shape } | Self::Broadcast { shape } => shape.iter().collect(),
+            Self::Slice { start, len, .. } => vec![start, len],
+            _ => Vec::new(),
+        }
+    }
+
+    /// The name to use in a message: `add` rather than `binary`.
+    pub const fn label(&self) -> &'static str {
+        match self {
+            Self::Unary { kind } => kind.name(),
+            Self::Binary { kind } => kind.name(),
+            _ => self.name(),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+use frit_base::{Result, ensure};
+use half::f16;
+
+/// The most numbers in one row of a cache, or in one recurrent state.
+const MAX_NUMBERS: usize = 1 << 26;
+
+/// Memory that outlives a run. The session owns it, and keeps one for each sequence's *slot*.
+#[derive(Clone, Debug, PartialEq)]
+pub struct State {
+    /// What it is called.
+    pub name: String,
+    /// What it holds.
+    pub kind: StateKind,
+    /// The shape of one token's row, `[heads, width]`, or of a recurrent state.
+    pub shape: Vec<usize>,
+    /// How its numbers are kept.
+    pub storage: Storage,
+}
+
+/// What a [`State`] holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StateKind {
+    /// Attention's keys: a row for each token.
+    Keys,
+    /// Attention's values: a row for each token.
+    Values,
+}
+
+/// How an attention cache keeps its numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Storage {
+    /// Exactly.
+    F32,
+    /// Rounded to `f16`.
+    #[default]
+    F16,
+}
+
+impl State {
+    pub(crate) fn check(&self) -> Result<()> {
+        let count = self.shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
+        ensure!((1..=MAX_NUMBERS).contains(&count), Limit, "must hold between 1 and {MAX_NUMBERS} numbers");
+        ensure!(self.shape.len() == 2, Graph, "must have the shape [heads, width], not {:?}", self.shape);
+        Ok(())
+    }
+}
+
+impl Storage {
+    /// Replaces one head of one token by what is read back after storing it.
+    pub fn round_trip(self, head: &mut [f32]) {
+        match self {
+            Self::F32 => {}
+            Self::F16 => head.iter_mut().for_each(|value| *value = f16::from_f32(*value).to_f32()),
+        }
+    }
+}
