@@ -1,0 +1,51 @@
+//! Passes from graph to graph, and the memory plan.
+//!
+//! No pass here but [`quantize`] changes a result by more than the sign of a zero or the rounding
+//! of one operation. Each is tested against the reference interpreter on random graphs.
+//!
+//! ```
+//! use frit_ir::{DType, Graph};
+//!
+//! let graph = Graph::new();
+//! let x = graph.input("x", DType::F32, [2, 3]);
+//! graph.output("y", x.transpose([1, 0]).transpose([1, 0]) * 1.0);
+//! assert_eq!(frit_opt::optimize(&graph.finish()?)?.nodes().len(), 1);
+//! # Ok::<(), frit_base::Error>(())
+//! ```
+//!
+//! This crate is internal to frit and has no stable interface.
+#![forbid(unsafe_code)]
+
+mod fold;
+mod fuse;
+mod lower;
+mod pack;
+mod plan;
+mod prune;
+mod rewrite;
+mod share;
+mod simplify;
+
+use frit_base::Result;
+use frit_ir::Function;
+
+pub use fold::fold;
+pub use fuse::{MAX_MEMBERS, fuse_attention, fuse_projections};
+pub use lower::lower;
+pub use pack::{pack, quantize};
+pub use plan::Plan;
+pub use prune::prune;
+pub use share::share;
+pub use simplify::simplify;
+
+/// What every backend does first: computes all that is known, and cleans up.
+pub fn optimize(function: &Function) -> Result<Function> {
+    // Simplifying comes first too, so that a matmul absorbs a weight's transpose before it is folded.
+    let passes = [simplify, prune, fold, simplify, share, prune];
+    passes.iter().try_fold(function.clone(), |function, pass| pass(&function))
+}
+
+/// Lays constant matrices out as panels and merges ops into the steps that a backend runs.
+pub fn fuse(function: &Function) -> Result<Function> {
+    [pack, fuse_attention, fuse_projections].iter().try_fold(function.clone(), |function, pass| pass(&function))
+}

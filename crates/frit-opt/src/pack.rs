@@ -1,0 +1,91 @@
+//! Choosing the encoding of constant matrices.
+
+use std::collections::HashMap;
+
+use frit_base::{Context, Result};
+use frit_ir::{DType, Function, Id, Node, Op, Weight};
+use frit_quant::ggml::Encoding;
+use frit_quant::{Format, Packed};
+
+use crate::rewrite::{Uses, rewrite};
+use crate::{fold, prune};
+
+/// The constant `f32` matrix at `id`, if that is what it is.
+pub(crate) fn matrix(function: &Function, id: Id) -> Option<&Weight> {
+    function
+        .constant(id)
+        .filter(|value| value.dtype() == DType::F32 && value.shape().len() == 2 && !value.shape().contains(&0))
+}
+
+fn packed(value: &Weight) -> Result<Packed> {
+    match value {
+        Weight::Dense(tensor) => Encoding::F32.weight(tensor.shape(), tensor.shared_bytes().clone()),
+        Weight::Packed(packed) => Ok(packed.clone()),
+    }
+}
+
+fn transposed(value: &Weight) -> Result<Packed> {
+    let (tensor, (rows, columns)) = (value.to_tensor()?, (value.shape()[0], value.shape()[1]));
+    let values = tensor.values::<f32>()?;
+    let flipped: Vec<f32> = (0..columns).flat_map(|column| values[column..].iter().step_by(columns).copied()).collect();
+    Packed::from_f32(&[columns, rows], &flipped)
+}
+
+/// Whether `user` reads the matrix `id` a row at a time, as panels allow.
+fn reads_rows(user: &Node, id: Id) -> bool {
+    match user.op {
+        Op::MatMul { transposed, .. } => transposed && user.inputs[1] == id,
+        Op::Gather { axis } => axis == 0,
+        _ => false,
+    }
+}
+
+/// Makes every constant matrix on the right of a matmul a packed weight of `[outputs, inputs]`. No value changes.
+pub fn pack(function: &Function) -> Result<Function> {
+    let (uses, mut flipped) = (Uses::of(function), HashMap::new());
+    let is_weight = |id: Id| {
+        let mut users = uses.all(id).iter().flatten().map(|&user| &function.nodes()[user]);
+        users.any(|user| matches!(user.op, Op::MatMul { .. }) && reads_rows(user, id))
+    };
+    prune(&rewrite(function, |out, index, mut node| {
+        if let Some(value) = matrix(function, Id::of(index)).filter(|_| is_weight(Id::of(index))) {
+            node.op = Op::Constant { value: packed(value)?.into() };
+        } else if let Op::MatMul { transposed: false, int8 } = node.op
+            && let old = function.nodes()[index].inputs[1]
+            && let Some(value) = matrix(function, old)
+        {
+            let weight = match flipped.get(&old) {
+                Some(&weight) => weight,
+                None => out.constant(function.node(old), transposed(value)?)?,
+            };
+            flipped.insert(old, weight);
+            (node.op, node.inputs[1]) = (Op::MatMul { transposed: true, int8 }, weight);
+        }
+        out.add(node)
+    })?)
+}
+
+/// Rounds the weights of matmuls and the embedding tables to `format`. Integer formats meet int8 activations.
+pub fn quantize(function: &Function, format: Format) -> Result<Function> {
+    let function = &pack(&fold(&crate::simplify(function)?)?)?;
+    let uses = Uses::of(function);
+    // A weight with another kind of user, such as an output, keeps its values.
+    let is_chosen = |id: Id| {
+        let by_rows = uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(&function.nodes()[user], id)));
+        by_rows && matrix(function, id).is_some()
+    };
+    let mut converted = HashMap::new();
+    rewrite(function, |out, index, mut node| {
+        if let Some(value) = matrix(function, Id::of(index)).filter(|_| is_chosen(Id::of(index))) {
+            let source = packed(value)?;
+            let rounded = source.converted(format).at(|| node.describe())?;
+            let (_, rounded) = converted.entry(source.identity()).or_insert((source, rounded));
+            node.op = Op::Constant { value: rounded.clone().into() };
+        } else if let Op::MatMul { int8, .. } = &mut node.op
+            && is_chosen(function.nodes()[index].inputs[1])
+        {
+            *int8 = format.is_integer();
+        }
+        out.add(node)
+    })
+}

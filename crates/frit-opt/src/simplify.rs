@@ -1,0 +1,102 @@
+use frit_base::Result;
+use frit_ir::{Binary, Function, Id, Node, Op, Unary, Weight};
+
+use crate::rewrite::{rewrite, with_bodies};
+
+/// What a node can be replaced with.
+enum Simpler {
+    /// A value that is already there.
+    Value(Id),
+    /// Another op, which is simplified in turn.
+    Node(Op, Vec<Id>),
+}
+
+/// Removes ops that do nothing, and merges neighbours that one op can do.
+pub fn simplify(function: &Function) -> Result<Function> {
+    rewrite(function, |out, _, node| {
+        let mut node = with_bodies(node, &simplify)?;
+        loop {
+            match identity(&out.new, &node).map(Simpler::Value).or_else(|| merged(&out.new, &node)) {
+                Some(Simpler::Value(id)) => return Ok(vec![id]),
+                Some(Simpler::Node(op, inputs)) => (node.op, node.inputs) = (op, inputs),
+                None => return out.add(node),
+            }
+        }
+    })
+}
+
+/// Whether `id` is a constant with `number` in every element.
+pub(crate) fn is_filled(function: &Function, id: Id, number: f64) -> bool {
+    match (&function.node(id).op, function.node(id).inputs.as_slice()) {
+        (Op::Broadcast { .. }, &[source]) => is_filled(function, source, number),
+        (Op::Constant { value: Weight::Dense(tensor) }, _) => {
+            let pattern = frit_ir::Tensor::from_f64(tensor.dtype(), &[], [number]);
+            tensor.bytes().chunks(tensor.dtype().size()).all(|element| element == pattern.bytes())
+        }
+        _ => false,
+    }
+}
+
+/// The input that `node` gives back unchanged.
+fn identity(function: &Function, node: &Node) -> Option<Id> {
+    let is = |id, number| is_filled(function, id, number);
+    let same = match (&node.op, node.inputs.as_slice()) {
+        (Op::Cast { .. } | Op::Reshape { .. } | Op::Broadcast { .. } | Op::Concat { .. } | Op::Reduce { .. }, &[x]) => {
+            x
+        }
+        (Op::Slice { start, .. }, &[x]) if start.as_number() == Some(0) => x,
+        (Op::Binary { kind: Binary::Add | Binary::Sub }, &[x, zero]) if is(zero, 0.0) => x,
+        (Op::Binary { kind: Binary::Add }, &[zero, x]) if is(zero, 0.0) => x,
+        (Op::Binary { kind: Binary::Mul | Binary::Div | Binary::Pow }, &[x, one]) if is(one, 1.0) => x,
+        (Op::Binary { kind: Binary::Mul }, &[one, x]) if is(one, 1.0) => x,
+        (Op::Select, &[condition, a, b]) if a == b || is(condition, 1.0) => a,
+        (Op::Select, &[condition, _, b]) if is(condition, 0.0) => b,
+        _ => return None,
+    };
+    // Most of these change nothing only if the type stays too.
+    (*function.ty(same) == node.types[0]).then_some(same)
+}
+
+/// One op that does the work of `node` and of a node before it.
+fn merged(function: &Function, node: &Node) -> Option<Simpler> {
+    let source = |input: usize| {
+        let source = function.node(*node.inputs.get(input)?);
+        Some((&source.op, *source.inputs.first()?))
+    };
+    let is_sigmoid =
+        |input: usize| source(input) == Some((&Op::Unary { kind: Unary::Sigmoid }, node.inputs[1 - input]));
+    let is_empty = |id: Id, axis: usize| function.ty(id).shape[axis].as_number() == Some(0);
+    Some(match (&node.op, source(0), source(1)) {
+        (Op::Unary { kind: Unary::Neg | Unary::Not }, Some((inner, x)), _) if *inner == node.op => Simpler::Value(x),
+        (Op::Reshape { .. }, Some((Op::Reshape { .. }, x)), _)
+        | (Op::Broadcast { .. }, Some((Op::Broadcast { .. }, x)), _) => Simpler::Node(node.op.clone(), vec![x]),
+        (Op::Transpose { axes }, Some((Op::Transpose { axes: first }, x)), _) => {
+            Simpler::Node(Op::Transpose { axes: axes.iter().map(|&axis| first[axis]).collect() }, vec![x])
+        }
+        // Moving axes of size 1 moves no data.
+        (Op::Transpose { axes }, ..)
+            if axes
+                .iter()
+                .filter(|&&axis| function.ty(node.inputs[0]).shape[axis].as_number() != Some(1))
+                .is_sorted() =>
+        {
+            Simpler::Node(Op::Reshape { shape: node.types[0].shape.clone() }, node.inputs.clone())
+        }
+        (&Op::MatMul { transposed, int8 }, _, Some((Op::Transpose { axes }, b))) if swaps_last_two(axes) => {
+            Simpler::Node(Op::MatMul { transposed: !transposed, int8 }, vec![node.inputs[0], b])
+        }
+        (Op::Binary { kind: Binary::Mul }, ..) if is_sigmoid(0) || is_sigmoid(1) => {
+            Simpler::Node(Op::Unary { kind: Unary::Silu }, vec![node.inputs[usize::from(is_sigmoid(0))]])
+        }
+        (&Op::Concat { axis }, ..) => {
+            let parts: Vec<Id> = node.inputs.iter().copied().filter(|&id| !is_empty(id, axis)).collect();
+            (1..node.inputs.len()).contains(&parts.len()).then(|| Simpler::Node(node.op.clone(), parts))?
+        }
+        _ => return None,
+    })
+}
+
+fn swaps_last_two(axes: &[usize]) -> bool {
+    let rank = axes.len();
+    axes.iter().copied().eq((0..rank - 2).chain([rank - 1, rank - 2]))
+}

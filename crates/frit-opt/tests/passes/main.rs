@@ -1,0 +1,103 @@
+//! Every pass against the reference interpreter, on seeded random graphs.
+
+use std::collections::HashMap;
+
+use frit_base::Result;
+use frit_ir::{DType, Function, Graph, Id, Interpreter, Op, Tensor, Weight, dims};
+use frit_opt::{
+    Plan, fold, fuse, fuse_attention, fuse_projections, lower, optimize, pack, prune, quantize, share, simplify,
+};
+use frit_quant::Format;
+use frit_testing::{Noise, assert_close, cases, random_graph};
+
+const SEEDS: u64 = 120;
+
+fn assert_same_results(before: &Function, after: &Function, runs: &[Vec<Tensor>], what: &str) {
+    after.verify().unwrap();
+    assert_eq!(before.inputs(), after.inputs(), "{what}");
+    let (mut first, mut second) = (Interpreter::default(), Interpreter::default());
+    for inputs in runs {
+        let (wanted, found) = (first.run(before, inputs).unwrap(), second.run(after, inputs).unwrap());
+        assert_eq!(found.len(), wanted.len(), "{what}");
+        found.iter().zip(&wanted).for_each(|(found, wanted)| assert_close(found, wanted, 2e-5, what));
+    }
+}
+
+/// Checks a pass on random graphs, and that it finds work in a good share of them.
+fn check(pass: impl Fn(&Function) -> Result<Function>) {
+    let mut changed = 0;
+    for seed in 0..SEEDS {
+        let (before, runs) = random_graph(seed);
+        let after = pass(&before).unwrap();
+        changed += u64::from(after != before);
+        assert_same_results(&before, &after, &runs, &format!("seed {seed}"));
+    }
+    assert!(changed > SEEDS / 4, "the pass changed only {changed} graphs");
+}
+
+#[test]
+fn each_pass_keeps_the_results() {
+    for pass in [fold, simplify, share, prune, pack, optimize] {
+        check(pass);
+    }
+    check(|function| lower(function, &|_| false));
+}
+
+#[test]
+fn fusion_keeps_the_results_of_inner_values_too() {
+    check(|function| fuse_projections(&pack(&fold(function)?)?));
+    check(|function| fuse(&optimize(function)?));
+}
+
+#[test]
+fn attention_is_fused_with_its_cache() {
+    for case in cases::all().iter().filter(|case| case.name.starts_with("cached attention F32")) {
+        let fused = fuse_attention(&case.function).unwrap();
+        assert!(fused.nodes().iter().any(|node| matches!(node.op, Op::CachedAttention { .. })));
+        assert_same_results(&case.function, &fused, &case.runs, &case.name);
+    }
+}
+
+#[test]
+fn no_slot_is_written_while_its_value_is_needed() {
+    let (mut slots, mut values) = (0, 0);
+    for seed in 0..SEEDS {
+        let function = fuse(&optimize(&random_graph(seed).0).unwrap()).unwrap();
+        let plan = Plan::new(&function);
+        // The values that each slot holds: one, and its reshapes.
+        let mut held = HashMap::<usize, Vec<Id>>::new();
+        let is_there =
+            |held: &HashMap<usize, Vec<Id>>, id: Id| plan.slot(id).is_none_or(|slot| held[&slot].contains(&id));
+        for (index, node) in function.nodes().iter().enumerate() {
+            for (id, slot) in function.results(index).into_iter().filter_map(|id| Some((id, plan.slot(id)?))) {
+                let contents = held.entry(slot).or_default();
+                contents.retain(|_| Plan::is_alias(&function, index));
+                contents.push(id);
+                values += 1;
+            }
+            assert!(node.inputs.iter().all(|&id| is_there(&held, id)), "seed {seed}");
+        }
+        assert!(function.outputs.iter().all(|&(_, id)| is_there(&held, id)), "seed {seed}");
+        slots += plan.slots();
+    }
+    assert!(slots < values * 9 / 10, "{slots} slots for {values} values");
+}
+
+#[test]
+fn quantizing_keeps_a_tied_table_tied() {
+    let graph = Graph::new();
+    let table = graph.constant(Noise::new(0).floats(&[40, 64]));
+    graph.output("logits", table.gather(0, graph.input("ids", DType::I64, dims!["n"])).linear(table));
+    let function = quantize(&graph.finish().unwrap(), Format::Q8_0).unwrap();
+    let ops: Vec<&Op> = function.nodes().iter().map(|node| &node.op).collect();
+    let [
+        Op::Constant { value: Weight::Packed(table) },
+        Op::Input { .. },
+        Op::Gather { .. },
+        Op::MatMul { int8: true, .. },
+    ] = ops[..]
+    else {
+        panic!("{ops:?}");
+    };
+    assert_eq!(*table.format(), Format::Q8_0);
+}
