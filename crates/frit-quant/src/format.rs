@@ -16,7 +16,7 @@ pub const GROUP: usize = 32;
 pub struct Format {
     /// What is stored for each weight.
     pub codes: Codes,
-    /// Columns in a block: a multiple of [`GROUP`], up to 256.
+    /// Columns in a block: 32, 64, 128 or 256.
     pub block: usize,
     /// The type of a block's scale, if it has one.
     pub scale: Option<Float>,
@@ -172,7 +172,7 @@ impl Format {
             Codes::Int { bits, .. } => (1..=8).contains(&bits),
             Codes::Table { bits, .. } => (1..=4).contains(&bits),
         };
-        let block = (GROUP..=256).contains(&self.block) && self.block.is_multiple_of(GROUP);
+        let block = (GROUP..=256).contains(&self.block) && self.block.is_power_of_two();
         let sub = self.sub.is_none_or(|sub| {
             let fewest = if sub.kind == SubScale::E4m3 { 8 } else { 1 };
             [16, 32].contains(&sub.len) && (fewest..=8).contains(&sub.bits)

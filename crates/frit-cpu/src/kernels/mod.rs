@@ -1,0 +1,143 @@
+//! Choosing what runs each node.
+
+mod attention;
+mod elementwise;
+mod movement;
+mod product;
+mod projection;
+pub mod rows;
+mod state;
+mod walk;
+
+use bytemuck::Pod;
+use frit_base::Result;
+use frit_ir::{DType, Function, Node, Op, Tensor, View, Weight};
+use frit_simd::Isa;
+
+use crate::Cpu;
+use crate::arena::{Room, cast};
+use crate::cache::Cache;
+use crate::executor::Values;
+use crate::pool::Pool;
+use crate::program::Operand;
+
+/// Elements of cheap work that are worth a task of their own.
+const GRAIN: usize = 16 << 10;
+
+type Tuned = Box<dyn Fn(Call<'_>) -> Result<()> + Send>;
+type Copier = Box<dyn Fn(&[View<'_>], &Cache) -> Result<Tensor> + Send>;
+
+pub enum Kernel {
+    /// Takes in one of the run's inputs.
+    Input(usize),
+    /// Only the shape changes.
+    Alias,
+    /// Writes into results whose sizes are known, and allocates nothing.
+    Tuned(Tuned),
+    /// Copies something out of the cache, whose size only then is known.
+    Copy(Copier),
+    /// The reference interpreter, for the ops and types that models spend no time in.
+    Reference,
+}
+
+/// What a tuned kernel works with.
+pub struct Call<'a> {
+    pub isa: Isa,
+    pub values: &'a Values,
+    pub inputs: &'a [Operand],
+    /// The shape of the first result.
+    pub shape: &'a [usize],
+    pub outputs: &'a mut [Room],
+    pub pool: &'a mut Pool,
+    pub workspace: &'a mut Workspace,
+    pub cache: &'a mut Cache,
+}
+
+/// Memory that all steps share, for what one phase of a kernel hands to the next.
+#[derive(Default)]
+pub struct Workspace {
+    rooms: [Room; 4],
+}
+
+impl Workspace {
+    pub fn poison(&mut self) {
+        self.rooms.iter_mut().for_each(Room::poison);
+    }
+}
+
+impl<'a> Call<'a> {
+    fn input(&self, index: usize) -> View<'a> {
+        self.values.view(&self.inputs[index])
+    }
+
+    fn slice<T: Pod>(&self, index: usize) -> &'a [T] {
+        cast(self.input(index).bytes)
+    }
+
+    /// The size of the first result's last axis.
+    fn width(&self) -> usize {
+        self.shape.last().copied().unwrap_or(1)
+    }
+}
+
+/// Elements in a task that takes whole rows of `width`.
+fn whole_rows(width: usize) -> usize {
+    GRAIN.next_multiple_of(width)
+}
+
+impl Kernel {
+    /// Whether the kernel reads this input of its node from panels, if it is a packed weight.
+    pub fn holds(&self, node: &Node, input: usize) -> bool {
+        match (self, &node.op) {
+            (Self::Reference, _) => true,
+            (_, Op::Gather { axis: 0 }) => input == 0,
+            (_, Op::Project { norm, members, .. }) => projection::positions(*norm, members).any(|at| at == input),
+            _ => false,
+        }
+    }
+}
+
+/// Whether a composite stays whole. Attention does, to be fused with its cache.
+pub fn covers(node: &Node) -> bool {
+    node.types.iter().all(|ty| ty.dtype == DType::F32)
+}
+
+pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
+    let dtype = |input: usize| function.ty(node.inputs[input]).dtype;
+    let floats = covers(node);
+    let tuned: Tuned = match node.op.clone() {
+        Op::Unary { kind } if floats => Box::new(move |call| elementwise::unary(call, kind)),
+        Op::Binary { kind } if floats => Box::new(move |call| elementwise::binary(call, kind)),
+        Op::Cast { .. } if floats && dtype(0) == DType::I64 => Box::new(elementwise::widen_integers),
+        Op::Reduce { kind, axis } if floats && axis + 1 == node.types[0].rank() => {
+            Box::new(move |call| rows::reduce(call, kind))
+        }
+        Op::RmsNorm { epsilon } | Op::LayerNorm { epsilon } => Box::new(move |call| rows::norm(call, epsilon)),
+        Op::Softmax => Box::new(rows::softmax),
+        Op::Rope { adjacent } => Box::new(move |call| rows::rope(call, adjacent)),
+        Op::ArgSort { descending } if dtype(0) == DType::F32 => Box::new(move |call| rows::argsort(call, descending)),
+        Op::Transpose { axes } => Box::new(move |call| movement::transpose(call, &axes)),
+        Op::Broadcast { .. } => Box::new(movement::broadcast),
+        Op::Slice { axis, start, .. } => Box::new(move |call| movement::slice(call, axis, &start)),
+        Op::Concat { axis } => Box::new(move |call| movement::concat(call, axis)),
+        Op::Gather { axis } => match function.constant(node.inputs[0]) {
+            Some(Weight::Packed(table)) if axis == 0 && dtype(1) == DType::I64 => {
+                movement::look_up(table, cpu.threads())
+            }
+            _ if dtype(1) == DType::I64 => Box::new(move |call| movement::gather(call, axis)),
+            _ => return Ok(Kernel::Reference),
+        },
+        Op::Pick if dtype(1) == DType::I64 => Box::new(movement::pick),
+        Op::MatMul { transposed, int8: false } if floats => Box::new(move |call| product::matmul(call, transposed)),
+        Op::Project { norm, members, gated } => projection::compile(function, node, norm, &members, gated, cpu)?,
+        Op::CachedAttention { options, keys, values } => {
+            Box::new(move |call| attention::cached(call, options, keys, values))
+        }
+        Op::Append { state } => Box::new(move |call| state::append(call, state)),
+        Op::Read { state, .. } => {
+            return Ok(Kernel::Copy(Box::new(move |inputs, cache| state::read(inputs, cache, state))));
+        }
+        _ => return Ok(Kernel::Reference),
+    };
+    Ok(Kernel::Tuned(tuned))
+}

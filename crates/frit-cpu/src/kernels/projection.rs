@@ -1,0 +1,115 @@
+//! Matmuls by packed weights, with what comes before and after them.
+#![allow(unsafe_code)]
+
+use frit_base::{Context, Result, error};
+use frit_ir::{Function, Member, Node, Weight};
+use frit_quant::Panels;
+use frit_simd::{Simd, vectorized};
+
+use super::elementwise::{activate, map};
+use super::{Call, Tuned};
+use crate::Cpu;
+use crate::arena::{Disjoint, Scratch, cast};
+use crate::matmul::{self, BLOCK, Form, Input, STRIP};
+
+struct Matmul {
+    member: Member,
+    /// The weight's name, for messages.
+    name: String,
+    weight: Panels,
+    form: Form,
+    /// The weight's place among the node's inputs.
+    position: usize,
+    /// The tasks' strips that belong to the members before this one.
+    strips_before: usize,
+}
+
+/// Where each member's weight is among a projection's inputs.
+pub(super) fn positions(norm: Option<f32>, members: &[Member]) -> impl Iterator<Item = usize> {
+    members.iter().scan(1 + usize::from(norm.is_some()), |next, member| {
+        Some(std::mem::replace(next, *next + 1 + usize::from(member.bias) + usize::from(member.residual)))
+    })
+}
+
+pub(super) fn compile(
+    function: &Function,
+    node: &Node,
+    norm: Option<f32>,
+    members: &[Member],
+    gated: bool,
+    cpu: &Cpu,
+) -> Result<Tuned> {
+    let (mut matmuls, mut strips) = (Vec::new(), 0);
+    for (&member, position) in members.iter().zip(positions(norm, members)) {
+        let (id, name) = (node.inputs[position], function.node(node.inputs[position]).describe());
+        let Some(Weight::Packed(weight)) = function.constant(id) else {
+            return Err(error!(Graph, "{name} is not a packed weight"));
+        };
+        let weight = weight.panels(cpu.threads()).at(|| &name)?.clone();
+        let (form, rows) = (Form::of(cpu.isa(), weight.format(), member.int8), weight.rows());
+        matmuls.push(Matmul { member, name, weight, form, position, strips_before: strips });
+        // The two sides of a gate are computed by the same task.
+        strips += if gated && strips > 0 { 0 } else { rows.div_ceil(STRIP) };
+    }
+    Ok(Box::new(move |call| run(call, norm, &matmuls, gated, strips)))
+}
+
+fn run(call: Call<'_>, norm: Option<f32>, matmuls: &[Matmul], gated: bool, strips: usize) -> Result<()> {
+    let (x, isa, width) = (call.slice::<f32>(0), call.isa, matmuls[0].weight.columns());
+    let (norm, tokens) = (norm.map(|epsilon| (call.slice::<f32>(1), epsilon)), x.len() / width);
+    let forms = matmuls.iter().map(|matmul| matmul.form);
+    let input = Input::prepare(isa, call.pool, &mut call.workspace.rooms, x, width, norm, forms)?;
+
+    let blocks = tokens.div_ceil(BLOCK);
+    let block = tokens.div_ceil(blocks).next_multiple_of(matmul::TOKEN_TILE).min(tokens);
+    let mut rooms = call.outputs.iter_mut();
+    let outputs: [_; frit_opt::MAX_MEMBERS] =
+        std::array::from_fn(|_| Disjoint::new(rooms.next().map_or(&mut [][..], |room| room.values_mut::<f32>())));
+    let operand = |position: usize| cast::<f32>(call.values.view(&call.inputs[position]).bytes);
+    let scratch = matmul::SCRATCH + 2 * Scratch::size::<f32>(block * STRIP);
+    call.pool.run(strips * blocks, scratch, |task, mut scratch| {
+        let (strip, first) = (task / blocks, task % blocks * block);
+        let index = matmuls.partition_point(|matmul| matmul.strips_before <= strip) - 1;
+        let (rows, tokens) = (matmuls[index].weight.rows(), first..tokens.min(first + block));
+        let (strip, room) = (strip - matmuls[index].strips_before, scratch.take::<u8>(matmul::SCRATCH));
+        let (left, len) = (strip * STRIP, STRIP.min(rows - strip * STRIP));
+        let mut compute = |Matmul { member, name, weight, form, position, .. }: &Matmul| {
+            let sums = scratch.take::<f32>(tokens.len() * STRIP);
+            matmul::strip(isa, weight, 0, strip, &input, *form, tokens.clone(), room, sums).at(|| name)?;
+            if member.bias || member.activation.is_some() {
+                let bias = if member.bias { &operand(position + 1)[left..][..len] } else { &[] };
+                vectorized!(isa, |s| finish(s, member, bias, len, sums));
+            }
+            Result::<&[f32]>::Ok(sums)
+        };
+        let Matmul { member, position, .. } = &matmuls[index];
+        let (sums, factors) = (compute(&matmuls[index])?, if gated { compute(&matmuls[1])? } else { &[] });
+        let residual = if member.residual { operand(position + 1 + usize::from(member.bias)) } else { &[] };
+        vectorized!(isa, |s| for (row, token) in tokens.clone().enumerate() {
+            // SAFETY: each task has its own tokens and columns of one result.
+            let (out, sums) = (unsafe { outputs[index].part(token * rows + left, len) }, &sums[row * STRIP..]);
+            if gated {
+                map!(s, out, |_old, at| s.load_part(&sums[at..], 0.0) * s.load_part(&factors[row * STRIP + at..], 0.0));
+            } else if member.residual {
+                map!(s, out, |_old, at| s.load_part(&sums[at..], 0.0)
+                    + s.load_part(&residual[token * rows + left + at..], 0.0));
+            } else {
+                map!(s, out, |_old, at| s.load_part(&sums[at..], 0.0));
+            }
+        });
+        Ok(())
+    })
+}
+
+/// Adds the bias to the first `len` sums of each token, and applies the activation.
+#[inline(always)]
+fn finish<S: Simd>(s: S, member: &Member, bias: &[f32], len: usize, sums: &mut [f32]) {
+    for sums in sums.chunks_mut(STRIP) {
+        if member.bias {
+            map!(s, sums[..len], |sum, at| sum + s.load_part(&bias[at..], 0.0));
+        }
+        if let Some(kind) = member.activation {
+            activate(s, kind, &mut sums[..len]);
+        }
+    }
+}

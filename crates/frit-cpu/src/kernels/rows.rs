@@ -1,0 +1,152 @@
+//! Kernels that work on each row of `f32` by itself.
+
+use frit_base::Result;
+use frit_ir::{Binary, Reduction};
+use frit_simd::{Floats, LANES, Simd, math, vectorized};
+
+use super::elementwise::map;
+use super::{Call, GRAIN, whole_rows};
+
+#[inline(always)]
+fn sum<S: Simd>(s: S, row: &[f32]) -> f32 {
+    let mut sums = s.splat(0.0);
+    for part in row.chunks(LANES) {
+        sums = sums + s.load_part(part, 0.0);
+    }
+    sums.sum()
+}
+
+#[inline(always)]
+pub(super) fn largest<S: Simd>(s: S, row: &[f32]) -> f32 {
+    let mut most = s.splat(f32::NEG_INFINITY);
+    for part in row.chunks(LANES) {
+        most = most.at_least(s.load_part(part, f32::NEG_INFINITY));
+    }
+    most.largest()
+}
+
+/// Replaces `row` by `exp(row - peak)`, and returns the sum.
+#[inline(always)]
+pub(super) fn exponentiate<S: Simd>(s: S, row: &mut [f32], peak: f32) -> f32 {
+    let mut sums = s.splat(0.0);
+    for part in row.chunks_mut(LANES) {
+        let weights = math::exp(s, s.load_part(part, f32::NEG_INFINITY) - s.splat(peak));
+        weights.store_part(part);
+        sums = sums + weights;
+    }
+    sums.sum()
+}
+
+/// Writes `(x - mean)` over its root mean square, times the gain.
+#[inline(always)]
+pub fn normalize<S: Simd>(s: S, x: &[f32], mean: f32, gain: &[f32], epsilon: f32, out: &mut [f32]) {
+    let mut squares = s.splat(0.0);
+    for part in x.chunks(LANES) {
+        let centred = s.load_part(part, mean) - s.splat(mean);
+        squares = centred.mul_add(centred, squares);
+    }
+    let factor = s.splat(1.0 / (squares.sum() / x.len() as f32 + epsilon).sqrt());
+    for ((out, x), gain) in out.chunks_mut(LANES).zip(x.chunks(LANES)).zip(gain.chunks(LANES)) {
+        ((s.load_part(x, 0.0) - s.splat(mean)) * factor * s.load_part(gain, 0.0)).store_part(out);
+    }
+}
+
+/// Runs `$body` on each row `$x` of input 0 and the row `$out` of the result, which is row `$index`.
+macro_rules! each_row {
+    ($call:ident, |$s:ident, $index:pat_param, $x:ident, $out:ident| $body:expr) => {{
+        let (input, width, isa) = ($call.slice::<f32>(0), $call.width(), $call.isa);
+        $call.pool.chunks($call.outputs[0].values_mut(), whole_rows(width), 0, |start, out: &mut [f32], _| {
+            vectorized!(isa, |$s| {
+                for ($index, ($out, $x)) in
+                    (start / width..).zip(out.chunks_mut(width).zip(input[start..].chunks(width)))
+                {
+                    $body;
+                }
+            });
+            Ok(())
+        })
+    }};
+}
+
+/// Layer norm if there is a bias, else RMS norm.
+pub(super) fn norm(call: Call<'_>, epsilon: f32) -> Result<()> {
+    let (gain, bias) = (call.slice::<f32>(1), (call.inputs.len() > 2).then(|| call.slice::<f32>(2)));
+    each_row!(call, |s, _, x, out| match bias {
+        None => normalize(s, x, 0.0, gain, epsilon, out),
+        Some(bias) => {
+            normalize(s, x, sum(s, x) / x.len() as f32, gain, epsilon, out);
+            map!(s, out, |y, at| y + s.load_part(&bias[at..], 0.0));
+        }
+    })
+}
+
+pub(super) fn softmax(call: Call<'_>) -> Result<()> {
+    each_row!(call, |s, _, x, out| {
+        out.copy_from_slice(x);
+        let total = s.splat(exponentiate(s, out, largest(s, x)));
+        map!(s, out, |weights| weights / total);
+    })
+}
+
+/// Plain loops, which the compiler vectorizes for the instruction set.
+pub(super) fn rope(call: Call<'_>, adjacent: bool) -> Result<()> {
+    let (cos, sin, heads, pairs) = (call.slice::<f32>(1), call.slice::<f32>(2), call.shape[1], call.input(1).shape[1]);
+    each_row!(call, |_s, row, x, out| {
+        let (cos, sin) = (&cos[row / heads * pairs..][..pairs], &sin[row / heads * pairs..][..pairs]);
+        let ((x, rest), (out, unturned)) = (x.split_at(2 * pairs), out.split_at_mut(2 * pairs));
+        if !rest.is_empty() {
+            unturned.copy_from_slice(rest);
+        }
+        if adjacent {
+            for (((out, &[a, b]), cos), sin) in out.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0).zip(cos).zip(sin)
+            {
+                *out = [a * cos - b * sin, b * cos + a * sin];
+            }
+        } else {
+            let ((a, b), (first, second)) = (x.split_at(pairs), out.split_at_mut(pairs));
+            for pair in 0..pairs {
+                first[pair] = a[pair] * cos[pair] - b[pair] * sin[pair];
+                second[pair] = b[pair] * cos[pair] + a[pair] * sin[pair];
+            }
+        }
+    })
+}
+
+pub(super) fn reduce(call: Call<'_>, kind: Reduction) -> Result<()> {
+    let (x, width, isa) = (call.slice::<f32>(0), call.input(0).shape[call.shape.len() - 1], call.isa);
+    let fold = |row: &[f32], step: Binary, start: f64| {
+        row.iter().fold(start, |result, &value| step.apply(result, value.into())) as f32
+    };
+    call.pool.chunks(call.outputs[0].values_mut(), GRAIN.div_ceil(width.max(1)), 0, |start, out: &mut [f32], _| {
+        for (index, out) in (start..).zip(out) {
+            let row = &x[index * width..][..width];
+            *out = match kind {
+                Reduction::Sum => vectorized!(isa, |s| sum(s, row)),
+                Reduction::Product => fold(row, Binary::Mul, 1.0),
+                Reduction::Min => fold(row, Binary::Min, f64::INFINITY),
+                Reduction::Max => fold(row, Binary::Max, f64::NEG_INFINITY),
+            };
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn argsort(call: Call<'_>, descending: bool) -> Result<()> {
+    let (x, width) = (call.slice::<f32>(0), call.width());
+    call.pool.chunks(
+        call.outputs[0].values_mut(),
+        (GRAIN / 16).next_multiple_of(width),
+        0,
+        |start, out: &mut [i64], _| {
+            for (order, row) in out.chunks_mut(width).zip(x[start..].chunks(width)) {
+                order.iter_mut().zip(0..).for_each(|(slot, index)| *slot = index);
+                order.sort_unstable_by(|&i, &j| {
+                    let (a, b) = (row[i as usize], row[j as usize]);
+                    let rising = a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
+                    if descending { rising.reverse() } else { rising }.then(i.cmp(&j))
+                });
+            }
+            Ok(())
+        },
+    )
+}

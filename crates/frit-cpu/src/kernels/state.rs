@@ -1,0 +1,43 @@
+//! Writing to the cache, and copying out of it.
+
+use frit_base::Result;
+use frit_ir::step::{check_lengths, check_slots};
+use frit_ir::{Tensor, View};
+use frit_simd::vectorized;
+
+use super::Call;
+use crate::cache::{Cache, PAGE};
+
+pub(super) fn append(call: Call<'_>, state: usize) -> Result<()> {
+    let (mut rows, [slots, past, lengths]) = (call.slice::<f32>(0), [1, 2, 3].map(|input| call.slice::<i64>(input)));
+    check_slots(slots).and(check_lengths(lengths, call.input(0).shape[0]))?;
+    let (region, isa) = (call.cache.region(state), call.isa);
+    let row = region.heads * region.width;
+    for (segment, total) in call.outputs[0].values_mut::<i64>().iter_mut().enumerate() {
+        let len = lengths[segment] as usize;
+        let pages = call.cache.extend(state, slots[segment], past[segment], len)?;
+        let skipped = past[segment] as usize % PAGE;
+        call.pool.chunks(pages, 1, 0, |page, pages, _| {
+            let (first, end) = (skipped.max(page * PAGE), (skipped + len).min((page + 1) * PAGE));
+            let rows = &rows[(first - skipped) * row..(end - skipped) * row];
+            vectorized!(isa, |s| region.write(s, &mut pages[0], first % PAGE, rows));
+            Ok(())
+        })?;
+        (*total, rows) = (past[segment] + lengths[segment], &rows[len * row..]);
+    }
+    Ok(())
+}
+
+pub(super) fn read(inputs: &[View<'_>], cache: &Cache, state: usize) -> Result<Tensor> {
+    let (slots, totals, region) = (inputs[0].values::<i64>()?, inputs[1].values::<i64>()?, cache.region(state));
+    check_slots(slots)?;
+    let (row, mut values) = (region.heads * region.width, Vec::new());
+    for (&slot, &total) in slots.iter().zip(totals) {
+        let (pages, start) = (cache.pages(state, slot, total)?, values.len());
+        values.resize(start + total as usize * row, 0.0);
+        for (token, out) in values[start..].chunks_mut(row).enumerate() {
+            region.read(&pages[token / PAGE], token % PAGE, out);
+        }
+    }
+    Tensor::new(&[values.len() / row, region.heads, region.width], values)
+}

@@ -1,0 +1,127 @@
+//! Panels of floats times `f32`.
+
+use bytemuck::Pod;
+use frit_simd::{Floats, Ints, LANES, Simd, prefetch};
+
+/// The most tokens in a tile.
+pub const TILE: usize = 6;
+
+/// How one column of a panel is stored.
+pub trait Column {
+    type Stored: Pod;
+    fn load<S: Simd>(s: S, column: &Self::Stored) -> S::F;
+}
+
+macro_rules! columns {
+    ($($name:ident: $stored:ty = |$s:ident, $column:ident| $load:expr;)*) => {$(
+        pub struct $name;
+        impl Column for $name {
+            type Stored = $stored;
+            #[inline(always)]
+            fn load<S: Simd>($s: S, $column: &$stored) -> S::F { $load }
+        }
+    )*};
+}
+
+columns! {
+    F32: [f32; LANES] = |s, column| s.load(column);
+    F16: [u8; 2 * LANES] = |s, column| s.load_f16(column);
+    Bf16: [u8; 2 * LANES] = |s, column| (s.load_u16(column) << 16).as_floats();
+}
+
+/// `panels` panels of `columns` columns, times `tokens` rows of `x`.
+pub struct Product<'a, C: Column> {
+    pub weights: &'a [C::Stored],
+    pub panel_stride: usize,
+    pub panels: usize,
+    pub columns: usize,
+    pub x: &'a [f32],
+    pub x_stride: usize,
+    pub tokens: usize,
+    /// What to prefetch, in bytes from each column that is read. It wraps around.
+    pub ahead: usize,
+}
+
+impl<C: Column> Product<'_, C> {
+    /// Writes a row of `out` for each token. With `resume`, the sums go on from what is there.
+    pub fn write<S: Simd>(&self, s: S, resume: bool, out: &mut [f32], stride: usize) {
+        let tile = TILE.min(S::ACCUMULATORS);
+        for token in (0..self.tokens).step_by(tile) {
+            let out = &mut out[token * stride..];
+            match tile.min(self.tokens - token) {
+                1 => self.row::<S, 1>(s, token, resume, out, stride),
+                2 => self.row::<S, 2>(s, token, resume, out, stride),
+                3 => self.row::<S, 3>(s, token, resume, out, stride),
+                4 => self.row::<S, 4>(s, token, resume, out, stride),
+                5 => self.row::<S, 5>(s, token, resume, out, stride),
+                _ => self.row::<S, 6>(s, token, resume, out, stride),
+            }
+        }
+    }
+
+    /// Takes `T` tokens through the panels, as many at once as the registers hold.
+    #[inline(always)]
+    fn row<S: Simd, const T: usize>(&self, s: S, token: usize, resume: bool, out: &mut [f32], stride: usize) {
+        let mut panel = 0;
+        while panel < self.panels {
+            let (left, out) = (self.panels - panel, &mut out[panel * LANES..]);
+            panel += if const { 4 * T <= S::ACCUMULATORS } && left >= 4 {
+                self.tile::<S, 4, T>(s, panel, token, resume, out, stride)
+            } else if const { 2 * T <= S::ACCUMULATORS } && left >= 2 {
+                self.tile::<S, 2, T>(s, panel, token, resume, out, stride)
+            } else {
+                self.tile::<S, 1, T>(s, panel, token, resume, out, stride)
+            };
+        }
+    }
+
+    /// Multiplies `R` panels by `T` tokens, and returns `R`.
+    #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
+    fn tile<S: Simd, const R: usize, const T: usize>(
+        &self,
+        s: S,
+        panel: usize,
+        token: usize,
+        resume: bool,
+        out: &mut [f32],
+        stride: usize,
+    ) -> usize {
+        s.enter(
+            #[inline(always)]
+            || {
+                let (columns, ahead) = (self.columns, self.ahead);
+                let (mut weights, mut x) = ([&[][..]; R], [&[][..]; T]);
+                let mut sums = [[s.splat(0.0); R]; T];
+                for r in 0..R {
+                    weights[r] = &self.weights[(panel + r) * self.panel_stride..][..columns];
+                }
+                for t in 0..T {
+                    x[t] = &self.x[(token + t) * self.x_stride..][..columns];
+                    for r in 0..if resume { R } else { 0 } {
+                        sums[t][r] = s.load_part(&out[t * stride + r * LANES..][..LANES], 0.0);
+                    }
+                }
+                for column in 0..columns {
+                    let mut loaded = [s.splat(0.0); R];
+                    for r in 0..R {
+                        prefetch((&raw const weights[r][column]).wrapping_byte_add(ahead));
+                        loaded[r] = C::load(s, &weights[r][column]);
+                    }
+                    for t in 0..T {
+                        let factor = s.splat(x[t][column]);
+                        for r in 0..R {
+                            sums[t][r] = loaded[r].mul_add(factor, sums[t][r]);
+                        }
+                    }
+                }
+                for t in 0..T {
+                    for r in 0..R {
+                        sums[t][r].store_part(&mut out[t * stride + r * LANES..][..LANES]);
+                    }
+                }
+            },
+        );
+        R
+    }
+}

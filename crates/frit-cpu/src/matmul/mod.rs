@@ -1,0 +1,133 @@
+//! Packed weights times activations, a strip of rows at a time.
+//!
+//! There are two kernels: [`int`] multiplies integer panels by int8 activations, and [`float`]
+//! multiplies any panel by `f32`. Both give each result one chain of sums along the columns, so no
+//! choice of tile changes a bit.
+
+mod decode;
+pub mod float;
+mod input;
+mod int;
+
+use std::ops::Range;
+
+use frit_base::Result;
+use frit_quant::{Float, PANEL_ROWS, Panels};
+use frit_simd::{Isa, Simd, with_token};
+
+pub use input::{Form, Input};
+
+use self::float::{Bf16, Column, F16, F32, Product};
+use crate::arena::{Scratch, cast};
+
+/// Rows of a weight in one task.
+pub const STRIP: usize = 64;
+/// Tokens in one task.
+pub const BLOCK: usize = 132;
+/// Every tile's tokens divide this.
+pub const TOKEN_TILE: usize = 12;
+/// Columns that are unpacked at once, so that they stay in the first-level cache.
+pub const CHUNK: usize = 256;
+/// Bytes that [`strip`] works in.
+pub const SCRATCH: usize = STRIP * CHUNK * 4 + 4096;
+
+/// How far ahead of its reads a kernel that is bound by memory asks for weights.
+const AHEAD: usize = 2048;
+
+/// The panels of one strip.
+#[derive(Clone, Copy)]
+struct Strip<'a> {
+    weight: &'a Panels,
+    bytes: &'a [u8],
+    panels: usize,
+}
+
+impl<'a> Strip<'a> {
+    /// The bytes of a panel from chunk `chunk` on.
+    #[inline(always)]
+    fn chunk(&self, panel: usize, chunk: usize) -> &'a [u8] {
+        &self.bytes[panel * self.weight.layout().panel + chunk * self.chunk_size()..]
+    }
+
+    #[inline(always)]
+    fn chunk_size(&self) -> usize {
+        (CHUNK >> self.weight.format().block.trailing_zeros()) * self.weight.layout().block
+    }
+
+    /// Each chunk, and its number of columns.
+    #[inline(always)]
+    fn chunks(&self) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let columns = self.weight.columns();
+        (0..columns.div_ceil(CHUNK)).map(move |chunk| (chunk, CHUNK.min(columns - chunk * CHUNK)))
+    }
+}
+
+/// Fills `sums`, [`STRIP`] for each token, with one strip of matrix `matrix` times some tokens of `input`.
+#[expect(clippy::too_many_arguments)]
+pub fn strip(
+    isa: Isa,
+    weight: &Panels,
+    matrix: usize,
+    strip: usize,
+    input: &Input<'_>,
+    form: Form,
+    tokens: Range<usize>,
+    scratch: &mut [u8],
+    sums: &mut [f32],
+) -> Result<()> {
+    let panels = STRIP.min(weight.rows() - strip * STRIP).div_ceil(PANEL_ROWS);
+    let strip = Strip { weight, bytes: weight.get(matrix, strip * STRIP / PANEL_ROWS, panels)?, panels };
+    match form {
+        Form::Int8 | Form::Halves => {
+            with_token!(isa, |s| int::multiply(s, strip, input.codes(form, tokens), Scratch(scratch), sums))
+        }
+        Form::Exact | Form::Rounded => {
+            with_token!(isa, |s| by_floats(s, strip, input.floats(form, tokens), Scratch(scratch), sums));
+        }
+    }
+    Ok(())
+}
+
+fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: &[f32], mut scratch: Scratch<'_>, sums: &mut [f32]) {
+    fn plain<S: Simd, C: Column>(s: S, strip: Strip<'_>, x: &[f32], sums: &mut [f32]) {
+        let (weights, width) = (cast::<C::Stored>(strip.bytes), strip.weight.columns());
+        for (chunk, columns) in strip.chunks() {
+            let (weights, tokens, x) = (&weights[chunk * CHUNK..], x.len() / width, &x[chunk * CHUNK..]);
+            let product = Product::<C> {
+                weights,
+                panel_stride: width,
+                panels: strip.panels,
+                columns,
+                x,
+                x_stride: width,
+                tokens,
+                ahead: AHEAD / 2,
+            };
+            product.write(s, chunk > 0, sums, STRIP);
+        }
+    }
+    match strip.weight.format().plain() {
+        Some(Float::F32) => return plain::<S, F32>(s, strip, x, sums),
+        Some(Float::F16) => return plain::<S, F16>(s, strip, x, sums),
+        Some(Float::Bf16) => return plain::<S, Bf16>(s, strip, x, sums),
+        _ => {}
+    }
+    let (decoded, width) = (scratch.take::<[f32; PANEL_ROWS]>(strip.panels * CHUNK), strip.weight.columns());
+    for (chunk, columns) in strip.chunks() {
+        for (panel, decoded) in decoded.chunks_mut(CHUNK).enumerate() {
+            decode::to_floats(s, strip.weight, strip.chunk(panel, chunk), columns, decoded);
+        }
+        let (tokens, x) = (x.len() / width, &x[chunk * CHUNK..]);
+        let product = Product::<F32> {
+            weights: decoded,
+            panel_stride: CHUNK,
+            panels: strip.panels,
+            columns,
+            x,
+            x_stride: width,
+            tokens,
+            ahead: 0,
+        };
+        product.write(s, chunk > 0, sums, STRIP);
+    }
+}

@@ -1,0 +1,96 @@
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use frit_base::Progress;
+use frit_cpu::Cpu;
+use frit_ir::{Backend, Executor, Function, View};
+use frit_quant::Format;
+use frit_testing::models::Llama;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: every request goes to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn tiny_decoder() -> Function {
+    let folder = tempfile::tempdir().unwrap();
+    Llama::default().write_checkpoint(folder.path());
+    let package = frit_import::import(folder.path(), &Progress::default()).unwrap();
+    package.function("step").unwrap().bind(&package.weights).unwrap()
+}
+
+/// Decodes one token, and returns how often this thread allocated.
+fn decode(executor: &mut dyn Executor, position: i64) -> usize {
+    let values = [[position % 50], [position], [0], [position], [1], [0]];
+    let (inputs, before) = (values.each_ref().map(|values| View::new(&[1], values)), ALLOCATIONS.get());
+    executor.run(&inputs).unwrap();
+    ALLOCATIONS.get() - before
+}
+
+#[test]
+fn decoding_a_token_allocates_nothing_but_the_cache() {
+    let float = tiny_decoder();
+    for function in [frit_opt::quantize(&float, Format::Q4_K).unwrap(), float] {
+        // With one thread every task is counted; with two, the pool is.
+        for threads in [1, 2] {
+            let mut executor = Cpu::new(Some(threads)).unwrap().compile(&function).unwrap();
+            let growing: Vec<i64> = (0..300).filter(|&position| decode(&mut *executor, position) > 0).collect();
+            assert_eq!(growing, [0, 64, 128, 192, 256], "only a new page may allocate");
+            executor.truncate(0, 0);
+            assert_eq!((0..300).map(|position| decode(&mut *executor, position)).sum::<usize>(), 0);
+        }
+    }
+}
+
+#[test]
+fn a_decoder_layer_compiles_to_four_projections_and_one_attention() {
+    let function = frit_opt::fuse(&frit_opt::optimize(&tiny_decoder()).unwrap()).unwrap();
+    let in_layer = |node: &&frit_ir::Node| node.scope.as_ref().is_some_and(|scope| scope.starts_with("layers.0"));
+    let describe = |node: &frit_ir::Node| match &node.op {
+        frit_ir::Op::Constant { .. } | frit_ir::Op::Reshape { .. } => None,
+        frit_ir::Op::Project { norm, members, gated } => {
+            let parts = [("norm ", norm.is_some()), ("gated ", *gated), ("residual ", members[0].residual)];
+            Some(format!(
+                "{}x{}",
+                parts.iter().filter(|part| part.1).map(|part| part.0).collect::<String>(),
+                members.len()
+            ))
+        }
+        op => Some(op.name().to_owned()),
+    };
+    let steps: Vec<String> = function.nodes().iter().filter(in_layer).filter_map(describe).collect();
+    assert_eq!(
+        steps,
+        [
+            "norm x3",
+            "rope",
+            "rope",
+            "append",
+            "append",
+            "cached_attention",
+            "residual x1",
+            "norm gated x2",
+            "residual x1"
+        ]
+    );
+}

@@ -1,0 +1,71 @@
+use frit_cpu::Cpu;
+use frit_ir::{Attention, Backend, DType, Graph, Op, Reference, Segments, Tensor, dims};
+use frit_quant::Format;
+use frit_testing::Noise;
+
+/// The message that both the CPU and the interpreter must give.
+fn assert_fails(graph: &Graph, inputs: &[Tensor], message: &str) {
+    for backend in [&Cpu::new(Some(2)).unwrap() as &dyn Backend, &Reference] {
+        let mut executor = backend.compile(&graph.finish().unwrap()).unwrap();
+        let error = executor.run(&inputs.iter().map(Tensor::view).collect::<Vec<_>>()).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn an_index_out_of_range_names_its_node() {
+    for table in
+        [Noise::new(0).packed(&[5, 32], Format::Q4_0).into(), frit_ir::Weight::from(Noise::new(0).floats(&[5, 2]))]
+    {
+        let graph = Graph::new();
+        graph.output("y", graph.constant(table).gather(0, graph.input("ids", DType::I64, ["n"])).named("embedding"));
+        assert_fails(
+            &graph,
+            &[Tensor::vector(vec![0i64, 5])],
+            "gather 'embedding': index 5 is out of range for an axis of 5",
+        );
+        assert_fails(&graph, &[Tensor::vector(vec![-1i64])], "index -1 is out of range");
+    }
+}
+
+#[test]
+fn sizes_that_only_a_run_shows_are_checked() {
+    let graph = Graph::new();
+    let (a, b) = (graph.input("a", DType::F32, ["n"]), graph.input("b", DType::F32, ["n"]));
+    graph.output("y", (a + b).slice(0, 1, 2));
+    let [two, three] = [2, 3].map(|len| Tensor::vector(vec![0.0f32; len]));
+    assert_fails(&graph, &[two.clone(), three], "input 'b' must be f32[n] with n = 2, but it is f32[3]");
+    assert_fails(&graph, &[two.clone(), two], "2 entries from 1 do not lie within an axis of 2");
+}
+
+#[test]
+fn segments_that_do_not_fit_the_cache_are_refused() {
+    let graph = Graph::new();
+    let x = graph.input("x", DType::F32, dims!["tokens", 1, 4]);
+    let [slots, past, lengths] = ["slots", "past", "lengths"].map(|name| graph.input(name, DType::I64, ["segments"]));
+    graph.output(
+        "y",
+        graph.cache("cache", 1, 4, 4).attend(x, x, x, Segments { slots, past, lengths }, Attention::causal(1.0)),
+    );
+    let step = |lists: [[i64; 2]; 3]| {
+        [&[Noise::new(0).floats(&[3, 1, 4])][..], &lists.map(|list| Tensor::vector(list.to_vec()))].concat()
+    };
+    assert_fails(&graph, &step([[0, 1], [0, 4], [1, 2]]), "slot 1 holds 0 tokens, not 4");
+    assert_fails(&graph, &step([[1, 1], [0, 0], [1, 2]]), "slot 1 is given twice");
+    assert_fails(&graph, &step([[0, -1], [0, 0], [1, 2]]), "slot -1 is not between");
+    assert_fails(&graph, &step([[0, 1], [0, 0], [4, -1]]), "do not add up to 3 tokens");
+}
+
+#[test]
+fn rounding_to_int8_does_not_hide_a_nan() {
+    let graph = Graph::new();
+    let inputs = [graph.input("x", DType::F32, [1, 64]), graph.constant(Noise::new(0).packed(&[3, 64], Format::Q4_0))];
+    graph.output("y", graph.apply(Op::MatMul { transposed: true, int8: true }, &inputs));
+    let mut x = vec![1.0f32; 64];
+    x[40] = f32::NAN;
+    for cpu in crate::backends() {
+        let mut executor = cpu.compile(&graph.finish().unwrap()).unwrap();
+        executor.run(&[Tensor::new(&[1, 64], x.clone()).unwrap().view()]).unwrap();
+        assert!(executor.output(0).values::<f32>().unwrap().iter().all(|value| value.is_nan()));
+    }
+}

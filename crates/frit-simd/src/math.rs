@@ -1,0 +1,65 @@
+//! Elementary functions, within a few units in the last place. NaN stays NaN.
+
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+use crate::{Floats, Ints, Simd};
+
+/// A polynomial with the given coefficients, the highest power first.
+#[inline(always)]
+fn polynomial<S: Simd, const N: usize>(s: S, x: S::F, coefficients: [f32; N]) -> S::F {
+    let mut sum = s.splat(coefficients[0]);
+    for &coefficient in &coefficients[1..] {
+        sum = sum.mul_add(x, s.splat(coefficient));
+    }
+    sum
+}
+
+/// The magnitude.
+#[inline(always)]
+pub fn abs<S: Simd>(s: S, x: S::F) -> S::F {
+    (x.to_bits() & s.splat_int(i32::MAX)).as_floats()
+}
+
+/// `e^x`. Results too small for a normal number are zero, since subnormals are slow to multiply.
+#[inline(always)]
+pub fn exp<S: Simd>(s: S, x: S::F) -> S::F {
+    // Adding this rounds to an integer n, and leaves the exponent field of 2^(n-1) in the low bits.
+    const ROUNDER: f32 = 12_582_912.0 + 126.0;
+    let x = x.at_least(s.splat(-87.5)).at_most(s.splat(89.0));
+    let shifted = x.mul_add(s.splat(LOG2_E), s.splat(ROUNDER));
+    let n = shifted - s.splat(ROUNDER);
+    // ln 2 in two parts, the first so short that its product with n is exact.
+    let rest = n.mul_add(s.splat(2.121_944_4e-4), n.mul_add(s.splat(-355.0 / 512.0), x));
+    let twice = polynomial(s, rest, [2.0 / 5040.0, 2.0 / 720.0, 2.0 / 120.0, 2.0 / 24.0, 2.0 / 6.0, 1.0, 2.0, 2.0]);
+    twice * (shifted.to_bits() << 23).as_floats()
+}
+
+/// `numerator / (1 + e^-x)`.
+#[inline(always)]
+pub fn times_sigmoid<S: Simd>(s: S, numerator: S::F, x: S::F) -> S::F {
+    numerator / (s.splat(1.0) + exp(s, s.splat(0.0) - x))
+}
+
+/// The hyperbolic tangent.
+#[inline(always)]
+pub fn tanh<S: Simd>(s: S, x: S::F) -> S::F {
+    let series = [-1382.0 / 155_925.0, 62.0 / 2835.0, -17.0 / 315.0, 2.0 / 15.0, -1.0 / 3.0, 1.0];
+    let far = times_sigmoid(s, s.splat(2.0), x + x) - s.splat(1.0);
+    abs(s, x).if_less(s.splat(0.35), x * polynomial(s, x * x, series), far)
+}
+
+/// GELU's approximation by `tanh`.
+#[inline(always)]
+pub fn gelu_tanh<S: Simd>(s: S, x: S::F) -> S::F {
+    const TWICE_ROOT: f32 = 1.595_769_2;
+    times_sigmoid(s, x, x * polynomial(s, x * x, [TWICE_ROOT * 0.044_715, TWICE_ROOT]))
+}
+
+/// GELU, by formula 7.1.26 of Abramowitz and Stegun, whose absolute error is 1.5e-7.
+#[inline(always)]
+pub fn gelu<S: Simd>(s: S, x: S::F) -> S::F {
+    let t = s.splat(1.0) / abs(s, x).mul_add(s.splat(0.327_591_1 * FRAC_1_SQRT_2), s.splat(1.0));
+    let series = polynomial(s, t, [1.061_405_4, -1.453_152, 1.421_413_7, -0.284_496_74, 0.254_829_6]);
+    let tail = series * t * s.splat(0.5) * exp(s, x * x * s.splat(-0.5));
+    x * x.if_less(s.splat(0.0), tail, s.splat(1.0) - tail)
+}
