@@ -3,6 +3,8 @@ use std::fmt;
 use std::ops::{Add, Div, Mul, Rem, Sub};
 use std::sync::Arc;
 
+use crate::text::Quoted;
+
 /// The name of a symbol, an input or a node.
 pub type Name = Arc<str>;
 
@@ -342,7 +344,7 @@ impl fmt::Display for Dim {
             for factor in factors {
                 f.write_str(std::mem::replace(&mut separator, "*"))?;
                 match factor {
-                    Factor::Symbol(name) => f.write_str(name)?,
+                    Factor::Symbol(name) => Quoted(name).fmt(f)?,
                     Factor::Opaque(op, a, b) => write!(f, "{}({a}, {b})", ["div", "mod", "min", "max"][*op as usize])?,
                     Factor::Invalid => f.write_str("<overflow>")?,
                 }

@@ -1,6 +1,4 @@
-use std::collections::HashSet;
-
-use frit_base::{Context, Result, bail, ensure, error, unknown};
+use frit_base::{Context, Result, ensure, error};
 
 use crate::infer::infer;
 use crate::{Name, Op, State, Storage, Type, Weight, Weights};
@@ -116,7 +114,7 @@ impl Function {
         nodes.filter_map(|node| Some((node.title()?.clone(), node.types[0].clone()))).collect()
     }
 
-    fn has(&self, id: Id) -> bool {
+    pub(crate) fn has(&self, id: Id) -> bool {
         self.nodes.get(id.node).is_some_and(|node| id.output < node.types.len())
     }
 
@@ -126,11 +124,7 @@ impl Function {
         let inputs: Vec<&Type> = node.inputs.iter().map(|&id| self.ty(id)).collect();
         node.types = infer(&node.op, &inputs, &self.states).at(|| match inputs.as_slice() {
             [] => node.describe(),
-            _ => format!(
-                "{} of {}",
-                node.describe(),
-                inputs.iter().map(|ty| ty.to_string()).collect::<Vec<_>>().join(", ")
-            ),
+            _ => format!("{} of {}", node.describe(), Type::list(inputs.iter().copied())),
         })?;
         self.nodes.push(node);
         Ok(Id::of(self.nodes.len() - 1))
@@ -176,48 +170,4 @@ impl Function {
     pub fn set_cache_storage(&mut self, storage: Storage) {
         self.states.iter_mut().for_each(|state| state.storage = storage);
     }
-
-    /// Checks what no single node shows: that names are unique, and that every symbol gets a value.
-    pub fn verify(&self) -> Result<()> {
-        ensure!(!self.outputs.is_empty(), Graph, "the graph has no outputs");
-        self.verify_within(&HashSet::new())
-    }
-
-    fn verify_within(&self, outer: &HashSet<Name>) -> Result<()> {
-        let (inputs, params) = (self.inputs(), self.params());
-        unique("input or param", inputs.iter().chain(&params).map(|(name, _)| &**name))?;
-        unique("output", self.outputs.iter().map(|(name, _)| &**name))?;
-        unique("state", self.states.iter().map(|state| state.name.as_str()))?;
-        self.states.iter().try_for_each(|state| state.check().at(|| format!("state '{}'", state.name)))?;
-        if let Some((name, _)) = self.outputs.iter().find(|&&(_, id)| !self.has(id)) {
-            bail!(Graph, "output '{name}' is not a value of this graph");
-        }
-        let mut symbols = outer.clone();
-        symbols.extend(inputs.iter().flat_map(|(_, ty)| &ty.shape).filter_map(|dim| dim.as_symbol().cloned()));
-        for node in &self.nodes {
-            if let Op::Read { size, .. } = &node.op {
-                symbols.insert(size.clone());
-            }
-            let mut free = None;
-            for dim in node.op.dims() {
-                dim.for_each_symbol(&mut |name| {
-                    free = free.take().or_else(|| (!symbols.contains(name)).then(|| name.clone()))
-                });
-            }
-            if let Some(name) = free {
-                let mut known: Vec<_> = symbols.iter().collect();
-                known.sort();
-                bail!(Graph, "{}: no input has this size: {}", node.describe(), unknown("symbol", &name, known));
-            }
-            node.op.bodies().iter().try_for_each(|body| body.verify_within(&symbols)).at(|| node.describe())?;
-        }
-        Ok(())
-    }
-}
-
-fn unique<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
-    let mut seen = HashSet::new();
-    names
-        .find(|&name| !seen.insert(name))
-        .map_or(Ok(()), |name| Err(error!(Graph, "the {what} '{name}' is declared twice")))
 }

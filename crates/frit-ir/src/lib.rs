@@ -29,7 +29,9 @@ mod op;
 mod state;
 pub mod step;
 mod tensor;
+pub mod text;
 mod types;
+mod verify;
 mod weight;
 
 pub use backend::{Backend, Executor};

@@ -1,13 +1,16 @@
 use std::sync::Arc;
 
+use frit_base::Result;
+
+use crate::text::{Parser, Printer, StateName, read_fields, write_fields};
 use crate::{DType, Dim, Function, Name, Type, Weight};
 
 macro_rules! kinds {
-    ($(#[$doc:meta])* $kind:ident { $($variant:ident $name:literal $meaning:literal,)* }) => {
+    ($(#[$doc:meta])* $kind:ident { $($(#[$mark:meta])? $variant:ident $name:literal $meaning:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum $kind {
-            $(#[doc = $meaning] $variant,)*
+            $(#[doc = $meaning] $(#[$mark])? $variant,)*
         }
 
         impl $kind {
@@ -21,6 +24,8 @@ macro_rules! kinds {
         }
     };
 }
+
+pub(crate) use kinds;
 
 kinds! {
     /// A function of one element.
@@ -128,7 +133,7 @@ pub struct Member {
 }
 
 macro_rules! ops {
-    ($($(#[$doc:meta])* $variant:ident $name:literal $({ $($field:ident: $type:ty),* })?,)*) => {
+    ($($(#[$doc:meta])* $variant:ident $name:literal $({ $($field:ident: $type:ty $(as $form:ty)?),* })?,)*) => {
         /// What a node computes. Each op's description starts with its inputs.
         #[derive(Clone, Debug, PartialEq)]
         pub enum Op {
@@ -142,6 +147,20 @@ macro_rules! ops {
             /// What this op is called.
             pub const fn name(&self) -> &'static str {
                 match self { $(Self::$variant { .. } => $name,)* }
+            }
+
+            pub(crate) fn write_attributes(&self, printer: &mut Printer<'_>) {
+                match self {
+                    $(Self::$variant { $($($field),*)? } => write_fields!(printer; $($($field $(as $form)?),*)?),)*
+                }
+            }
+
+            /// Reads the attributes of the op called `name`, if there is one, and the bracket after them.
+            pub(crate) fn read_attributes(name: &str, parser: &mut Parser<'_>) -> Result<Option<Self>> {
+                match name {
+                    $($name => read_fields!(parser, b')', Self::$variant; $($($field $(as $form)?),*)?).map(Some),)*
+                    _ => Ok(None),
+                }
             }
         }
     };
@@ -218,9 +237,9 @@ ops! {
 
     /// `rows[tokens, heads, width], slots, past, lengths`: stores each segment's rows after the first
     /// `past` of its slot, and gives `past + lengths`.
-    Append "append" { state: usize },
+    Append "append" { state: usize as StateName },
     /// `slots, totals`: the first `totals` rows of each slot, end to end. `size` names their number.
-    Read "read" { state: usize, size: Name },
+    Read "read" { state: usize as StateName, size: Name },
 
     // Fusions. The compiler makes them, each is defined by its decomposition, and none is stored.
 
@@ -228,13 +247,18 @@ ops! {
     /// member, or if `gated` the product of the two.
     Project "project" { norm: Option<f32>, members: Vec<Member>, gated: bool },
     /// `q, slots, lengths, totals`: attention that reads its keys and values where they are cached.
-    CachedAttention "cached_attention" { options: Attention, keys: usize, values: usize },
+    CachedAttention "cached_attention" { options: Attention, keys: usize as StateName, values: usize as StateName },
 }
 
 impl Op {
     /// Whether the op has no inputs because it is given or stored.
     pub const fn is_leaf(&self) -> bool {
         matches!(self, Self::Input { .. } | Self::Param { .. } | Self::Constant { .. })
+    }
+
+    /// Whether the op is one that only the compiler makes.
+    pub const fn is_fused(&self) -> bool {
+        matches!(self, Self::Project { .. } | Self::CachedAttention { .. })
     }
 
     /// Whether the op changes state, so that it must run even if nothing uses its result.

@@ -1,6 +1,8 @@
 use frit_base::{Result, ensure};
 use half::f16;
 
+use crate::op::kinds;
+
 /// The most numbers in one row of a cache, or in one recurrent state.
 const MAX_NUMBERS: usize = 1 << 26;
 
@@ -17,23 +19,21 @@ pub struct State {
     pub storage: Storage,
 }
 
-/// What a [`State`] holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StateKind {
-    /// Attention's keys: a row for each token.
-    Keys,
-    /// Attention's values: a row for each token.
-    Values,
+kinds! {
+    /// What a [`State`] holds.
+    StateKind {
+        Keys "keys" "Attention's keys: a row for each token.",
+        Values "values" "Attention's values: a row for each token.",
+    }
 }
 
-/// How an attention cache keeps its numbers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Storage {
-    /// Exactly.
-    F32,
-    /// Rounded to `f16`.
-    #[default]
-    F16,
+kinds! {
+    /// How an attention cache keeps its numbers.
+    #[derive(Default)]
+    Storage {
+        F32 "f32" "Exactly.",
+        #[default] F16 "f16" "Rounded to `f16`.",
+    }
 }
 
 impl State {

@@ -42,6 +42,11 @@ impl Type {
         self.shape.iter().map(Dim::as_size).collect()
     }
 
+    /// Several types, as a message shows them.
+    pub(crate) fn list<'a>(types: impl IntoIterator<Item = &'a Self>) -> String {
+        types.into_iter().map(Self::to_string).collect::<Vec<_>>().join(", ")
+    }
+
     pub(crate) fn with_dtype(&self, dtype: DType) -> Self {
         Self { dtype, shape: self.shape.clone() }
     }
