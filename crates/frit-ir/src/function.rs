@@ -17,6 +17,11 @@ impl Id {
     pub const fn of(node: usize) -> Self {
         Self { node, output: 0 }
     }
+
+    /// Where this value is, given where the first result of each node has gone.
+    pub(crate) fn among(self, copies: &[Self]) -> Self {
+        Self { output: copies[self.node].output + self.output, ..copies[self.node] }
+    }
 }
 
 /// One application of an op.
@@ -140,17 +145,15 @@ impl Function {
     pub fn inline(&mut self, other: &Self, arguments: &[Id], scope: Option<&Name>) -> Result<Vec<Id>> {
         let mut arguments = arguments.iter();
         let mut copies: Vec<Id> = Vec::with_capacity(other.nodes.len());
-        let find =
-            |copies: &[Id], id: Id| Id { node: copies[id.node].node, output: copies[id.node].output + id.output };
         for node in &other.nodes {
             copies.push(if let Op::Input { name, .. } = &node.op {
                 *arguments.next().ok_or_else(|| error!(Graph, "input '{name}' is missing"))?
             } else {
-                let copy = node.like(node.op.clone(), node.inputs.iter().map(|&id| find(&copies, id)).collect());
+                let copy = node.like(node.op.clone(), node.inputs.iter().map(|&id| id.among(&copies)).collect());
                 self.push(Node { scope: node.scope.as_ref().or(scope).cloned(), ..copy })?
             });
         }
-        Ok(other.outputs.iter().map(|&(_, id)| find(&copies, id)).collect())
+        Ok(other.outputs.iter().map(|&(_, id)| id.among(&copies)).collect())
     }
 
     /// This function with every param replaced by its value in `weights`.

@@ -19,6 +19,7 @@
 mod backend;
 mod bindings;
 mod builder;
+mod compose;
 mod decompose;
 mod dim;
 mod dtype;

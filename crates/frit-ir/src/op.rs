@@ -250,6 +250,20 @@ ops! {
     CachedAttention "cached_attention" { options: Attention, keys: usize as StateName, values: usize as StateName },
 }
 
+/// From one list of arms, a method that lends some attributes and one that lends them to be changed.
+macro_rules! parts {
+    ($($(#[$doc:meta])* $get:ident -> $part:ty, $change:ident -> $held:ty { $($op:pat => $parts:expr,)* })*) => {$(
+        $(#[$doc])*
+        pub fn $get(&self) -> Vec<&$part> {
+            match self { $($op => $parts,)* _ => Vec::new() }
+        }
+
+        pub(crate) fn $change(&mut self) -> Vec<&mut $held> {
+            match self { $($op => $parts,)* _ => Vec::new() }
+        }
+    )*};
+}
+
 impl Op {
     /// Whether the op has no inputs because it is given or stored.
     pub const fn is_leaf(&self) -> bool {
@@ -271,24 +285,33 @@ impl Op {
         self.writes_state() || matches!(self, Self::Read { .. } | Self::CachedAttention { .. })
     }
 
-    /// The functions nested in this op.
-    pub fn bodies(&self) -> Vec<&Function> {
-        match self {
+    parts! {
+        /// The functions nested in this op.
+        bodies -> Function, bodies_mut -> Arc<Function> {
             Self::If { then, otherwise } => vec![then, otherwise],
             Self::While { body } => vec![body],
-            _ => Vec::new(),
+        }
+
+        /// The dims among the op's attributes.
+        dims -> Dim, dims_mut -> Dim {
+            Self::Input { ty: Type { shape, .. }, .. } => Vec::from_iter(shape),
+            Self::Param { ty: Type { shape, .. }, .. } => Vec::from_iter(shape),
+            Self::Size { dim } | Self::Iota { len: dim } => vec![dim],
+            Self::Reshape { shape } | Self::Broadcast { shape } => Vec::from_iter(shape),
+            Self::Slice { start, len, .. } => vec![start, len],
+        }
+
+        /// The states that the op uses.
+        states -> usize, states_mut -> usize {
+            Self::Append { state } | Self::Read { state, .. } => vec![state],
+            Self::CachedAttention { keys, values, .. } => vec![keys, values],
         }
     }
 
-    /// The dims among the op's attributes.
-    pub fn dims(&self) -> Vec<&Dim> {
-        match self {
-            Self::Input { ty, .. } | Self::Param { ty, .. } => ty.shape.iter().collect(),
-            Self::Size { dim } | Self::Iota { len: dim } => vec![dim],
-            Self::Reshape { shape } | Self::Broadcast { shape } => shape.iter().collect(),
-            Self::Slice { start, len, .. } => vec![start, len],
-            _ => Vec::new(),
-        }
+    /// Calls `visit` with each symbol in the op's dims and in its bodies.
+    pub(crate) fn for_each_symbol(&self, visit: &mut dyn FnMut(&Name)) {
+        self.dims().into_iter().for_each(|dim| dim.for_each_symbol(visit));
+        self.bodies().into_iter().flat_map(Function::nodes).for_each(|node| node.op.for_each_symbol(visit));
     }
 
     /// The name to use in a message: `add` rather than `binary`.

@@ -2,7 +2,7 @@ use std::fmt;
 
 use frit_base::{Result, ensure};
 
-use crate::{DType, Dim};
+use crate::{DType, Dim, Name};
 
 /// The most axes that a value may have.
 pub(crate) const MAX_RANK: usize = 16;
@@ -40,6 +40,11 @@ impl Type {
     /// The shape, if every size is a number.
     pub fn sizes(&self) -> Option<Vec<usize>> {
         self.shape.iter().map(Dim::as_size).collect()
+    }
+
+    /// The symbols that are whole axes, so that a value of this type gives their sizes.
+    pub(crate) fn symbols(&self) -> impl Iterator<Item = &Name> {
+        self.shape.iter().filter_map(Dim::as_symbol)
     }
 
     /// Several types, as a message shows them.

@@ -24,7 +24,7 @@ impl Function {
         verifier.check(self).err().and(verifier.free)
     }
 
-    fn refuse_fused(&self) -> Result<()> {
+    pub(crate) fn refuse_fused(&self) -> Result<()> {
         self.nodes().iter().try_for_each(|node| {
             ensure!(!node.op.is_fused(), Graph, "{}: only the compiler may make this fused op", node.describe());
             node.op.bodies().into_iter().try_for_each(Self::refuse_fused)
@@ -54,7 +54,7 @@ impl Verifier {
         if let Some((name, _)) = function.outputs.iter().find(|&&(_, id)| !function.has(id)) {
             bail!(Graph, "output '{name}' is not a value of this graph");
         }
-        let given = inputs.iter().flat_map(|(_, ty)| &ty.shape).filter_map(|dim| dim.as_symbol());
+        let given = inputs.iter().flat_map(|(_, ty)| ty.symbols());
         let mut own: Vec<&Name> = given.filter(|&name| self.known.insert(name.clone())).collect();
         for node in function.nodes() {
             if let Op::Read { size, .. } = &node.op {

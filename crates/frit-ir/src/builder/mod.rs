@@ -1,5 +1,6 @@
 //! Writing graphs in code.
 
+mod composition;
 mod layers;
 mod operators;
 mod value;

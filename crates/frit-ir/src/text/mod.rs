@@ -22,12 +22,13 @@ mod literal;
 mod parse;
 mod print;
 mod scan;
+mod sizes;
 mod table;
 
 pub(crate) use attribute::{Attribute, StateName, read_fields, write_fields};
 pub use dot::dot;
 pub(crate) use parse::Parser;
-pub use parse::parse;
+pub use parse::{parse, parse_fused};
 pub(crate) use print::Printer;
 pub use print::print;
 pub(crate) use scan::Quoted;

@@ -9,9 +9,7 @@ use frit_base::{Context, Error, Result, ensure, error, unknown};
 
 use super::scan::Scanner;
 use super::{Attribute, Quoted, VERSION, literal};
-use crate::{
-    Binary, DType, Dim, Function, Id, Name, Node, Op, State, StateKind, Storage, Type, Unary, Weight, Weights,
-};
+use crate::{Binary, Dim, Function, Id, Name, Node, Op, State, StateKind, Storage, Type, Unary, Weight, Weights};
 
 /// The most bytes in a text.
 const MAX_TEXT: usize = 256 << 20;
@@ -19,13 +17,14 @@ const MAX_TEXT: usize = 256 << 20;
 const MAX_SHARED_NAME: usize = 1024;
 /// How deep bodies may nest.
 const MAX_BODY_DEPTH: usize = 32;
-/// How deep the brackets in a dim may nest, which is as deep as any valid dim does.
-const MAX_DIM_DEPTH: usize = 256;
 
-/// Reads a function, whose references to constants `weights` resolves, and checks it.
-///
-/// Fused ops are read too, so that a compiled graph can be studied; [`Function::verify`] refuses them.
+/// Reads a function, whose references to constants `weights` resolves, and [verifies](Function::verify) it.
 pub fn parse(text: &str, weights: &Weights) -> Result<Function> {
+    parse_fused(text, weights).and_then(|function| function.refuse_fused().map(|()| function))
+}
+
+/// [`parse`] for the text of a function that the compiler may have fused.
+pub fn parse_fused(text: &str, weights: &Weights) -> Result<Function> {
     ensure!(text.len() <= MAX_TEXT, Limit, "the graph's text has {} bytes, but the limit is {MAX_TEXT}", text.len());
     let mut scanner = Scanner::new(text);
     let start = scanner;
@@ -73,7 +72,7 @@ pub(crate) struct Parser<'t> {
     pub(super) scanner: Scanner<'t>,
     weights: &'t Weights,
     /// Each symbol, and where it is first used.
-    symbols: HashMap<Cow<'t, str>, (Dim, Scanner<'t>)>,
+    pub(super) symbols: HashMap<Cow<'t, str>, (Dim, Scanner<'t>)>,
     block: Block<'t>,
     depth: usize,
 }
@@ -285,81 +284,7 @@ impl Parser<'_> {
     }
 }
 
-/// Types and dims.
-impl Parser<'_> {
-    pub(super) fn ty(&mut self) -> Result<Type> {
-        let (start, ty) = (self.scanner, Type { dtype: DType::read(self)?, shape: Vec::read(self)? });
-        ty.check().map(|()| ty).map_err(|error| start.locate(error))
-    }
-
-    pub(super) fn dim(&mut self) -> Result<Dim> {
-        self.sum(0)
-    }
-
-    fn sum(&mut self, depth: usize) -> Result<Dim> {
-        if depth > MAX_DIM_DEPTH {
-            return Err(self.scanner.locate(error!(Limit, "a size nests more than {MAX_DIM_DEPTH} deep")));
-        }
-        let mut sum = self.product(depth)?;
-        // A minus belongs to its term, so that the least `i64` can be written.
-        while self.scanner.eat(b'+') || self.scanner.peek() == Some(b'-') {
-            sum = sum + self.product(depth)?;
-        }
-        Ok(sum)
-    }
-
-    fn product(&mut self, depth: usize) -> Result<Dim> {
-        let negative = self.scanner.eat(b'-');
-        let mut product = self.factor(negative, depth)?;
-        while self.scanner.eat(b'*') {
-            product = product * self.factor(false, depth)?;
-        }
-        Ok(product)
-    }
-
-    fn factor(&mut self, negative: bool, depth: usize) -> Result<Dim> {
-        let start = self.scanner;
-        let factor = if self.scanner.eat(b'(') {
-            self.sum(depth + 1).and_then(|inner| self.close(b')').map(|()| inner))?
-        } else if self.scanner.at_name() {
-            self.symbol_or_function(depth)?
-        } else if self.scanner.peek().is_some_and(|byte| byte.is_ascii_digit()) {
-            let number = i128::from(self.scanner.number::<u64>()?) * if negative { -1 } else { 1 };
-            return i64::try_from(number).map(Dim::from).map_err(|_| start.locate(error!(Limit, "the size overflows")));
-        } else {
-            return Err(start.expected("a size"));
-        };
-        Ok(if negative { factor * -1 } else { factor })
-    }
-
-    fn symbol_or_function(&mut self, depth: usize) -> Result<Dim> {
-        let (start, name) = (self.scanner, self.scanner.name()?);
-        if !self.scanner.eat(b'(') {
-            short("a symbol", &name).map_err(|error| start.locate(error))?;
-            let (dim, _) = self.symbols.entry(name).or_insert_with_key(|name| (Dim::from(&**name), start));
-            return Ok(dim.clone());
-        }
-        let apply: fn(&Dim, Dim) -> Dim = match &*name {
-            "div" => |a, b| a / b,
-            "mod" => |a, b| a % b,
-            "min" => |a, b| a.at_most(b),
-            "max" => |a, b| a.at_least(b),
-            _ => {
-                return Err(start.locate(error!(
-                    Format,
-                    "{}",
-                    unknown("function", &name, ["div", "mod", "min", "max"])
-                )));
-            }
-        };
-        let a = self.sum(depth + 1)?;
-        self.scanner.expect(b',')?;
-        let b = self.sum(depth + 1)?;
-        self.close(b')').map(|()| apply(&a, b))
-    }
-}
-
-fn short(what: &str, name: &str) -> Result<()> {
+pub(super) fn short(what: &str, name: &str) -> Result<()> {
     ensure!(
         name.len() <= MAX_SHARED_NAME,
         Limit,

@@ -1,0 +1,53 @@
+//! Making functions out of other functions, and taking them apart.
+
+mod cut;
+mod join;
+
+use std::collections::{HashMap, HashSet};
+
+pub(crate) use cut::{extract, partition};
+pub(crate) use join::{Joint, Link, join, rename};
+
+use crate::{Function, Id, Name, Op};
+
+/// Hands out names that are not in use.
+#[derive(Default)]
+struct Names {
+    taken: HashSet<Name>,
+    /// The last suffix tried for each name.
+    suffixes: HashMap<Name, usize>,
+}
+
+impl Names {
+    fn new(taken: impl IntoIterator<Item = Name>) -> Self {
+        Self { taken: taken.into_iter().collect(), ..Self::default() }
+    }
+
+    fn reserve(&mut self, name: &Name) {
+        self.taken.insert(name.clone());
+    }
+
+    /// `wanted` if it is free, and otherwise `wanted.1` or the next after that.
+    fn fresh(&mut self, wanted: &str) -> Name {
+        let mut name = Name::from(wanted);
+        let suffix = self.suffixes.entry(name.clone()).or_default();
+        while !self.taken.insert(name.clone()) {
+            *suffix += 1;
+            name = format!("{wanted}.{suffix}").into();
+        }
+        name
+    }
+}
+
+/// For each symbol, the value that it is first measured on: an input if there is one, else a read of state.
+fn sources(function: &Function) -> HashMap<Name, Id> {
+    let mut sources = HashMap::new();
+    let nodes = || function.nodes().iter().enumerate();
+    let inputs = nodes().filter(|(_, node)| matches!(node.op, Op::Input { .. }));
+    for (index, node) in inputs.chain(nodes().filter(|(_, node)| matches!(node.op, Op::Read { .. }))) {
+        for symbol in node.types[0].symbols() {
+            sources.entry(symbol.clone()).or_insert(Id::of(index));
+        }
+    }
+    sources
+}
