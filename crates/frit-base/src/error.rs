@@ -25,6 +25,8 @@ pub enum ErrorKind {
     Limit,
     /// A computation gave a value that is not finite.
     Numeric,
+    /// A file is sealed, and the password is missing or wrong.
+    Password,
 }
 
 /// A failure, with a message that names its cause.

@@ -1,6 +1,6 @@
 //! Mapping files, and replacing them whole.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
@@ -54,4 +54,36 @@ pub fn replace<T>(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Resu
         Result::<T>::Ok(result)
     };
     written().at(|| format!("writing {}", path.display()))
+}
+
+/// Fills a folder beside `path` and moves it into place. Whatever was at `path` is deleted.
+pub fn replace_folder<T>(path: &Path, fill: impl FnOnce(&Path) -> Result<T>) -> Result<T> {
+    let written = || {
+        // This follows a link to the folder, and gives `.` a parent.
+        let path = path.canonicalize().unwrap_or_else(|_| path.into());
+        let staging = tempfile::Builder::new().prefix(".frit-").suffix(".partial").tempdir_in(folder_of(&path))?;
+        let (new, old) = (staging.path().join("new"), staging.path().join("old"));
+        fs::create_dir(&new)?;
+        let result = fill(&new)?;
+        if !path.exists() {
+            fs::rename(&new, &path)?;
+        } else if !exchange(&new, &path) {
+            fs::rename(&path, &old)?;
+            fs::rename(&new, &path).inspect_err(|_| drop(fs::rename(&old, &path)))?;
+        }
+        Result::<T>::Ok(result)
+    };
+    written().at(|| format!("writing {}", path.display()))
+}
+
+/// Swaps two paths in one step, if the file system can.
+#[cfg(any(target_os = "linux", target_os = "macos"))]
+fn exchange(a: &Path, b: &Path) -> bool {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    renameat_with(CWD, a, CWD, b, RenameFlags::EXCHANGE).is_ok()
+}
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+fn exchange(_: &Path, _: &Path) -> bool {
+    false
 }

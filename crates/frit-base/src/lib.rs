@@ -3,6 +3,7 @@
 //! This crate is internal to frit and has no stable interface.
 
 mod bytes;
+pub mod checksum;
 mod deferred;
 mod error;
 pub mod files;
@@ -14,4 +15,4 @@ pub use bytes::{Buffer, Bytes};
 pub use deferred::{Deferred, Files};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use progress::{Progress, Report, Unit};
-pub use suggest::unknown;
+pub use suggest::{choose, unknown};

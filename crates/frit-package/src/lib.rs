@@ -1,8 +1,38 @@
-//! A model as frit holds it: functions, weights and the files that go with them.
+//! A model as frit holds it, and the `.frit` file that stores one. `docs/format.md` specifies the file.
+//!
+//! ```
+//! use frit_ir::Tensor;
+//! use frit_package::{Package, WriteOptions};
+//!
+//! let mut package = Package::default();
+//! package.weights.insert("bias".into(), Tensor::vector(vec![1.0f32, 2.0]).into());
+//!
+//! let folder = tempfile::tempdir()?;
+//! let path = folder.path().join("model.frit");
+//! frit_package::write(&package, &path, &WriteOptions::default())?;
+//! assert_eq!(frit_package::open(&path, None)?.weights, package.weights);
+//! # Ok::<(), frit_base::Error>(())
+//! ```
 //!
 //! This crate is internal to frit and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod container;
+mod header;
+mod link;
 mod package;
+mod read;
+mod seal;
+mod write;
 
-pub use package::{Card, Entry, Package};
+pub use container::is_package;
+pub use package::{Card, Container, Entry, Package, Stored};
+pub use read::{open, verify};
+pub use seal::{Password, decrypt, is_sealed};
+pub use write::{WriteOptions, write};
+
+/// The threads that work uses if the caller names no number.
+fn all_threads() -> usize {
+    static THREADS: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
+    *THREADS.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+}

@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
 
-use frit_base::{Files, Result, error, unknown};
+use frit_base::{Bytes, Files, Result, error, unknown};
 use frit_ir::{Function, Weights};
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +19,47 @@ pub struct Package {
     pub files: Files,
     /// Where the model comes from.
     pub card: Card,
+    /// The mapped files that hold the weights, which a written package may link to.
+    pub sources: Vec<(PathBuf, Bytes)>,
+    /// How the package was stored, if it was opened from a `.frit` file.
+    pub stored: Option<Stored>,
+}
+
+/// What holds the parts of a stored package.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Container {
+    /// One file with the parts end to end.
+    #[default]
+    Flat,
+    /// A zip archive with a member for each part, not compressed.
+    Zip,
+    /// A folder with a file for each part.
+    Dir,
+}
+
+impl fmt::Display for Container {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a `.frit` file says of itself.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Stored {
+    /// The version of the format.
+    pub version: u32,
+    /// The program that wrote it, with its version.
+    pub writer: String,
+    /// What a reader must implement beyond the format's version.
+    pub features: Vec<String>,
+    /// What holds its parts.
+    pub container: Container,
+    /// Whether it is encrypted.
+    pub sealed: bool,
+    /// Whether it refers to other files for weights.
+    pub linked: bool,
 }
 
 /// One way to use a package.
@@ -52,6 +95,14 @@ pub struct Card {
     pub license: Option<String>,
     /// What else its source says of it, such as its Hub id and revision.
     pub metadata: BTreeMap<String, String>,
+}
+
+impl Entry {
+    /// The name of the function that it calls.
+    pub fn function(&self) -> &str {
+        let (Self::Run { function } | Self::Generate { function, .. }) = self;
+        function
+    }
 }
 
 impl Package {

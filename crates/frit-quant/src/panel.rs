@@ -4,10 +4,11 @@
 //! and then its codes. Fields and integer codes are 32-bit words, with the 16 rows' words side by
 //! side. Float codes are stored a column at a time.
 
+use frit_base::checksum::Checked;
 use frit_base::{Bytes, Result, ensure, error};
 
 use crate::float::little_endian;
-use crate::{Codes, Format, GROUP, Row};
+use crate::{Codes, Format, GROUP, Packed, Row, Source};
 
 /// Rows in a panel. A matrix is padded with zero bytes to whole panels.
 pub const PANEL_ROWS: usize = 16;
@@ -180,7 +181,7 @@ pub struct Panels {
     layout: Layout,
     rows: usize,
     columns: usize,
-    bytes: Bytes,
+    bytes: Checked,
 }
 
 impl Panels {
@@ -194,7 +195,7 @@ impl Panels {
     pub(crate) fn new(format: Format, matrices: usize, rows: usize, columns: usize, bytes: Bytes) -> Result<Self> {
         let size = Self::size(&format, matrices, rows, columns)?;
         ensure!(bytes.len() == size, Format, "has {} bytes, but its shape needs {size} as {format}", bytes.len());
-        Ok(Self { format, layout: Layout::new(&format, columns), rows, columns, bytes })
+        Ok(Self { format, layout: Layout::new(&format, columns), rows, columns, bytes: bytes.into() })
     }
 
     /// The encoding.
@@ -222,10 +223,12 @@ impl Panels {
     }
 
     /// The bytes of `count` panels of matrix `matrix`, from its panel `first`.
+    ///
+    /// Panels from a file are checked against its checksums the first time that they are asked for.
     #[inline]
     pub fn get(&self, matrix: usize, first: usize, count: usize) -> Result<&[u8]> {
         let first = matrix * self.rows.div_ceil(PANEL_ROWS) + first;
-        Ok(&self.bytes[first * self.layout.panel..][..count * self.layout.panel])
+        self.bytes.get(first * self.layout.panel..(first + count) * self.layout.panel)
     }
 
     /// Unpacks a row, counted through all matrices.
@@ -234,5 +237,13 @@ impl Panels {
         let (matrix, index) = (index / self.rows, index % self.rows);
         self.layout.read(&self.format, self.get(matrix, index / PANEL_ROWS, 1)?, index % PANEL_ROWS, row);
         Ok(())
+    }
+}
+
+impl Packed {
+    /// The weight whose panels are `bytes`, of which only what is used is ever read.
+    pub fn from_checked_panels(shape: &[usize], format: Format, bytes: Checked) -> Result<Self> {
+        let unchecked = Self::from_panels(shape, format, bytes.unchecked().clone())?;
+        Self::new(shape, format, Source::Panels(Panels { bytes, ..*unchecked.panels(1)? }))
     }
 }
