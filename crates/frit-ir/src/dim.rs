@@ -88,7 +88,7 @@ impl Dim {
 
     /// The product of `dims`.
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Self>) -> Self {
-        dims.into_iter().fold(Self::from(1), |product, dim| product * dim)
+        dims.into_iter().cloned().reduce(|product, dim| product * dim).unwrap_or(1.into())
     }
 
     /// Whether no arithmetic has failed on the way to this dim.

@@ -68,8 +68,12 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
         (Op::CumSum { axis }, &[x]) => numeric(x).and(size(x, *axis)).map(|_| x.clone())?,
         (Op::MatMul { transposed, int8 }, [a, b]) => matmul(a, b, *transposed, *int8)?,
         (Op::Reshape { shape }, [x]) => {
-            let (from, to) = (x.count(), Dim::product(shape));
-            ensure!(from == to, Graph, "{from} elements cannot take the shape {shape:?}, which holds {to}");
+            // Multiplying symbols is slow, and most reshapes leave those axes as they are.
+            let kept = x.shape.iter().zip(shape).take_while(|(a, b)| a == b).count();
+            if Dim::product(&x.shape[kept..]) != Dim::product(&shape[kept..]) {
+                let (from, to) = (x.count(), Dim::product(shape));
+                ensure!(from == to, Graph, "{from} elements cannot take the shape {shape:?}, which holds {to}");
+            }
             x.with_shape(shape)
         }
         (Op::Transpose { axes }, [x]) => {

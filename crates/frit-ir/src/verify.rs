@@ -1,7 +1,6 @@
 //! The checks that no single node shows.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use frit_base::{Context, Result, bail, ensure, error, unknown};
 
 use crate::{Function, Name, Op};
@@ -84,7 +83,7 @@ impl Verifier {
 }
 
 fn unique<'a>(what: &str, mut names: impl Iterator<Item = &'a str>) -> Result<()> {
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     names
         .find(|&name| !seen.insert(name))
         .map_or(Ok(()), |name| Err(error!(Graph, "the {what} '{name}' is declared twice")))

@@ -1,10 +1,10 @@
 //! Text to a function.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt;
 
+use foldhash::HashMap;
 use frit_base::{Context, Error, Result, ensure, error, unknown};
 
 use super::scan::Scanner;
@@ -33,7 +33,8 @@ pub fn parse_fused(text: &str, weights: &Weights) -> Result<Function> {
     }
     let version: u64 = scanner.number()?;
     ensure!(version == VERSION.into(), Unsupported, "the graph's text is version {version}; this frit reads {VERSION}");
-    let mut parser = Parser { scanner, weights, symbols: HashMap::new(), block: Block::default(), depth: 0 };
+    let (symbols, types, block) = Default::default();
+    let mut parser = Parser { scanner, weights, symbols, types, block, depth: 0 };
     parser.statements(None)?;
     let Parser { block: Block { function, .. }, symbols, .. } = parser;
     function.verify_fused().map_err(|error| {
@@ -73,6 +74,8 @@ pub(crate) struct Parser<'t> {
     weights: &'t Weights,
     /// Each symbol, and where it is first used.
     pub(super) symbols: HashMap<Cow<'t, str>, (Dim, Scanner<'t>)>,
+    /// Types by their spelling, since a graph repeats a few of them on every line.
+    pub(super) types: HashMap<&'t str, Type>,
     block: Block<'t>,
     depth: usize,
 }

@@ -61,10 +61,16 @@ impl<'t> Scanner<'t> {
         self.text.as_bytes()[self.at..].iter().take_while(|&&byte| belongs(byte)).count()
     }
 
-    fn advance(&mut self, len: usize) {
+    /// The text up to and with the next `mark`, unless quotes or a comment, which might hide one, come first.
+    pub(super) fn plain_through(&self, mark: u8) -> Option<&'t str> {
+        let end = self.at + self.span(|byte| ![mark, b'"', b'#'].contains(&byte));
+        (self.text.as_bytes().get(end) == Some(&mark)).then(|| &self.text[self.at..=end])
+    }
+
+    pub(super) fn advance(&mut self, len: usize) {
         self.at += len;
         loop {
-            self.at += self.span(|byte| byte.is_ascii_whitespace());
+            self.at = self.text.len() - self.text[self.at..].trim_start().len();
             if self.peek() != Some(b'#') {
                 return;
             }
@@ -106,7 +112,7 @@ impl<'t> Scanner<'t> {
 
     /// Takes `%tag`, if it comes next. After a space it would be the start of another label.
     pub(super) fn tag(&mut self, attached: bool) -> Result<Option<&'t str>> {
-        let spaced = || self.text[..self.at].ends_with(|letter: char| letter.is_ascii_whitespace());
+        let spaced = || self.text[..self.at].ends_with(char::is_whitespace);
         if self.peek() != Some(b'%') || attached && spaced() {
             return Ok(None);
         }

@@ -11,8 +11,15 @@ const MAX_DIM_DEPTH: usize = 256;
 
 impl Parser<'_> {
     pub(super) fn ty(&mut self) -> Result<Type> {
-        let (start, ty) = (self.scanner, Type { dtype: DType::read(self)?, shape: Vec::read(self)? });
-        ty.check().map(|()| ty).map_err(|error| start.locate(error))
+        let (start, spelling) = (self.scanner, self.scanner.plain_through(b']'));
+        if let Some((spelling, ty)) = spelling.and_then(|spelling| self.types.get_key_value(spelling)) {
+            self.scanner.advance(spelling.len());
+            return Ok(ty.clone());
+        }
+        let ty = Type { dtype: DType::read(self)?, shape: Vec::read(self)? };
+        ty.check().map_err(|error| start.locate(error))?;
+        self.types.extend(spelling.map(|spelling| (spelling, ty.clone())));
+        Ok(ty)
     }
 
     pub(super) fn dim(&mut self) -> Result<Dim> {

@@ -60,7 +60,7 @@ fn the_specification_lists_every_op_and_its_examples_read_however_they_are_saved
     for text in examples() {
         let (function, lines) = (read(text), text.lines().collect::<Vec<_>>());
         round_trip(&function);
-        for saved in [format!("\u{feff}{}", lines.join("\r\n")), lines.join("\r"), lines.join(" \t\n\n# é\n")] {
+        for saved in [format!("\u{feff}{}", lines.join("\r\n")), lines.join("\r"), lines.join(" \t\u{a0}\n\n# é\n")] {
             assert!(is_graph(saved.as_bytes()));
             assert_eq!(read(&saved), function);
         }
