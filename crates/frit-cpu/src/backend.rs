@@ -1,6 +1,6 @@
 use std::sync::{Arc, Mutex};
 
-use frit_base::{Result, ensure, error, parallel, unknown};
+use frit_base::{Context, Result, choose, ensure, parallel};
 use frit_ir::{Backend, Executor, Function};
 use frit_simd::Isa;
 
@@ -56,12 +56,8 @@ impl Cpu {
 }
 
 fn named_isa(name: &str) -> Result<Isa> {
-    let available = Isa::available();
-    let found = available.iter().find(|isa| isa.name().eq_ignore_ascii_case(name));
-    let known = available.iter().map(|isa| isa.name());
-    found.copied().ok_or_else(|| {
-        error!(Input, "FRIT_ISA: this processor has no such instruction set: {}", unknown("name", name, known))
-    })
+    let available: Vec<_> = Isa::available().into_iter().map(|isa| (isa.name(), isa)).collect();
+    choose("instruction set", name, &available).at(|| "FRIT_ISA, on this processor")
 }
 
 impl Backend for Cpu {

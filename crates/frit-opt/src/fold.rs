@@ -1,10 +1,12 @@
 use frit_base::Result;
-use frit_ir::{Bindings, Function, Node, Op, Weight, evaluate};
+use frit_ir::{Bindings, DType, Function, Node, Op, Weight, evaluate};
+use frit_quant::Packed;
+use frit_quant::ggml::Encoding;
 
 use crate::rewrite::{rewrite, with_bodies};
 
 /// Repeating values is cheap at run time, so it is folded only up to this many bytes.
-const REPEATED: usize = 64 << 10;
+pub(crate) const REPEATED: usize = 64 << 10;
 
 /// Computes the nodes whose inputs are all constants, and picks the branches that are known.
 pub fn fold(function: &Function) -> Result<Function> {
@@ -16,6 +18,7 @@ pub fn fold(function: &Function) -> Result<Function> {
 /// Decides from a node, its inputs and the bytes of its results.
 type Policy = dyn Fn(&Node, &[Weight], usize) -> bool;
 
+/// [`fold`], of only the nodes that are `wanted`.
 pub(crate) fn fold_where(function: &Function, wanted: &Policy) -> Result<Function> {
     rewrite(function, |out, _, node| {
         let node = with_bodies(node, &|body| fold_where(body, wanted))?;
@@ -24,6 +27,14 @@ pub(crate) fn fold_where(function: &Function, wanted: &Policy) -> Result<Functio
         {
             let branch = if condition.values()?[0] { then } else { otherwise };
             return out.new.inline(branch, &node.inputs[1..], node.scope.as_ref());
+        }
+        if let Some(packed) = node
+            .inputs
+            .first()
+            .and_then(|&id| out.new.constant(id))
+            .and_then(|matrix| in_own_type(&node.op, matrix).transpose())
+        {
+            return Ok(vec![out.constant(&Node { name: out.new.node(node.inputs[0]).name.clone(), ..node }, packed?)?]);
         }
         // A loop may never end, and a node that fails is left to fail if it ever runs.
         let pure = !node.op.is_leaf() && !node.op.uses_state() && node.op.bodies().is_empty();
@@ -36,6 +47,23 @@ pub(crate) fn fold_where(function: &Function, wanted: &Policy) -> Result<Functio
         }
         out.add(node)
     })
+}
+
+/// The two things that can be done to a matrix of floats while it keeps its stored type.
+fn in_own_type(op: &Op, matrix: &Weight) -> Result<Option<Packed>> {
+    if matrix.shape().len() != 2 || matrix.shape().contains(&0) {
+        return Ok(None);
+    }
+    match (op, matrix, matrix.dtype()) {
+        (Op::Cast { to: DType::F32 }, Weight::Dense(tensor), dtype @ (DType::F16 | DType::Bf16)) => {
+            let encoding = if dtype == DType::F16 { Encoding::F16 } else { Encoding::BF16 };
+            encoding.weight(tensor.shape(), tensor.shared_bytes().clone()).map(Some)
+        }
+        (Op::Transpose { axes }, Weight::Packed(packed), _) if axes == &[1, 0] && packed.format().plain().is_some() => {
+            packed.transposed().map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 fn result_size(node: &Node) -> Option<usize> {

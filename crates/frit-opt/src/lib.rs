@@ -16,6 +16,7 @@
 //! This crate is internal to frit and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod cost;
 mod fold;
 mod fuse;
 mod lower;
@@ -25,10 +26,12 @@ mod prune;
 mod rewrite;
 mod share;
 mod simplify;
+pub mod weights;
 
 use frit_base::Result;
 use frit_ir::Function;
 
+pub use cost::multiply_adds;
 pub use fold::fold;
 pub use fuse::{MAX_MEMBERS, fuse_attention, fuse_projections};
 pub use lower::lower;
@@ -36,7 +39,7 @@ pub use pack::{pack, quantize};
 pub use plan::Plan;
 pub use prune::prune;
 pub use share::share;
-pub use simplify::simplify;
+pub use simplify::{simplify, simplify_arithmetic, simplify_transposes};
 
 /// What every backend does first: computes all that is known, and cleans up.
 pub fn optimize(function: &Function) -> Result<Function> {

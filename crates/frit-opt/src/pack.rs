@@ -7,8 +7,8 @@ use frit_ir::{DType, Function, Id, Node, Op, Weight};
 use frit_quant::ggml::Encoding;
 use frit_quant::{Format, Packed};
 
+use crate::prune;
 use crate::rewrite::{Uses, rewrite};
-use crate::{fold, prune};
 
 /// The constant `f32` matrix at `id`, if that is what it is.
 pub(crate) fn matrix(function: &Function, id: Id) -> Option<&Weight> {
@@ -17,22 +17,21 @@ pub(crate) fn matrix(function: &Function, id: Id) -> Option<&Weight> {
         .filter(|value| value.dtype() == DType::F32 && value.shape().len() == 2 && !value.shape().contains(&0))
 }
 
-fn packed(value: &Weight) -> Result<Packed> {
+pub(crate) fn packed(value: &Weight) -> Result<Packed> {
     match value {
         Weight::Dense(tensor) => Encoding::F32.weight(tensor.shape(), tensor.shared_bytes().clone()),
         Weight::Packed(packed) => Ok(packed.clone()),
     }
 }
 
+/// Floats keep their type. Anything else is widened, since its scales run along the rows.
 fn transposed(value: &Weight) -> Result<Packed> {
-    let (tensor, (rows, columns)) = (value.to_tensor()?, (value.shape()[0], value.shape()[1]));
-    let values = tensor.values::<f32>()?;
-    let flipped: Vec<f32> = (0..columns).flat_map(|column| values[column..].iter().step_by(columns).copied()).collect();
-    Packed::from_f32(&[columns, rows], &flipped)
+    let packed = packed(value)?;
+    if packed.format().plain().is_some() { packed } else { packed.converted(Format::F32)? }.transposed()
 }
 
 /// Whether `user` reads the matrix `id` a row at a time, as panels allow.
-fn reads_rows(user: &Node, id: Id) -> bool {
+pub(crate) fn reads_rows(user: &Node, id: Id) -> bool {
     match user.op {
         Op::MatMul { transposed, .. } => transposed && user.inputs[1] == id,
         Op::Gather { axis } => axis == 0,
@@ -42,6 +41,11 @@ fn reads_rows(user: &Node, id: Id) -> bool {
 
 /// Makes every constant matrix on the right of a matmul a packed weight of `[outputs, inputs]`. No value changes.
 pub fn pack(function: &Function) -> Result<Function> {
+    pack_where(function, &|_| true)
+}
+
+/// [`pack`], transposing only the weights that `may_transpose` allows.
+pub(crate) fn pack_where(function: &Function, may_transpose: &dyn Fn(&Weight) -> bool) -> Result<Function> {
     let (uses, mut flipped) = (Uses::of(function), HashMap::new());
     let is_weight = |id: Id| {
         let mut users = uses.all(id).iter().flatten().map(|&user| &function.nodes()[user]);
@@ -52,7 +56,7 @@ pub fn pack(function: &Function) -> Result<Function> {
             node.op = Op::Constant { value: packed(value)?.into() };
         } else if let Op::MatMul { transposed: false, int8 } = node.op
             && let old = function.nodes()[index].inputs[1]
-            && let Some(value) = matrix(function, old)
+            && let Some(value) = matrix(function, old).filter(|value| may_transpose(value))
         {
             let weight = match flipped.get(&old) {
                 Some(&weight) => weight,
@@ -65,24 +69,24 @@ pub fn pack(function: &Function) -> Result<Function> {
     })?)
 }
 
-/// Rounds the weights of matmuls and the embedding tables to `format`. Integer formats meet int8 activations.
-pub fn quantize(function: &Function, format: Format) -> Result<Function> {
-    let function = &pack(&fold(&crate::simplify(function)?)?)?;
+/// Rounds the packed weights of matmuls and the embedding tables to the format that `choose` gives
+/// for their present one. Integer formats meet int8 activations.
+pub fn quantize(function: &Function, choose: impl Fn(Format) -> Format) -> Result<Function> {
     let uses = Uses::of(function);
     // A weight with another kind of user, such as an output, keeps its values.
-    let is_chosen = |id: Id| {
+    let chosen = |id: Id| {
         let by_rows = uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(&function.nodes()[user], id)));
-        by_rows && matrix(function, id).is_some()
+        let weight = packed(matrix(function, id).filter(|_| by_rows)?).ok()?;
+        Some((choose(*weight.format()), weight))
     };
     let mut converted = HashMap::new();
     rewrite(function, |out, index, mut node| {
-        if let Some(value) = matrix(function, Id::of(index)).filter(|_| is_chosen(Id::of(index))) {
-            let source = packed(value)?;
+        if let Some((format, source)) = chosen(Id::of(index)) {
             let rounded = source.converted(format).at(|| node.describe())?;
             let (_, rounded) = converted.entry(source.identity()).or_insert((source, rounded));
             node.op = Op::Constant { value: rounded.clone().into() };
         } else if let Op::MatMul { int8, .. } = &mut node.op
-            && is_chosen(function.nodes()[index].inputs[1])
+            && let Some((format, _)) = chosen(function.nodes()[index].inputs[1])
         {
             *int8 = format.is_integer();
         }

@@ -13,10 +13,24 @@ enum Simpler {
 
 /// Removes ops that do nothing, and merges neighbours that one op can do.
 pub fn simplify(function: &Function) -> Result<Function> {
+    apply(function, |function, node| arithmetic(function, node).or_else(|| transposes(function, node)))
+}
+
+/// The part of [`simplify`] that composes and cancels transposes.
+pub fn simplify_transposes(function: &Function) -> Result<Function> {
+    apply(function, transposes)
+}
+
+/// The rest of [`simplify`].
+pub fn simplify_arithmetic(function: &Function) -> Result<Function> {
+    apply(function, arithmetic)
+}
+
+fn apply(function: &Function, rules: fn(&Function, &Node) -> Option<Simpler>) -> Result<Function> {
     rewrite(function, |out, _, node| {
-        let mut node = with_bodies(node, &simplify)?;
+        let mut node = with_bodies(node, &|body| apply(body, rules))?;
         loop {
-            match identity(&out.new, &node).map(Simpler::Value).or_else(|| merged(&out.new, &node)) {
+            match rules(&out.new, &node) {
                 Some(Simpler::Value(id)) => return Ok(vec![id]),
                 Some(Simpler::Node(op, inputs)) => (node.op, node.inputs) = (op, inputs),
                 None => return out.add(node),
@@ -57,38 +71,27 @@ fn identity(function: &Function, node: &Node) -> Option<Id> {
     (*function.ty(same) == node.types[0]).then_some(same)
 }
 
-/// One op that does the work of `node` and of a node before it.
-fn merged(function: &Function, node: &Node) -> Option<Simpler> {
-    let source = |input: usize| {
-        let source = function.node(*node.inputs.get(input)?);
-        Some((&source.op, *source.inputs.first()?))
-    };
-    let is_sigmoid =
-        |input: usize| source(input) == Some((&Op::Unary { kind: Unary::Sigmoid }, node.inputs[1 - input]));
+/// The op that gives one of `node`'s inputs, and that op's first input.
+fn source<'a>(function: &'a Function, node: &Node, input: usize) -> Option<(&'a Op, Id)> {
+    let source = function.node(*node.inputs.get(input)?);
+    Some((&source.op, *source.inputs.first()?))
+}
+
+fn arithmetic(function: &Function, node: &Node) -> Option<Simpler> {
+    if let Some(same) = identity(function, node) {
+        return Some(Simpler::Value(same));
+    }
+    let sigmoid = Op::Unary { kind: Unary::Sigmoid };
+    let is_sigmoid = |input: usize| source(function, node, input) == Some((&sigmoid, node.inputs[1 - input]));
     let is_empty = |id: Id, axis: usize| function.ty(id).shape[axis].as_number() == Some(0);
-    Some(match (&node.op, source(0), source(1)) {
-        (Op::Unary { kind: Unary::Neg | Unary::Not }, Some((inner, x)), _) if *inner == node.op => Simpler::Value(x),
-        (Op::Reshape { .. }, Some((Op::Reshape { .. }, x)), _)
-        | (Op::Broadcast { .. }, Some((Op::Broadcast { .. }, x)), _) => Simpler::Node(node.op.clone(), vec![x]),
-        (Op::Transpose { axes }, Some((Op::Transpose { axes: first }, x)), _) => {
-            Simpler::Node(Op::Transpose { axes: axes.iter().map(|&axis| first[axis]).collect() }, vec![x])
-        }
-        // Moving axes of size 1 moves no data.
-        (Op::Transpose { axes }, ..)
-            if axes
-                .iter()
-                .filter(|&&axis| function.ty(node.inputs[0]).shape[axis].as_number() != Some(1))
-                .is_sorted() =>
-        {
-            Simpler::Node(Op::Reshape { shape: node.types[0].shape.clone() }, node.inputs.clone())
-        }
-        (&Op::MatMul { transposed, int8 }, _, Some((Op::Transpose { axes }, b))) if swaps_last_two(axes) => {
-            Simpler::Node(Op::MatMul { transposed: !transposed, int8 }, vec![node.inputs[0], b])
-        }
-        (Op::Binary { kind: Binary::Mul }, ..) if is_sigmoid(0) || is_sigmoid(1) => {
+    Some(match (&node.op, source(function, node, 0)) {
+        (Op::Unary { kind: Unary::Neg | Unary::Not }, Some((inner, x))) if *inner == node.op => Simpler::Value(x),
+        (Op::Reshape { .. }, Some((Op::Reshape { .. }, x)))
+        | (Op::Broadcast { .. }, Some((Op::Broadcast { .. }, x))) => Simpler::Node(node.op.clone(), vec![x]),
+        (Op::Binary { kind: Binary::Mul }, _) if is_sigmoid(0) || is_sigmoid(1) => {
             Simpler::Node(Op::Unary { kind: Unary::Silu }, vec![node.inputs[usize::from(is_sigmoid(0))]])
         }
-        (&Op::Concat { axis }, ..) => {
+        (&Op::Concat { axis }, _) => {
             let parts: Vec<Id> = node.inputs.iter().copied().filter(|&id| !is_empty(id, axis)).collect();
             (1..node.inputs.len()).contains(&parts.len()).then(|| Simpler::Node(node.op.clone(), parts))?
         }
@@ -96,7 +99,22 @@ fn merged(function: &Function, node: &Node) -> Option<Simpler> {
     })
 }
 
-fn swaps_last_two(axes: &[usize]) -> bool {
-    let rank = axes.len();
-    axes.iter().copied().eq((0..rank - 2).chain([rank - 1, rank - 2]))
+fn transposes(function: &Function, node: &Node) -> Option<Simpler> {
+    let has_extent = |axis: &&usize| function.ty(node.inputs[0]).shape[**axis].as_number() != Some(1);
+    let swaps_last_two =
+        |axes: &[usize]| axes.iter().copied().eq((0..axes.len() - 2).chain([axes.len() - 1, axes.len() - 2]));
+    Some(match (&node.op, source(function, node, 0), source(function, node, 1)) {
+        (Op::Transpose { axes }, ..) if axes.is_sorted() => Simpler::Value(node.inputs[0]),
+        (Op::Transpose { axes }, Some((Op::Transpose { axes: first }, x)), _) => {
+            Simpler::Node(Op::Transpose { axes: axes.iter().map(|&axis| first[axis]).collect() }, vec![x])
+        }
+        // Moving axes of size 1 moves no data.
+        (Op::Transpose { axes }, ..) if axes.iter().filter(has_extent).is_sorted() => {
+            Simpler::Node(Op::Reshape { shape: node.types[0].shape.clone() }, node.inputs.clone())
+        }
+        (&Op::MatMul { transposed, int8 }, _, Some((Op::Transpose { axes }, b))) if swaps_last_two(axes) => {
+            Simpler::Node(Op::MatMul { transposed: !transposed, int8 }, vec![node.inputs[0], b])
+        }
+        _ => return None,
+    })
 }

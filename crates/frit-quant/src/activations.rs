@@ -7,8 +7,11 @@ use crate::GROUP;
 /// A peak that is not finite gives a scale that is not, so the failure reaches the output.
 #[inline(always)]
 pub fn scale_and_factor(peak: f32) -> (f32, f32) {
-    // Below this the factor would overflow, and the group adds nothing that an f32 sum keeps.
-    (peak / 127.0, if peak > 1e-30 { 127.0 / peak } else { 0.0 })
+    // The scale keeps the 11 significant bits of an f16, as llama.cpp's does, but the range of an f32.
+    let exact = peak / 127.0;
+    let spread = exact * 8193.0;
+    // Below the threshold the factor would overflow, and the block adds nothing that an f32 sum keeps.
+    (spread - (spread - exact), if peak > 1e-30 { 127.0 / peak } else { 0.0 })
 }
 
 /// Replaces the values of one row by what is left of them as int8 codes with one scale for each [`GROUP`].

@@ -53,6 +53,11 @@ impl Float {
         }
     }
 
+    /// The little-endian numbers in `bytes`, one at a time.
+    pub(crate) fn values(self, bytes: &[u8]) -> impl Iterator<Item = f32> {
+        bytes.chunks_exact(self.size()).map(move |bits| self.decode(little_endian(bits)))
+    }
+
     /// Widens little-endian numbers.
     pub fn decode_all(self, bytes: &[u8], out: &mut [f32]) {
         fn each<const N: usize>(float: Float, bytes: &[u8], out: &mut [f32]) {

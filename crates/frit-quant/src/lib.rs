@@ -16,7 +16,9 @@
 #![forbid(unsafe_code)]
 
 pub mod activations;
+mod derive;
 mod encode;
+mod few_valued;
 mod float;
 mod format;
 pub mod ggml;
@@ -31,4 +33,4 @@ pub use format::{Codes, Format, GROUP, Min, SubScale, SubScales};
 pub use packed::Packed;
 pub use panel::{Layout, PANEL_ROWS, Panels, VECTOR, planes};
 pub use row::Row;
-pub use source::Source;
+pub use source::{Derivation, Source};

@@ -1,4 +1,6 @@
+use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use frit_base::{Bytes, Result, bail};
 
@@ -27,6 +29,20 @@ pub enum Source {
         /// The rows taken from each of its matrices, in their new order.
         rows: Vec<Range<usize>>,
     },
+    /// Rows that a pass computes, and that therefore exist in no file.
+    Derived(Derivation),
+}
+
+type Fill = dyn Fn(usize, &mut Row) -> Result<()> + Send + Sync;
+
+/// Fills the row of a given index.
+#[derive(Clone)]
+pub struct Derivation(pub(crate) Arc<Fill>);
+
+impl fmt::Debug for Derivation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Derivation")
+    }
 }
 
 impl Source {
@@ -40,6 +56,7 @@ impl Source {
                 Ok(())
             }
             Self::Panels(panels) => panels.read(index, row),
+            Self::Derived(derivation) => derivation.0(index, row),
             Self::Converted(from) => {
                 let mut values = std::mem::take(&mut row.values);
                 values.resize(columns, 0.0);

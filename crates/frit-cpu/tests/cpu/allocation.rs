@@ -50,7 +50,7 @@ fn decode(executor: &mut dyn Executor, position: i64) -> usize {
 #[test]
 fn decoding_a_token_allocates_nothing_but_the_cache() {
     let float = tiny_decoder();
-    for function in [frit_opt::quantize(&float, Format::Q4_K).unwrap(), float] {
+    for function in [frit_opt::quantize(&float, |_| Format::Q4_K).unwrap(), float] {
         // With one thread every task is counted; with two, the pool is.
         for threads in [1, 2] {
             let mut executor = Cpu::new(Some(threads)).unwrap().compile(&function).unwrap();
@@ -65,7 +65,7 @@ fn decoding_a_token_allocates_nothing_but_the_cache() {
 #[test]
 fn a_decoder_layer_compiles_to_four_projections_and_one_attention() {
     let function = frit_opt::fuse(&frit_opt::optimize(&tiny_decoder()).unwrap()).unwrap();
-    let in_layer = |node: &&frit_ir::Node| node.scope.as_ref().is_some_and(|scope| scope.starts_with("layers.0"));
+    let in_layer = |node: &&frit_ir::Node| node.scope.as_ref().is_some_and(|scope| scope.starts_with("layer0"));
     let describe = |node: &frit_ir::Node| match &node.op {
         frit_ir::Op::Constant { .. } | frit_ir::Op::Reshape { .. } => None,
         frit_ir::Op::Project { norm, members, gated } => {

@@ -1,5 +1,7 @@
 //! Every pass against the reference interpreter, on seeded random graphs.
 
+mod weights;
+
 use std::collections::HashMap;
 
 use frit_base::Result;
@@ -13,7 +15,7 @@ use frit_testing::{Noise, assert_close, cases, random_graph};
 const SEEDS: u64 = 120;
 
 fn assert_same_results(before: &Function, after: &Function, runs: &[Vec<Tensor>], what: &str) {
-    after.verify().unwrap();
+    after.verify_fused().unwrap();
     assert_eq!(before.inputs(), after.inputs(), "{what}");
     let (mut first, mut second) = (Interpreter::default(), Interpreter::default());
     for inputs in runs {
@@ -88,7 +90,7 @@ fn quantizing_keeps_a_tied_table_tied() {
     let graph = Graph::new();
     let table = graph.constant(Noise::new(0).floats(&[40, 64]));
     graph.output("logits", table.gather(0, graph.input("ids", DType::I64, dims!["n"])).linear(table));
-    let function = quantize(&graph.finish().unwrap(), Format::Q8_0).unwrap();
+    let function = quantize(&graph.finish().unwrap(), |_| Format::Q8_0).unwrap();
     let ops: Vec<&Op> = function.nodes().iter().map(|node| &node.op).collect();
     let [
         Op::Constant { value: Weight::Packed(table) },
