@@ -1,3 +1,5 @@
+use crate::{Result, error};
+
 /// How many known names a message lists.
 const LISTED: usize = 16;
 
@@ -20,6 +22,13 @@ pub fn unknown<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<I
         None => String::new(),
     };
     format!("unknown {what} '{name}'{advice}")
+}
+
+/// The choice that has this name, in any letter case.
+pub fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
+    let found = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+    let names = choices.iter().map(|(known, _)| known);
+    found.map(|&(_, choice)| choice).ok_or_else(|| error!(Input, "{}", unknown(what, name, names)))
 }
 
 #[cfg(test)]

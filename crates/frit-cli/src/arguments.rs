@@ -7,13 +7,14 @@ use clap::Args;
 use frit::{Device, GenerateOptions, KvCache, Model, ModelOptions, Quant, Result, Tensor, tensors};
 
 use crate::progress;
+use crate::secret::Secret;
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
 pub struct Global {
     /// How many threads to use [default: one for each physical core]
     #[arg(short, long, global = true, value_name = "N")]
-    threads: Option<NonZeroUsize>,
+    pub threads: Option<NonZeroUsize>,
     /// Where to run
     #[arg(long, global = true, default_value = "cpu")]
     device: Device,
@@ -22,10 +23,31 @@ pub struct Global {
     pub json: bool,
 }
 
+/// A model, and what it takes to read it.
+#[derive(Args)]
+pub struct Origin {
+    /// A .frit or GGUF file, a checkpoint folder, a graph in text form or a Hugging Face id
+    pub model: PathBuf,
+    /// The safetensors file with the params of a graph in text form
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
+    #[command(flatten)]
+    pub secret: Secret,
+}
+
+impl Origin {
+    pub fn options(&self) -> Result<ModelOptions> {
+        let mut options = ModelOptions::default().progress(progress::bars());
+        options.password = self.secret.to_open(&self.model)?;
+        options.weights = self.weights.clone();
+        Ok(options)
+    }
+}
+
 #[derive(Args)]
 pub struct Source {
-    /// A GGUF file, a checkpoint folder or a Hugging Face id
-    model: PathBuf,
+    #[command(flatten)]
+    origin: Origin,
     /// Quantize the weights while loading, such as to q8_0 or q4_0
     #[arg(long, value_name = "TYPE")]
     quant: Option<Quant>,
@@ -46,11 +68,11 @@ pub enum Input {
 
 impl Source {
     pub fn open(&self, global: &Global, input: Input) -> Result<Model> {
-        let mut options = ModelOptions::default().device(global.device).kv(self.kv).progress(progress::bars());
+        let mut options = self.origin.options()?.device(global.device).kv(self.kv);
         options.threads = global.threads.map(usize::from);
         options.quant = self.quant;
         options.context = self.context.map(usize::from);
-        Model::open(&self.model, &options.lazy_tokenizer(input != Input::Text))
+        Model::open(&self.origin.model, &options.lazy_tokenizer(input != Input::Text))
     }
 }
 

@@ -2,13 +2,17 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod bake;
 mod bench;
 mod chat;
 mod generate;
+mod inspect;
 mod output;
 mod progress;
 mod run;
+mod secret;
 mod tokenize;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -35,6 +39,10 @@ enum Command {
     Generate(generate::Generate),
     Run(run::Run),
     Tokenize(tokenize::Tokenize),
+    Bake(bake::Bake),
+    Inspect(inspect::Inspect),
+    Verify(verify::Verify),
+    Decrypt(secret::Decrypt),
     Bench(bench::Bench),
 }
 
@@ -46,6 +54,10 @@ fn main() -> ExitCode {
         Command::Generate(command) => command.run(&global),
         Command::Run(command) => command.run(&global),
         Command::Tokenize(command) => command.run(&global),
+        Command::Bake(command) => command.run(&global),
+        Command::Inspect(command) => command.run(&global),
+        Command::Verify(command) => command.run(&global),
+        Command::Decrypt(command) => command.run(&global),
         Command::Bench(command) => command.run(&global),
     };
     result.map_or_else(

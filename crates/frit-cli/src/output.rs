@@ -23,6 +23,14 @@ pub fn note(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{text}");
 }
 
+/// A count in three figures with an SI prefix, such as `1.06 GB` for the unit `B`.
+pub fn amount(count: u64, unit: &str) -> String {
+    let power = (count.saturating_add(count / 1999).max(1).ilog10() / 3) as usize;
+    let value = count as f64 / 1000f64.powi(power as i32);
+    let decimals = if power == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
+    format!("{value:.decimals$} {}{unit}", ["", "k", "M", "G", "T", "P", "E"][power]).trim_end().to_owned()
+}
+
 /// Shows a generation as it comes, or as JSON at its end, and returns its text.
 pub fn generation(mut generation: Generation, json: bool) -> Result<String> {
     let mut text = String::new();

@@ -1,16 +1,14 @@
-use std::path::PathBuf;
-
 use frit::{Result, Tokenizer};
 use serde_json::json;
 
-use crate::arguments::Global;
-use crate::{output, progress};
+use crate::arguments::{Global, Origin};
+use crate::output;
 
 /// Show the token ids of a text
 #[derive(clap::Args)]
 pub struct Tokenize {
-    /// A GGUF file, a checkpoint folder or a Hugging Face id
-    model: PathBuf,
+    #[command(flatten)]
+    origin: Origin,
     /// The text [default: standard input]
     text: Option<String>,
     /// Add no BOS or EOS, and read special tokens as plain text
@@ -20,7 +18,7 @@ pub struct Tokenize {
 
 impl Tokenize {
     pub fn run(self, global: &Global) -> Result<()> {
-        let tokenizer = Tokenizer::open(&self.model, &progress::bars())?;
+        let tokenizer = Tokenizer::open(&self.origin.model, &self.origin.options()?)?;
         let text = self.text.map_or_else(standard_input, Ok)?;
         let ids = if self.no_special { tokenizer.encode_plain(&text)? } else { tokenizer.encode(&text)? };
         if global.json {

@@ -15,6 +15,7 @@ mod checkpoint;
 mod decoder;
 mod families;
 mod gguf;
+pub mod graph;
 #[cfg(feature = "hub")]
 mod hub;
 mod location;

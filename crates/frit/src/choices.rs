@@ -3,15 +3,9 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use frit_base::{Error, Result, ensure, error, unknown};
+use frit_base::{Error, Result, choose, ensure};
 use frit_ir::{Backend, Storage};
 use frit_quant::Format;
-
-fn choose<T: Copy>(what: &str, name: &str, choices: &[(&str, T)]) -> Result<T> {
-    let found = choices.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
-    let names = choices.iter().map(|(known, _)| known);
-    found.map(|&(_, choice)| choice).ok_or_else(|| error!(Input, "{}", unknown(what, name, names)))
-}
 
 /// Where a graph runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,5 +89,36 @@ impl FromStr for KvCache {
 
     fn from_str(name: &str) -> Result<Self> {
         choose("cache type", name, &[("f16", Self::F16), ("f32", Self::F32)])
+    }
+}
+
+/// What holds the parts of a baked model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Container {
+    /// One file, made for mapping into memory.
+    #[default]
+    Flat,
+    /// A zip archive, for looking inside.
+    Zip,
+    /// A folder, for looking inside.
+    Dir,
+}
+
+impl Container {
+    pub(crate) fn stored(self) -> frit_package::Container {
+        match self {
+            Self::Flat => frit_package::Container::Flat,
+            Self::Zip => frit_package::Container::Zip,
+            Self::Dir => frit_package::Container::Dir,
+        }
+    }
+}
+
+impl FromStr for Container {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        choose("container", name, &[("flat", Self::Flat), ("zip", Self::Zip), ("dir", Self::Dir)])
     }
 }

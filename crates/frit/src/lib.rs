@@ -1,6 +1,6 @@
 //! A machine-learning compiler and runtime.
 //!
-//! A [`Model`] is a trained model from a GGUF file, a checkpoint folder or the Hugging Face Hub:
+//! A [`Model`] is a trained model from a [baked](bake) file, a GGUF file, a checkpoint folder or the Hugging Face Hub:
 //!
 //! ```
 //! use frit::{GenerateOptions, Model, ModelOptions, Quant};
@@ -37,19 +37,30 @@
 //! Both are on by default. `hub` downloads models by their Hugging Face id, and `threads` uses more than one core.
 #![forbid(unsafe_code)]
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;
+
+mod bake;
 mod choices;
+mod inspect;
 mod model;
 mod options;
 mod session;
+mod source;
 pub mod tensors;
 mod tokenizer;
 
-pub use choices::{Device, KvCache, Quant};
+pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
+pub use choices::{Container, Device, KvCache, Quant};
+pub use frit_bake::{BakeReport, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
 pub use frit_engine::{Benchmark, Cancel, Finish, Generation, Tensors};
 pub use frit_ir::{Attention, Cache, DType, Dim, Element, Graph, Operand, Segments, Tensor, Type, Value, dims};
+pub use frit_package::{Card, Password};
 pub use frit_text::{Conversation, Message, ToolCall};
+pub use inspect::{EntryInfo, FileInfo, Inspection, WeightGroup, inspect};
 pub use model::Model;
-pub use options::{GenerateOptions, ModelOptions, SessionOptions};
+pub use options::{BakeOptions, GenerateOptions, ModelOptions, SessionOptions};
 pub use session::Session;
 pub use tokenizer::Tokenizer;

@@ -2,6 +2,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use frit_bake::{Profile, Recipe};
 use frit_base::{Result, bail, error, parallel};
 use frit_engine::{LanguageModel, Request, Session, median_time};
 use frit_ir::Backend;
@@ -9,7 +10,7 @@ use frit_package::{Entry, Package};
 use frit_text::Tokenizing;
 
 use crate::session::named;
-use crate::{Benchmark, Conversation, GenerateOptions, Generation, ModelOptions, Tensor, Tensors, Tokenizer};
+use crate::{Benchmark, Conversation, GenerateOptions, Generation, ModelOptions, Tensor, Tensors, Tokenizer, source};
 
 /// A trained model, compiled and ready to run.
 ///
@@ -27,18 +28,17 @@ enum Runner {
 }
 
 impl Runner {
-    fn compile(package: Package, backend: Arc<dyn Backend>, options: &ModelOptions) -> Result<Self> {
+    fn compile(mut package: Package, backend: Arc<dyn Backend>, options: &ModelOptions) -> Result<Self> {
+        if package.stored.is_none() || options.quant.is_some() {
+            let profile = if package.stored.is_some() { Profile::Fold } else { Profile::Exact };
+            Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() }.apply(&mut package)?;
+        }
         let entry = package.entries.get("generate").or(package.entries.get("run"));
         let (name, context) = match entry.ok_or_else(|| error!(Unsupported, "the model has nothing to run"))? {
             Entry::Generate { function, context } => (function, Some(options.context.unwrap_or(*context))),
             Entry::Run { function } => (function, None),
         };
         let mut function = package.function(name)?.bind(&package.weights)?;
-        // Weights are freed as their quantized forms replace them.
-        drop(package);
-        if let Some(quant) = options.quant {
-            function = frit_opt::quantize(&function, quant.0)?;
-        }
         function.set_cache_storage(options.kv.storage());
         Ok(match context {
             Some(context) => Self::Language(Arc::new(LanguageModel::compile(&*backend, &function, context)?)),
@@ -48,12 +48,13 @@ impl Runner {
 }
 
 impl Model {
-    /// Opens a GGUF file, a checkpoint folder, or a Hugging Face id, which is fetched unless it is in the Hub's cache.
+    /// Opens a `.frit` or GGUF file, a checkpoint folder, a graph in text form, or a Hugging Face id, which is
+    /// fetched unless it is in the Hub's cache. Anything but a `.frit` file is baked in memory first.
     ///
     /// The files are mapped into memory, and must not be written to while the model is open.
     pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
         let backend = options.device.backend(options.threads)?;
-        let package = frit_import::import(source.as_ref(), &options.progress)?;
+        let package = source::open(source.as_ref(), options)?;
         let tokenizer = Tokenizer::lazy(package.files.clone());
         let runner = std::thread::scope(|scope| {
             let preload = || tokenizer.0.preload();

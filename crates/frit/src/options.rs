@@ -1,7 +1,9 @@
+use std::path::PathBuf;
+
 use frit_base::Progress;
 use frit_text::Sampling;
 
-use crate::{Device, KvCache, Quant};
+use crate::{Container, Device, KvCache, Pass, Password, Profile, Quant, WeightsPolicy};
 
 /// Declares a struct of options, with a builder method for each field. The method of an `Option` takes its value.
 macro_rules! options {
@@ -62,6 +64,44 @@ options! {
         context: Option<usize>,
         /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
         lazy_tokenizer: bool,
+        /// Opens a sealed file.
+        password: Option<Password>,
+        /// The safetensors file that holds the params of a graph in text form.
+        weights: Option<PathBuf>,
+        /// Hears of downloads and other long work.
+        progress: Progress,
+    }
+}
+
+options! {
+    /// How a model is [baked](crate::bake).
+    BakeOptions {
+        /// Which passes run.
+        profile: Profile,
+        /// Passes of the profile to leave out.
+        skip: Vec<Pass>,
+        /// Quantizes the weights of matmuls and the embedding tables.
+        quant: Option<Quant>,
+        /// What becomes of weights that arrive packed.
+        weights_policy: WeightsPolicy,
+        /// What holds the result.
+        container: Container,
+        /// Refers to the source's weight files and copies nothing. The passes that make new weights are left out.
+        link_weights: bool,
+        /// Seals the result. It also opens a sealed source, unless that has a `source_password`.
+        password: Option<Password>,
+        /// Opens a sealed source.
+        source_password: Option<Password>,
+        /// The safetensors file that holds the params of a graph in text form.
+        weights: Option<PathBuf>,
+        /// The model's name on its card, in place of the source's.
+        name: Option<String>,
+        /// The authors on its card, in place of the source's.
+        authors: Vec<String>,
+        /// The licence on its card, in place of the source's.
+        license: Option<String>,
+        /// How many threads to use. The default is all that the process may use.
+        threads: Option<usize>,
         /// Hears of downloads and other long work.
         progress: Progress,
     }

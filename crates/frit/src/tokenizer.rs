@@ -1,11 +1,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use frit_base::{Files, Progress, Result};
+use frit_base::{Files, Result};
 use frit_engine::Text;
 use frit_text::Tokenizing;
 
-use crate::Conversation;
+use crate::{Conversation, ModelOptions, source};
 
 /// A model's tokenizer and chat template. Cloning shares them.
 #[derive(Clone)]
@@ -13,8 +13,8 @@ pub struct Tokenizer(pub(crate) Arc<Text>);
 
 impl Tokenizer {
     /// Opens the tokenizer of anything that [`Model::open`](crate::Model::open) takes, and fetches no weights.
-    pub fn open(source: impl AsRef<Path>, progress: &Progress) -> Result<Self> {
-        let tokenizer = Self::lazy(frit_import::text_files(source.as_ref(), progress)?);
+    pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
+        let tokenizer = Self::lazy(source::text_files(source.as_ref(), options)?);
         tokenizer.0.tokenizer()?;
         Ok(tokenizer)
     }

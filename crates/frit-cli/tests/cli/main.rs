@@ -1,5 +1,6 @@
 //! The `frit` command, as a user runs it.
 
+mod baking;
 mod commands;
 mod errors;
 

@@ -36,6 +36,10 @@ pub(crate) type Mapped = (Dtype, Vec<usize>, Bytes);
 
 /// The tensors in a safetensors file, mapped.
 pub fn read_safetensors(path: &Path) -> Result<BTreeMap<String, Tensor>> {
+    tensors_in(path, &files::map(path)?)
+}
+
+pub(crate) fn tensors_in(path: &Path, bytes: &Bytes) -> Result<BTreeMap<String, Tensor>> {
     let tensor = |(stored, shape, bytes): Mapped| {
         let found = DTYPES.iter().find(|(_, other)| *other == stored);
         let (dtype, _) = found.ok_or_else(|| error!(Unsupported, "has the type {stored}, which frit does not read"))?;
@@ -44,7 +48,7 @@ pub fn read_safetensors(path: &Path) -> Result<BTreeMap<String, Tensor>> {
     let named = |(name, mapped): (String, _)| {
         tensor(mapped).at(|| format!("{}: tensor '{name}'", path.display())).map(|tensor| (name, tensor))
     };
-    map_safetensors(path)?.into_iter().map(named).collect()
+    parse_safetensors(path, bytes)?.into_iter().map(named).collect()
 }
 
 /// Writes a safetensors file, which is whole or not there at all.
@@ -71,8 +75,7 @@ pub fn write_safetensors(path: &Path, tensors: &BTreeMap<String, Tensor>) -> Res
 }
 
 /// Reads the header itself, as the library's reader cannot say which tensor a short file lacks.
-pub(crate) fn map_safetensors(path: &Path) -> Result<BTreeMap<String, Mapped>> {
-    let bytes = files::map(path)?;
+pub(crate) fn parse_safetensors(path: &Path, bytes: &Bytes) -> Result<BTreeMap<String, Mapped>> {
     let parsed = || {
         let len = u64::from_le_bytes(bytes.part(0, 8)?.as_chunks().0[0]);
         ensure!(

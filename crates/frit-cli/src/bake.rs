@@ -1,0 +1,141 @@
+use std::path::PathBuf;
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use frit::{BakeOptions, BakeReport, Container, Pass, PassReport, Profile, Quant, Result, Totals, WeightsPolicy};
+use serde_json::{Value, json};
+
+use crate::arguments::{Global, Origin};
+use crate::output::{self, amount};
+use crate::progress;
+
+/// Merge a model's graph and weights into one optimized file
+///
+/// A password seals the result, and opens the source if that is sealed.
+#[derive(clap::Args)]
+pub struct Bake {
+    #[command(flatten)]
+    origin: Origin,
+    /// The file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// merge only packages, fold cleans up, exact adds the lossless weight passes, size adds q8_0
+    #[arg(long, value_name = "PROFILE", default_value = "exact")]
+    opt: Profile,
+    /// Quantize matmul weights and embedding tables, such as to q8_0 or q4_k
+    #[arg(long, value_name = "TYPE")]
+    quant: Option<Quant>,
+    /// keep leaves packed weights packed; f32 widens them
+    #[arg(long, value_name = "POLICY", default_value = "keep")]
+    weights_policy: WeightsPolicy,
+    /// flat is for running; zip and dir are for looking inside
+    #[arg(long, value_name = "KIND", default_value = "flat")]
+    container: Container,
+    /// Refer to the source's weight files, and copy nothing
+    #[arg(long)]
+    link_weights: bool,
+    /// The name on the model's card
+    #[arg(long)]
+    name: Option<String>,
+    /// An author on the model's card; may be repeated
+    #[arg(long, value_name = "NAME")]
+    author: Vec<String>,
+    /// The licence on the model's card
+    #[arg(long, value_name = "NAME")]
+    license: Option<String>,
+    #[command(flatten)]
+    skipped: Skipped,
+}
+
+/// A `--no-…` switch for each pass.
+struct Skipped(Vec<Pass>);
+
+impl clap::Args for Skipped {
+    fn augment_args(command: Command) -> Command {
+        command.args(Pass::ALL.iter().map(|pass| {
+            let (switch, (first, rest)) = (format!("no-{pass}"), pass.purpose().split_at(1));
+            let help = format!("Do not {}{rest}", first.to_lowercase());
+            Arg::new(switch.clone()).long(switch).action(ArgAction::SetTrue).help(help).help_heading("Passes")
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Skipped {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(Pass::ALL.iter().copied().filter(|pass| matches.get_flag(&format!("no-{pass}"))).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|skipped| *self = skipped)
+    }
+}
+
+impl Bake {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let Origin { model, weights, secret } = self.origin;
+        let options = BakeOptions::default().profile(self.opt).skip(self.skipped.0).weights_policy(self.weights_policy);
+        let mut options = options
+            .container(self.container)
+            .link_weights(self.link_weights)
+            .authors(self.author)
+            .progress(progress::bars());
+        (options.quant, options.weights, options.name, options.license) =
+            (self.quant, weights, self.name, self.license);
+        options.threads = global.threads.map(usize::from);
+        // What was sealed stays sealed; `decrypt` is the way out.
+        options.password = if frit::is_sealed(&model) { secret.to_open(&model) } else { secret.to_seal() }?;
+        let report = frit::bake(model, &self.output, &options)?;
+        if global.json {
+            return output::line(as_json(&report));
+        }
+        for pass in &report.passes {
+            output::line(format_args!("{:<15}{}", pass.pass, effect(pass)))?;
+        }
+        for grown in &report.growth {
+            let (from, to, more) =
+                (amount(grown.from, "B"), amount(grown.to, "B"), 100 * (grown.to - grown.from) / grown.from);
+            output::line(format_args!("{:<15}{from} -> {to} as panels, {more}% more", grown.encoding))?;
+        }
+        let (before, after) = (report.before, report.after);
+        output::line(format_args!("{:<15}{} -> {}", "weights", amount(before.bytes, "B"), amount(after.bytes, "B")))?;
+        output::line(format_args!(
+            "{:<15}{} -> {}",
+            "multiply-adds",
+            amount(before.multiply_adds, ""),
+            amount(after.multiply_adds, "")
+        ))?;
+        output::line(format_args!("wrote {}, {}", self.output.display(), amount(report.file_size, "B")))
+    }
+}
+
+fn effect(&PassReport { changed, before, after, .. }: &PassReport) -> String {
+    let counts = [
+        (before.nodes, after.nodes, "", " nodes"),
+        (before.bytes, after.bytes, "B", ""),
+        (before.multiply_adds, after.multiply_adds, "", " multiply-adds"),
+    ];
+    let differences = counts.iter().filter(|(from, to, ..)| from != to).map(|&(from, to, unit, what)| {
+        format!("{}{}{what}", if to < from { '-' } else { '+' }, amount(from.abs_diff(to), unit))
+    });
+    match differences.collect::<Vec<_>>().join(", ") {
+        text if !text.is_empty() => text,
+        _ if changed => "done, with no change in size".into(),
+        _ => "nothing to do".into(),
+    }
+}
+
+fn as_json(report: &BakeReport) -> Value {
+    let totals =
+        |totals: Totals| json!({"nodes": totals.nodes, "bytes": totals.bytes, "multiply_adds": totals.multiply_adds});
+    let pass = |it: &PassReport| json!({"pass": it.pass.to_string(), "changed": it.changed, "before": totals(it.before), "after": totals(it.after)});
+    json!({
+        "passes": report.passes.iter().map(pass).collect::<Value>(),
+        "growth": report.growth.iter().map(|it| json!({"encoding": it.encoding, "from": it.from, "to": it.to})).collect::<Value>(),
+        "before": totals(report.before),
+        "after": totals(report.after),
+        "file_size": report.file_size,
+    })
+}

@@ -1,0 +1,113 @@
+use std::fmt::Display;
+
+use frit::{EntryInfo, Inspection, Result, Type};
+use serde_json::{Value, json};
+
+use crate::arguments::{Global, Origin};
+use crate::output::{self, amount};
+
+/// Show what a model is
+#[derive(clap::Args)]
+pub struct Inspect {
+    #[command(flatten)]
+    origin: Origin,
+    /// Print the graph in text form
+    #[arg(long, group = "drawing")]
+    graph: bool,
+    /// Draw the graph for Graphviz
+    #[arg(long, group = "drawing")]
+    dot: bool,
+    /// The function to print or draw [default: the first entry's]
+    #[arg(long, value_name = "NAME", requires = "drawing")]
+    function: Option<String>,
+}
+
+impl Inspect {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let model = frit::inspect(&self.origin.model, &self.origin.options()?)?;
+        if !self.graph && !self.dot {
+            return if global.json { output::line(as_json(&model)) } else { show(&model) };
+        }
+        let function = self.function.or_else(|| Some(model.entries.first()?.function.clone())).unwrap_or_default();
+        let (key, text) = if self.dot { ("dot", model.dot(&function)?) } else { ("graph", model.graph(&function)?) };
+        if global.json { output::line(json!({key: text})) } else { output::write(text) }
+    }
+}
+
+/// A model's own words reach the terminal as text, never as control codes.
+fn row(label: &str, value: impl Display) -> Result<()> {
+    let text = format!("{label:<13} {value}");
+    output::line(
+        text.chars().map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.into() }).collect::<String>(),
+    )
+}
+
+fn show(model: &Inspection) -> Result<()> {
+    let card = &model.card;
+    let authors = (!card.authors.is_empty()).then(|| card.authors.join(", "));
+    for (label, value) in
+        [("name", &card.name), ("architecture", &card.architecture), ("authors", &authors), ("licence", &card.license)]
+    {
+        value.iter().try_for_each(|value| row(label, value))?;
+    }
+    card.metadata.iter().try_for_each(|(key, value)| row(key, value))?;
+    if let Some(file) = &model.file {
+        let sealed = if file.sealed { ", sealed" } else { "" };
+        let linked = if file.linked { ", with linked weights" } else { "" };
+        row(
+            "file",
+            format_args!("format {}, {}{sealed}{linked}, written by {}", file.format, file.container, file.writer),
+        )?;
+        file.features.iter().try_for_each(|feature| row("needs", feature))?;
+    }
+    if !model.files.is_empty() {
+        row("carries", model.files.join(", "))?;
+    }
+    for entry in &model.entries {
+        let context = entry.context.map(|tokens| format!(", context of {tokens} tokens")).unwrap_or_default();
+        output::line("")?;
+        row("entry", format_args!("{}: function '{}', {} nodes{context}", entry.name, entry.function, entry.nodes))?;
+        entry.inputs.iter().try_for_each(|(name, ty)| row("  input", format_args!("{name}: {ty}")))?;
+        entry.outputs.iter().try_for_each(|(name, ty)| row("  output", format_args!("{name}: {ty}")))?;
+        if !entry.symbols.is_empty() {
+            row("  symbols", entry.symbols.join(", "))?;
+        }
+    }
+    output::line(format_args!("\n{:<18}{:>8}{:>12}{:>10}{:>7}", "encoding", "tensors", "parameters", "bytes", "bits"))?;
+    model.weights.iter().try_for_each(|group| {
+        let (parameters, bytes) = (amount(group.parameters, ""), amount(group.bytes, "B"));
+        let bits = 8.0 * group.bytes as f64 / group.parameters.max(1) as f64;
+        output::line(format_args!("{:<18}{:>8}{parameters:>12}{bytes:>10}{bits:>7.2}", group.encoding, group.tensors))
+    })
+}
+
+fn as_json(model: &Inspection) -> Value {
+    let dim = |dim: &frit::Dim| dim.as_number().map_or_else(|| dim.to_string().into(), Value::from);
+    let values = |values: &[(String, Type)]| {
+        let each = values.iter().map(|(name, ty)| json!({"name": name, "dtype": ty.dtype.name(), "shape": ty.shape.iter().map(dim).collect::<Value>()}));
+        each.collect::<Value>()
+    };
+    let entry = |it: &EntryInfo| {
+        let (inputs, outputs) = (values(&it.inputs), values(&it.outputs));
+        json!({
+            "name": it.name, "function": it.function, "context": it.context, "nodes": it.nodes,
+            "inputs": inputs, "outputs": outputs, "symbols": it.symbols,
+        })
+    };
+    let file = model.file.as_ref().map(|it| {
+        json!({
+            "format": it.format, "writer": it.writer, "features": it.features,
+            "container": it.container, "sealed": it.sealed, "linked": it.linked,
+        })
+    });
+    let weights = model.weights.iter().map(
+        |it| json!({"encoding": it.encoding, "tensors": it.tensors, "parameters": it.parameters, "bytes": it.bytes}),
+    );
+    json!({
+        "card": model.card,
+        "file": file,
+        "files": model.files,
+        "entries": model.entries.iter().map(entry).collect::<Value>(),
+        "weights": weights.collect::<Value>(),
+    })
+}

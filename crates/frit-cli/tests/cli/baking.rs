@@ -1,0 +1,152 @@
+use std::fs;
+
+use frit::{Tensor, tensors};
+
+use crate::{Folder, json, stdout};
+
+impl Folder {
+    /// The bytes of the logits that a model gives.
+    fn logits(&self, model: &str) -> Vec<u8> {
+        self.input("input_ids", &[1, 5], &[1, 9, 4, 4, 70]);
+        stdout(self.frit(&format!("run {model} -i in.safetensors -o out.safetensors")).env("SECRET", "open sesame"));
+        fs::read(self.path("out.safetensors")).unwrap()
+    }
+
+    fn error(&self, arguments: &str) -> String {
+        String::from_utf8(self.frit(arguments).env("SECRET", "wrong").assert().code(1).get_output().stderr.clone())
+            .unwrap()
+    }
+}
+
+#[test]
+fn every_container_gives_the_bits_of_its_source_and_converts_to_the_others() {
+    let folder = Folder::new();
+    let wanted = folder.logits("tiny.gguf --quant q4_0");
+    stdout(&mut folder.frit("bake tiny.gguf --quant q4_0 -o flat.frit"));
+    for (from, to) in [("flat", "zip"), ("zip", "dir"), ("dir", "flat")] {
+        assert!(folder.logits(&format!("{from}.frit")) == wanted, "{from}");
+        stdout(&mut folder.frit(&format!("verify {from}.frit")));
+        let first = fs::read(folder.path("flat.frit")).unwrap();
+        stdout(&mut folder.frit(&format!("bake {from}.frit --container {to} -o {to}.frit")));
+        assert!(fs::read(folder.path("flat.frit")).unwrap() == first, "the round trip changed the file");
+    }
+    let reply = |model: &str| stdout(&mut folder.frit(&format!("chat {model} hello --max-tokens 9 --temperature 0")));
+    assert_eq!(reply("flat.frit"), reply("tiny.gguf --quant q4_0"));
+    assert_eq!(json(&mut folder.frit("tokenize zip.frit hello")), json(&mut folder.frit("tokenize tiny hello")));
+}
+
+#[test]
+fn profiles_and_switches_choose_the_passes() {
+    let folder = Folder::new();
+    let passes = |flags: &str| {
+        let report = json(&mut folder.frit(&format!("bake tiny -o out.frit {flags}")));
+        folder.logits("out.frit");
+        report["passes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|pass| pass["pass"].as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    assert_eq!(passes("--opt merge"), "");
+    assert_eq!(passes("--opt fold --no-simplify"), "bind transposes fold dead-code");
+    assert_eq!(
+        passes("--opt SIZE --no-zeros"),
+        "bind transposes fold share dead-units ternary quantize simplify dead-code"
+    );
+    assert_eq!(json(&mut folder.frit("inspect out.frit"))["weights"][0]["encoding"], "q8_0");
+    stdout(&mut folder.frit("bake out.frit -o out.frit --weights-policy f32"));
+    assert_eq!(json(&mut folder.frit("inspect out.frit"))["weights"][0]["encoding"], "f32");
+    assert!(folder.error("bake tiny -o out.frit --quant q4_0 --no-bind").contains("without the pass 'bind'"));
+}
+
+#[test]
+fn a_sealed_file_needs_its_password_everywhere() {
+    let folder = Folder::new();
+    let with_secret = |arguments: &str| {
+        stdout(folder.frit(&format!("{arguments} --password-env SECRET")).env("SECRET", "open sesame"))
+    };
+    with_secret("bake tiny -o sealed.frit");
+    assert!(folder.logits("sealed.frit --password-env SECRET") == folder.logits("tiny"));
+    for command in ["inspect", "verify", "tokenize", "bench", "bake -o other.frit", "decrypt -o other.frit"] {
+        assert!(folder.error(&format!("{command} sealed.frit")).contains("a password is needed"), "{command}");
+    }
+    assert!(folder.error("inspect sealed.frit --password-env SECRET").contains("password"));
+    with_secret("decrypt sealed.frit -o open.frit");
+    stdout(&mut folder.frit("bake tiny -o plain.frit"));
+    assert!(fs::read(folder.path("open.frit")).unwrap() == fs::read(folder.path("plain.frit")).unwrap());
+}
+
+#[test]
+fn linked_weights_are_not_copied_and_must_not_change() {
+    let folder = Folder::new();
+    let report = json(&mut folder.frit("bake tiny.gguf -o linked.frit --link-weights"));
+    assert!(report["file_size"].as_u64().unwrap() < report["after"]["bytes"].as_u64().unwrap() / 4);
+    // Folding gains rounds f32 weights, and a link cannot do it.
+    stdout(&mut folder.frit("bake tiny.gguf -o copied.frit --no-scales"));
+    assert!(folder.logits("linked.frit") == folder.logits("copied.frit"));
+    let mut bytes = fs::read(folder.path("tiny.gguf")).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(folder.path("tiny.gguf"), bytes).unwrap();
+    assert!(folder.error("run linked.frit -i in.safetensors").contains("tiny.gguf"));
+}
+
+#[test]
+fn a_flipped_byte_in_a_weight_is_an_error_that_names_it() {
+    let folder = Folder::new();
+    stdout(&mut folder.frit("bake tiny -o tiny.frit"));
+    folder.logits("tiny.frit");
+    let mut bytes = fs::read(folder.path("tiny.frit")).unwrap();
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 4;
+    fs::write(folder.path("tiny.frit"), bytes).unwrap();
+    for command in ["run tiny.frit -i in.safetensors", "verify tiny.frit", "bake tiny.frit -o again.frit"] {
+        let message = folder.error(command);
+        assert!(message.contains(".weight") && message.contains("damaged"), "{message}");
+    }
+}
+
+#[test]
+fn a_graph_in_text_form_bakes_with_its_weights() {
+    let folder = Folder::new();
+    let graph = frit::Graph::new();
+    let (x, weight) =
+        (graph.input("x", frit::DType::F32, frit::dims!["rows", 2]), graph.param("weight", frit::DType::F32, [2, 1]));
+    graph.output("y", x.matmul(weight) * 2.0);
+    frit::bake_graph(
+        &graph,
+        [("weight", Tensor::new(&[2, 1], vec![0.0f32; 2]).unwrap())],
+        folder.path("built.frit"),
+        &frit::BakeOptions::default().profile(frit::Profile::Merge),
+    )
+    .unwrap();
+    fs::write(folder.path("graph.txt"), stdout(&mut folder.frit("inspect built.frit --graph"))).unwrap();
+
+    let write = |file: &str, name: &str, shape: &[usize], values: [f32; 2]| {
+        tensors::write_safetensors(
+            &folder.path(file),
+            &[(name.into(), Tensor::new(shape, values.to_vec()).unwrap())].into(),
+        )
+        .unwrap();
+    };
+    write("w.safetensors", "weight", &[2, 1], [10.0, 100.0]);
+    write("x.safetensors", "x", &[1, 2], [1.0, 2.0]);
+    stdout(&mut folder.frit("bake graph.txt --weights w.safetensors -o graph.frit --author Someone --license MIT"));
+    stdout(&mut folder.frit("run graph.frit -i x.safetensors -o y.safetensors"));
+    assert_eq!(
+        tensors::read_safetensors(&folder.path("y.safetensors")).unwrap()["y"].values::<f32>().unwrap(),
+        [420.0]
+    );
+
+    let shown = stdout(&mut folder.frit("inspect graph.frit"));
+    assert!(
+        ["Someone", "MIT", "x: f32[rows, 2]", "y: f32[rows, 1]"].iter().all(|part| shown.contains(part)),
+        "{shown}"
+    );
+    assert!(stdout(&mut folder.frit("inspect graph.frit --dot")).starts_with("digraph"));
+    assert!(folder.error("bake graph.txt -o graph.frit").contains("param 'weight' has no value"));
+    write("w.safetensors", "wieght", &[2, 1], [0.0; 2]);
+    assert!(folder.error("bake graph.txt --weights w.safetensors -o graph.frit").contains("did you mean 'weight'?"));
+}

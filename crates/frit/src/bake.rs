@@ -1,0 +1,91 @@
+//! Making, checking and unsealing `.frit` files.
+
+use std::path::Path;
+
+use frit_bake::Recipe;
+use frit_base::Result;
+use frit_package::{Package, WriteOptions};
+
+use crate::session::named;
+use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, source};
+
+/// Merges a model's graph and weights into one optimized file, which opens at once.
+///
+/// The source is anything that [`Model::open`](crate::Model::open) takes. Weights stream through, so a
+/// bake needs far less memory than the model. `out` is replaced only when the new file is whole.
+///
+/// ```
+/// use frit::{BakeOptions, Model, ModelOptions, Quant};
+///
+/// let (source, out) = ("HuggingFaceTB/SmolLM2-360M-Instruct", "smol.frit");
+/// # let folder = tempfile::tempdir()?;
+/// # let (source, out) = (folder.path(), &folder.path().join(out));
+/// # frit_testing::models::Llama::default().write_checkpoint(source);
+/// let report = frit::bake(source, out, &BakeOptions::default().quant(Quant::Q4_0))?;
+/// assert!(report.after.bytes < report.before.bytes / 3);
+/// let model = Model::open(out, &ModelOptions::default())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn bake(source: impl AsRef<Path>, out: impl AsRef<Path>, options: &BakeOptions) -> Result<BakeReport> {
+    let opening = ModelOptions {
+        password: options.source_password.clone().or_else(|| options.password.clone()),
+        weights: options.weights.clone(),
+        progress: options.progress.clone(),
+        ..ModelOptions::default()
+    };
+    write(source::open(source.as_ref(), &opening)?, out.as_ref(), options)
+}
+
+/// [`bake`]s a graph built in code, with a value for each of its params.
+pub fn bake_graph(
+    graph: &Graph,
+    params: impl IntoIterator<Item = (impl Into<String>, Tensor)>,
+    out: impl AsRef<Path>,
+    options: &BakeOptions,
+) -> Result<BakeReport> {
+    let weights = named(params)?.into_iter().map(|(name, tensor)| (name, tensor.into())).collect();
+    write(frit_import::graph::package(graph.finish()?, weights)?, out.as_ref(), options)
+}
+
+fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<BakeReport> {
+    let BakeOptions {
+        profile,
+        skip,
+        quant,
+        weights_policy,
+        link_weights,
+        password,
+        progress,
+        name,
+        authors,
+        license,
+        ..
+    } = options.clone();
+    let card = &mut package.card;
+    (card.name, card.license) = (name.or(card.name.take()), license.or(card.license.take()));
+    if !authors.is_empty() {
+        card.authors = authors;
+    }
+    let quant = quant.map(|quant| quant.0);
+    let mut report = Recipe { profile, skip, quant, weights_policy, linked: link_weights, progress: progress.clone() }
+        .apply(&mut package)?;
+    let threads = options.threads.unwrap_or(WriteOptions::default().threads);
+    let writing = WriteOptions { container: options.container.stored(), link_weights, password, threads, progress };
+    report.file_size = frit_package::write(&package, out, &writing)?;
+    Ok(report)
+}
+
+/// Checks every byte of a `.frit` file, and of the files that it links to. Of the options, it uses the password and the progress.
+pub fn verify(path: impl AsRef<Path>, options: &ModelOptions) -> Result<()> {
+    frit_package::verify(path.as_ref(), options.password.as_ref(), &options.progress)
+}
+
+/// Whether `path` is a `.frit` file that needs a password.
+pub fn is_sealed(path: impl AsRef<Path>) -> bool {
+    frit_package::is_sealed(path.as_ref())
+}
+
+/// Writes a sealed file's contents to `out`, unsealed.
+pub fn decrypt(path: impl AsRef<Path>, out: impl AsRef<Path>, password: &Password) -> Result<()> {
+    frit_package::decrypt(path.as_ref(), out.as_ref(), password)
+}

@@ -1,0 +1,143 @@
+//! Describing a model without running it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use frit_base::Result;
+use frit_ir::{Function, Weight, text};
+use frit_package::{Entry, Package};
+
+use crate::{Card, ModelOptions, Type, source};
+
+/// What a model is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Who made it, and on what terms.
+    pub card: Card,
+    /// How it is stored, if it is baked.
+    pub file: Option<FileInfo>,
+    /// The ways to use it.
+    pub entries: Vec<EntryInfo>,
+    /// Its weights by encoding, the most bytes first.
+    pub weights: Vec<WeightGroup>,
+    /// The names of the files that go with it, such as the tokenizer's.
+    pub files: Vec<String>,
+    package: Package,
+}
+
+/// How a baked model is stored.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FileInfo {
+    /// The version of the file format.
+    pub format: u32,
+    /// The program that wrote it, with its version.
+    pub writer: String,
+    /// What a reader needs beyond the format's version.
+    pub features: Vec<String>,
+    /// `flat`, `zip` or `dir`.
+    pub container: String,
+    /// Whether it needs a password.
+    pub sealed: bool,
+    /// Whether its weights are in other files.
+    pub linked: bool,
+}
+
+/// One way to use a model, such as `generate`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EntryInfo {
+    /// What it is called.
+    pub name: String,
+    /// The function that it calls.
+    pub function: String,
+    /// The most tokens in a sequence, for a language model.
+    pub context: Option<usize>,
+    /// The function's inputs.
+    pub inputs: Vec<(String, Type)>,
+    /// The function's outputs.
+    pub outputs: Vec<(String, Type)>,
+    /// The sizes that may vary.
+    pub symbols: Vec<String>,
+    /// Nodes in the function.
+    pub nodes: usize,
+}
+
+/// The weights that have one encoding.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct WeightGroup {
+    /// Its name, such as `q4_k` or `f32`.
+    pub encoding: String,
+    /// How many tensors have it.
+    pub tensors: u64,
+    /// The numbers in them.
+    pub parameters: u64,
+    /// The bytes that they take.
+    pub bytes: u64,
+}
+
+/// Describes anything that [`Model::open`](crate::Model::open) takes, as it is stored. No weight is converted.
+pub fn inspect(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Inspection> {
+    let package = source::open(source.as_ref(), options)?;
+    let describe = |(name, entry): (&String, &Entry)| Ok(entry_info(name, entry, package.function(entry.function())?));
+    let file = package.stored.clone().map(|stored| FileInfo {
+        format: stored.version,
+        writer: stored.writer,
+        features: stored.features,
+        container: stored.container.to_string(),
+        sealed: stored.sealed,
+        linked: stored.linked,
+    });
+    Ok(Inspection {
+        card: package.card.clone(),
+        file,
+        entries: package.entries.iter().map(describe).collect::<Result<_>>()?,
+        weights: weight_groups(&package),
+        files: package.files.keys().cloned().collect(),
+        package,
+    })
+}
+
+fn entry_info(name: &str, entry: &Entry, function: &Function) -> EntryInfo {
+    let inputs: Vec<_> = function.inputs().into_iter().map(|(name, ty)| (name.to_string(), ty)).collect();
+    let outputs: Vec<_> =
+        function.outputs.iter().map(|(name, id)| (name.to_string(), function.ty(*id).clone())).collect();
+    let mut symbols = BTreeSet::new();
+    for dim in inputs.iter().chain(&outputs).flat_map(|(_, ty)| &ty.shape) {
+        dim.for_each_symbol(&mut |symbol| _ = symbols.insert(symbol.to_string()));
+    }
+    let context = if let Entry::Generate { context, .. } = entry { Some(*context) } else { None };
+    let (symbols, nodes) = (symbols.into_iter().collect(), function.nodes().len());
+    EntryInfo { name: name.into(), function: entry.function().into(), context, inputs, outputs, symbols, nodes }
+}
+
+fn weight_groups(package: &Package) -> Vec<WeightGroup> {
+    let mut groups = BTreeMap::<String, WeightGroup>::new();
+    for weight in frit_bake::weights(package) {
+        let encoding = match weight {
+            Weight::Dense(tensor) => tensor.dtype().to_string(),
+            Weight::Packed(packed) => packed.format().to_string(),
+        };
+        let group = groups.entry(encoding.clone()).or_insert(WeightGroup { encoding, ..WeightGroup::default() });
+        group.tensors += 1;
+        group.parameters += weight.shape().iter().map(|&size| size as u64).product::<u64>();
+        group.bytes += weight.size() as u64;
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.bytes));
+    groups
+}
+
+impl Inspection {
+    /// A function in text form.
+    pub fn graph(&self, function: &str) -> Result<String> {
+        Ok(text::print(self.package.function(function)?, &mut self.package.weights.clone()))
+    }
+
+    /// A function as a Graphviz drawing.
+    pub fn dot(&self, function: &str) -> Result<String> {
+        Ok(text::dot(self.package.function(function)?))
+    }
+}
