@@ -1,9 +1,9 @@
 //! Folders as `transformers` saves them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
-use frit_base::{Context, Deferred, Files, Result, bail, ensure, error, files};
+use frit_base::{Bytes, Context, Deferred, Files, Result, bail, ensure, error, files};
 use frit_package::{Card, Package};
 use frit_quant::ggml::Encoding;
 use safetensors::Dtype;
@@ -13,7 +13,7 @@ use crate::decoder::{self, Config, Names};
 use crate::families;
 use crate::settings::Settings;
 use crate::store::{Store, Stored};
-use crate::tensors::map_safetensors;
+use crate::tensors::parse_safetensors;
 
 pub const CONFIG: &str = "config.json";
 pub const WEIGHTS: &str = "model.safetensors";
@@ -27,7 +27,7 @@ pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub fn import(folder: &Path) -> Result<Package> {
     ensure!(folder.join(CONFIG).exists(), NotFound, "{}: the folder has no {CONFIG}", folder.display());
     let (config, settings) = config(folder)?;
-    let mut store = read_weights(folder)?;
+    let (mut store, sources) = read_weights(folder)?;
     let names = Names::checkpoint(&store);
     if settings.0.contains_key("text_config") {
         // The other towers of a multimodal model play no part in text.
@@ -36,7 +36,7 @@ pub fn import(folder: &Path) -> Result<Package> {
     // Old checkpoints saved the rotation frequencies, which follow from the config.
     store.retain(|name| !name.ends_with(".rotary_emb.inv_freq"));
     let package = decoder::build(&config, &names, store).at(|| folder.display())?;
-    Ok(Package { files: text_files(folder), card: card(folder, settings.require("model_type")?), ..package })
+    Ok(Package { files: text_files(folder), card: card(folder, settings.require("model_type")?), sources, ..package })
 }
 
 /// A checkpoint's text model, and the settings that describe it.
@@ -63,8 +63,14 @@ pub fn shards(folder: &Path) -> Result<BTreeMap<String, BTreeSet<String>>> {
     Ok(shards)
 }
 
-fn read_weights(folder: &Path) -> Result<Store> {
-    let mut store = Store::default();
+/// The tensors, and the files that hold them.
+fn read_weights(folder: &Path) -> Result<(Store, Vec<(PathBuf, Bytes)>)> {
+    let (mut store, mut sources) = (Store::default(), Vec::new());
+    let mut map_safetensors = |path: &Path| {
+        let bytes = files::map(path)?;
+        sources.push((std::path::absolute(path)?, bytes.clone()));
+        parse_safetensors(path, &bytes)
+    };
     let mut add = |name: String, (dtype, shape, bytes)| {
         let encoding = match dtype {
             Dtype::F32 => Ok(Encoding::F32),
@@ -91,20 +97,15 @@ fn read_weights(folder: &Path) -> Result<Store> {
         ensure!(path.exists(), NotFound, "{}: the folder has neither {WEIGHTS} nor {INDEX}", folder.display());
         map_safetensors(&path)?.into_iter().try_for_each(|(name, tensor)| add(name, tensor))?;
     }
-    Ok(store)
+    Ok((store, sources))
 }
 
+/// The files are mapped now, so that nothing depends on the folder later. A bad one is an error only when it is used.
 pub fn text_files(folder: &Path) -> Files {
-    let mut found = Files::new();
-    for name in [TOKENIZER, TOKENIZER_CONFIG, CHAT_TEMPLATE] {
-        let path = folder.join(name);
-        if path.exists() {
-            found.insert(name.into(), Deferred::new(move || files::map(&path)));
-        }
-    }
-    let folder = folder.to_owned();
-    found.insert(GENERATION_CONFIG.into(), Deferred::new(move || Ok(generation_config(&folder)?.to_string().into())));
-    found
+    let present = [TOKENIZER, TOKENIZER_CONFIG, CHAT_TEMPLATE].into_iter().filter(|name| folder.join(name).exists());
+    let defaults = generation_config(folder).map(|defaults| defaults.to_string().into());
+    let found = present.map(|name| (name, files::map(&folder.join(name)))).chain([(GENERATION_CONFIG, defaults)]);
+    found.map(|(name, bytes)| (name.into(), Deferred::new(|| bytes))).collect()
 }
 
 /// The generation defaults, with the config's stop tokens if they have none.

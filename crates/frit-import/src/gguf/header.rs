@@ -30,7 +30,8 @@ pub struct Header {
     tensors: Vec<TensorInfo>,
     /// Where the tensors' offsets count from.
     data: usize,
-    bytes: Bytes,
+    /// The whole file.
+    pub bytes: Bytes,
 }
 
 struct TensorInfo {

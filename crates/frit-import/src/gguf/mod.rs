@@ -19,6 +19,7 @@ const MAX_PARTS: usize = 1000;
 pub fn import(path: &Path) -> Result<Package> {
     let header = Header::open(path)?;
     let mut store = Store::default();
+    let mut sources = vec![(std::path::absolute(path)?, header.bytes.clone())];
     header.add_tensors(&mut store).at(|| path.display())?;
     for (index, part) in later_parts(path, &header).at(|| path.display())?.iter().enumerate() {
         let path = path.with_file_name(part);
@@ -27,11 +28,12 @@ pub fn import(path: &Path) -> Result<Package> {
         let numbered = part.settings.get("split.no")? == Some(index + 1);
         ensure!(numbered, Format, "{}: is not the part that its name says", path.display());
         part.add_tensors(&mut store).at(|| path.display())?;
+        sources.push((std::path::absolute(&path)?, part.bytes));
     }
     let package = || {
         let config = families::gguf_config(&header.settings, &store)?;
         let package = decoder::build(&config, &Names::gguf(), store)?;
-        Result::<_>::Ok(Package { card: card(&header.settings), files: text::files(header), ..package })
+        Result::<_>::Ok(Package { card: card(&header.settings), files: text::files(header), sources, ..package })
     };
     package().at(|| path.display())
 }

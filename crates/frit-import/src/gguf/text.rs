@@ -92,7 +92,8 @@ impl<'a> Vocabulary<'a> {
 
     fn pre_tokenizer(&self) -> Result<&'static PreTokenizer> {
         self.header.settings.only("tokenizer.ggml.model", "gpt2".to_owned())?;
-        let name: String = self.header.settings.require("tokenizer.ggml.pre")?;
+        let name: Option<String> = self.header.settings.get("tokenizer.ggml.pre")?;
+        let name = name.ok_or_else(|| error!(Unsupported, "the file has no setting 'tokenizer.ggml.pre'"))?;
         let known = PRE_TOKENIZERS.iter().flat_map(|pre| pre.names);
         let found = PRE_TOKENIZERS.iter().find(|pre| pre.names.contains(&name.as_str()));
         found.ok_or_else(|| error!(Unsupported, "{}", unknown("GGUF pre-tokenizer", &name, known)))

@@ -129,3 +129,15 @@ fn files_saved_on_windows_are_read_and_the_card_is_filled() {
     let card = import(folder.path()).unwrap().card;
     assert_eq!((card.license.as_deref(), card.architecture.as_deref()), (Some("mit"), Some("llama")));
 }
+
+#[test]
+fn a_package_knows_its_source_and_outlives_its_folder() {
+    let model = Llama::default();
+    let folder = folder_with(&model.config(), &model.parameters());
+    fs::write(folder.path().join("generation_config.json"), r#"{"temperature": 0.25}"#).unwrap();
+    let package = import(folder.path()).unwrap();
+    assert!(package.sources.iter().map(|(path, _)| path).eq([&folder.path().join("model.safetensors")]));
+    drop(folder);
+    let defaults: Value = serde_json::from_slice(&package.files["generation_config.json"].get().unwrap()).unwrap();
+    assert_eq!(defaults["temperature"], 0.25);
+}

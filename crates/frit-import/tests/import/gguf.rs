@@ -18,6 +18,7 @@ fn the_other_parts_of_a_split_file_are_found() {
     assert_refused(import(&path(1)), NotFound, "tiny-00002-of-00002.gguf");
     second.write(&path(2));
     assert_eq!(logits(&import(&path(1))), logits(&import_bytes(&whole.to_bytes())));
+    assert!(import(&path(1)).unwrap().sources.into_iter().map(|(path, _)| path).eq([1, 2].map(path)));
     assert_refused(import(&path(2)), Input, "first part");
     assert_refused(import_bytes(&first.to_bytes()), Format, "-00001-of-00002.gguf");
 }
