@@ -126,7 +126,7 @@ impl CpuExecutor {
                     pool.poison();
                 }
                 let idle = !node.op.writes_state() && results.iter().all(|room| room.values::<u8>().is_empty());
-                let (isa, shape) = (cpu.isa, values.shape(outputs[0].1));
+                let (isa, shape) = (cpu.isa, outputs.first().map_or(&[][..], |&(_, ty)| values.shape(ty)));
                 let call = Call { isa, values, inputs, shape, outputs: results, pool, workspace, cache };
                 let outcome = if idle { Ok(()) } else { run(call) };
                 outputs.iter().zip(results.drain(..)).for_each(|(&(slot, _), room)| values.slots[slot] = room);

@@ -17,6 +17,7 @@ pub trait Executor: Send {
     fn output(&self, index: usize) -> View<'_>;
 
     /// Forgets all but the first `len` tokens of a slot, and returns how many are left.
+    /// A recurrent state cannot be cut back, so a slot that has one is emptied instead.
     fn truncate(&mut self, slot: usize, len: usize) -> usize;
 
     /// Compiles another function with the same states, and keeps what they hold.

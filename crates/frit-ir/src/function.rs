@@ -1,7 +1,7 @@
 use frit_base::{Context, Result, ensure, error};
 
 use crate::infer::infer;
-use crate::{Name, Op, State, Storage, Type, Weight, Weights};
+use crate::{Name, Op, State, StateKind, Storage, Type, Weight, Weights};
 
 /// One result of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -171,6 +171,9 @@ impl Function {
 
     /// Sets how the attention caches keep their numbers.
     pub fn set_cache_storage(&mut self, storage: Storage) {
-        self.states.iter_mut().for_each(|state| state.storage = storage);
+        self.states
+            .iter_mut()
+            .filter(|state| state.kind != StateKind::Recurrent)
+            .for_each(|state| state.storage = storage);
     }
 }

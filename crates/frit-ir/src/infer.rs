@@ -2,7 +2,7 @@
 
 use frit_base::{Result, bail, ensure, error};
 
-use crate::{Attention, Binary, DType, Dim, Function, Op, State, Type, Unary};
+use crate::{Attention, Binary, DType, Dim, Function, Op, State, StateKind, Type, Unary};
 
 pub(crate) fn infer(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Vec<Type>> {
     let types = match (op, inputs) {
@@ -20,7 +20,34 @@ pub(crate) fn infer(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Vec<T
             ensure!(carries, Graph, "the body must give a condition and then its first arguments, not {results:?}");
             results[1..].to_vec()
         }
-        (Op::Project { .. } | Op::CachedAttention { .. }, _) => {
+        (Op::CausalConv, &[x, weights, window, lengths]) => {
+            let ([_, channels], [taps, _], [count]) =
+                (axes("x", x)?, axes("the weights", weights)?, axes("the lengths", lengths)?);
+            ensure!(taps.as_size().is_some_and(|taps| taps > 0), Graph, "it needs a fixed number of taps, not {taps}");
+            float(x).and(segments(&[lengths])).and(expect("the weights", weights, x.with_shape([taps, channels])))?;
+            expect("the window", window, x.with_shape([count, &(taps - 1), channels]))?;
+            vec![x.clone(), window.clone()]
+        }
+        (Op::DeltaRule { .. }, &[q, k, v, decay, beta, memory, lengths]) => {
+            let ([tokens, groups, height], [_, heads, width], [count]) =
+                (axes("q", q)?, axes("v", v)?, axes("the lengths", lengths)?);
+            ensure!(
+                (heads % groups).as_number() == Some(0),
+                Graph,
+                "{heads} value heads cannot share {groups} key heads"
+            );
+            float(q).and(segments(&[lengths])).and(expect("k", k, q.clone()))?;
+            expect("v", v, q.with_shape([tokens, heads, width]))?;
+            expect("the decay", decay, q.with_shape([tokens, heads])).and(expect("beta", beta, decay.clone()))?;
+            expect("the memory", memory, q.with_shape([count, heads, height, width]))?;
+            vec![v.clone(), memory.clone()]
+        }
+        (Op::Store { state }, [value, lists @ ..]) if lists.len() == 3 => {
+            segments(lists)?;
+            expect("the value", value, stacked(&lists[0].shape[0], find(states, *state, true)?))?;
+            Vec::new()
+        }
+        _ if op.is_fused() => {
             let parts = op.decomposition(inputs, states)?.unwrap_or_default();
             parts.outputs.iter().map(|&(_, id)| parts.ty(id).clone()).collect()
         }
@@ -128,14 +155,45 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
             segments(&[query_lengths, key_lengths])?;
             attention(options, q, k, v, bias.first().copied())?
         }
+        (Op::RoutedMatMul { int8 }, &[x, weights, chosen]) => {
+            let ([tokens, rows, _], [_, n, k], [_, choices]) =
+                (axes("x", x)?, axes("the weights", weights)?, axes("the choices", chosen)?);
+            expect("the choices", chosen, Type::new(DType::I64, [tokens, choices]))?;
+            ensure!(
+                rows == choices || rows.as_number() == Some(1),
+                Graph,
+                "x needs one row a token or {choices}, not {rows}"
+            );
+            matmul(x, &weights.with_shape([n, k]), true, *int8)?.with_shape([tokens, choices, n])
+        }
+        (Op::Quantize { axis } | Op::Dequantize { axis } | Op::FakeQuantize { axis }, &[x, scale, zero]) => {
+            let narrow = zero.dtype.is_integer() && zero.dtype.size() < 8;
+            float(scale).and(holds(zero, narrow, "a zero point of an integer type up to 32 bits"))?;
+            let shape = if scale.rank() == 0 { None } else { Some(size(x, *axis)?) };
+            expect("the scale", scale, scale.with_shape(shape)).and(expect(
+                "the zero point",
+                zero,
+                zero.with_shape(shape),
+            ))?;
+            let (from, to) = match op {
+                Op::Quantize { .. } => (scale, zero),
+                Op::Dequantize { .. } => (zero, scale),
+                _ => (scale, scale),
+            };
+            same_dtype(&[x, from]).map(|()| x.with_dtype(to.dtype))?
+        }
+        (Op::Load { state }, [slots, _]) => {
+            segments(inputs)?;
+            stacked(&slots.shape[0], find(states, *state, true)?)
+        }
         (Op::Append { state }, &[new, slots, past, lengths]) => {
             let [tokens, _, _] = axes("the rows", new)?;
-            expect("the rows", new, stacked(tokens, find(states, *state)?))?;
+            expect("the rows", new, stacked(tokens, find(states, *state, false)?))?;
             segments(&[slots, past, lengths]).map(|()| lengths.clone())?
         }
         (Op::Read { state, size }, [_, _]) => {
             segments(inputs)?;
-            stacked(&size.clone().into(), find(states, *state)?)
+            stacked(&size.clone().into(), find(states, *state, false)?)
         }
         _ => bail!(Graph, "it does not take {} inputs", inputs.len()),
     })
@@ -216,8 +274,11 @@ fn segments(lists: &[&Type]) -> Result<()> {
     lists.iter().try_for_each(|list| expect("each list of segments", list, Type::new(DType::I64, [count])))
 }
 
-fn find(states: &[State], index: usize) -> Result<&State> {
-    states.get(index).ok_or_else(|| error!(Graph, "there is no state {index}"))
+fn find(states: &[State], index: usize, recurrent: bool) -> Result<&State> {
+    let state = states.get(index).ok_or_else(|| error!(Graph, "there is no state {index}"))?;
+    let (name, kind) = (&state.name, state.kind.name());
+    ensure!((state.kind == StateKind::Recurrent) == recurrent, Graph, "it cannot use the {kind} state '{name}'");
+    Ok(state)
 }
 
 fn stacked(count: &Dim, state: &State) -> Type {

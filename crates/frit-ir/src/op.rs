@@ -232,6 +232,24 @@ ops! {
     /// key_lengths[segments]` and perhaps a bias that broadcasts to `[heads, queries, keys]`: attention
     /// within each segment. Neighbouring heads share a group. A query that sees no key gives zeros.
     Attention "attention" { options: Attention },
+    /// `x[tokens, choices or 1, k], weights[experts, n, k], chosen[tokens, choices]`: each row times the
+    /// transposed matrix of its expert, as `[tokens, choices, n]`. `int8` is as for a matmul.
+    RoutedMatMul "routed_matmul" { int8: bool },
+    /// `x[tokens, channels], weights[taps, channels], window[segments, taps - 1, channels], lengths[segments]`:
+    /// each channel convolved along its segment, which `window` precedes; then the window after it.
+    CausalConv "causal_conv",
+    /// `q[tokens, groups, k], k[tokens, groups, k], v[tokens, heads, n], decay[tokens, heads], beta[tokens, heads],
+    /// memory[segments, heads, k, n], lengths[segments]`: the gated delta rule, and the memory after it. Each
+    /// token decays its head's memory, moves what that recalls for `k` toward `v` by `beta`, and recalls for `q`.
+    /// Neighbouring heads share a group, or if `tiled` the heads go through the groups in turn.
+    DeltaRule "delta_rule" { tiled: bool },
+    /// `x, scale, zero`: `round(x / scale) + zero`, saturated to the integer type of `zero`. The scale and the
+    /// zero point are scalars, or vectors with an entry for each along `axis`.
+    Quantize "quantize" { axis: usize },
+    /// `codes, scale, zero`: `(codes - zero) * scale`, with scale and zero point as for `quantize`.
+    Dequantize "dequantize" { axis: usize },
+    /// `x, scale, zero`: what is left of `x` after `quantize` and `dequantize`.
+    FakeQuantize "fake_quantize" { axis: usize },
 
     // State.
 
@@ -240,6 +258,10 @@ ops! {
     Append "append" { state: usize as StateName },
     /// `slots, totals`: the first `totals` rows of each slot, end to end. `size` names their number.
     Read "read" { state: usize as StateName, size: Name },
+    /// `slots, past`: the recurrent state of each slot after `past` tokens, which must be none or all that it has seen.
+    Load "load" { state: usize as StateName },
+    /// `value, slots, past, lengths`: makes `value` each slot's recurrent state after `past + lengths` tokens.
+    Store "store" { state: usize as StateName },
 
     // Fusions. The compiler makes them, each is defined by its decomposition, and none is stored.
 
@@ -248,6 +270,10 @@ ops! {
     Project "project" { norm: Option<f32>, members: Vec<Member>, gated: bool },
     /// `q, slots, lengths, totals`: attention that reads its keys and values where they are cached.
     CachedAttention "cached_attention" { options: Attention, keys: usize as StateName, values: usize as StateName },
+    /// `x, weights, slots, past, lengths`: a causal convolution that updates its window where it is kept.
+    CachedConv "cached_conv" { state: usize as StateName },
+    /// `q, k, v, decay, beta, slots, past, lengths`: a delta rule that updates its memory where it is kept.
+    CachedDeltaRule "cached_delta_rule" { state: usize as StateName, tiled: bool },
 }
 
 /// From one list of arms, a method that lends some attributes and one that lends them to be changed.
@@ -272,17 +298,26 @@ impl Op {
 
     /// Whether the op is one that only the compiler makes.
     pub const fn is_fused(&self) -> bool {
-        matches!(self, Self::Project { .. } | Self::CachedAttention { .. })
+        matches!(
+            self,
+            Self::Project { .. }
+                | Self::CachedAttention { .. }
+                | Self::CachedConv { .. }
+                | Self::CachedDeltaRule { .. }
+        )
     }
 
     /// Whether the op changes state, so that it must run even if nothing uses its result.
     pub const fn writes_state(&self) -> bool {
-        matches!(self, Self::Append { .. })
+        matches!(
+            self,
+            Self::Append { .. } | Self::Store { .. } | Self::CachedConv { .. } | Self::CachedDeltaRule { .. }
+        )
     }
 
     /// Whether the op reads or changes state, so that its place among such ops matters.
     pub const fn uses_state(&self) -> bool {
-        self.writes_state() || matches!(self, Self::Read { .. } | Self::CachedAttention { .. })
+        self.writes_state() || matches!(self, Self::Read { .. } | Self::Load { .. } | Self::CachedAttention { .. })
     }
 
     parts! {
@@ -304,6 +339,8 @@ impl Op {
         /// The states that the op uses.
         states -> usize, states_mut -> usize {
             Self::Append { state } | Self::Read { state, .. } => vec![state],
+            Self::Load { state } | Self::Store { state } => vec![state],
+            Self::CachedConv { state } | Self::CachedDeltaRule { state, .. } => vec![state],
             Self::CachedAttention { keys, values, .. } => vec![keys, values],
         }
     }

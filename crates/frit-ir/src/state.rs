@@ -24,6 +24,7 @@ kinds! {
     StateKind {
         Keys "keys" "Attention's keys: a row for each token.",
         Values "values" "Attention's values: a row for each token.",
+        Recurrent "recurrent" "One `f32` tensor that sums up all tokens so far, and so cannot be cut back.",
     }
 }
 
@@ -40,6 +41,10 @@ impl State {
     pub(crate) fn check(&self) -> Result<()> {
         let count = self.shape.iter().fold(1usize, |count, &size| count.saturating_mul(size));
         ensure!((1..=MAX_NUMBERS).contains(&count), Limit, "must hold between 1 and {MAX_NUMBERS} numbers");
+        if self.kind == StateKind::Recurrent {
+            ensure!(self.storage == Storage::F32, Graph, "must be kept as f32");
+            return Ok(());
+        }
         ensure!(self.shape.len() == 2, Graph, "must have the shape [heads, width], not {:?}", self.shape);
         Ok(())
     }

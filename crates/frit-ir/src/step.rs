@@ -58,3 +58,20 @@ pub fn check_held(slot: i64, wanted: i64, held: usize) -> Result<usize> {
     ensure!((0..=held as i64).contains(&wanted), Input, "slot {slot} holds {held} tokens, not {wanted}");
     Ok(wanted as usize)
 }
+
+/// Refuses to go on from a recurrent state anywhere but at its start or its end.
+pub fn check_resumes(slot: i64, past: i64, held: usize) -> Result<()> {
+    ensure!(
+        past == 0 || past == held as i64,
+        Input,
+        "slot {slot} has a recurrent state after {held} tokens, not {past}"
+    );
+    Ok(())
+}
+
+/// The number of tokens after a segment.
+pub fn total(past: i64, length: i64) -> Result<usize> {
+    let total =
+        past.checked_add(length).filter(|_| past >= 0 && length >= 0).and_then(|total| usize::try_from(total).ok());
+    total.ok_or_else(|| frit_base::error!(Input, "{length} tokens cannot follow {past}"))
+}

@@ -39,6 +39,11 @@ impl Weight {
         Type::of(self.dtype(), self.shape())
     }
 
+    /// Whether it is held as integer codes.
+    pub fn is_quantized(&self) -> bool {
+        matches!(self, Self::Packed(packed) if packed.format().is_integer())
+    }
+
     /// Bytes as stored.
     pub fn size(&self) -> usize {
         match self {

@@ -4,7 +4,7 @@ use frit_ir::{Dim, Function, Op};
 pub fn multiply_adds(function: &Function) -> u64 {
     let value = |dim: &Dim| dim.evaluate(&|_| Some(1)).map_or(0, |number| number.max(0).cast_unsigned());
     let each = function.nodes().iter().map(|node| match node.op {
-        Op::MatMul { .. } => {
+        Op::MatMul { .. } | Op::RoutedMatMul { .. } => {
             let inner = function.ty(node.inputs[0]).shape.last().map_or(0, value);
             value(&node.types[0].count()).saturating_mul(inner)
         }

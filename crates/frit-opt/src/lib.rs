@@ -33,7 +33,7 @@ use frit_ir::Function;
 
 pub use cost::multiply_adds;
 pub use fold::fold;
-pub use fuse::{MAX_MEMBERS, fuse_attention, fuse_projections};
+pub use fuse::{MAX_MEMBERS, fuse_attention, fuse_projections, fuse_recurrent};
 pub use lower::lower;
 pub use pack::{pack, quantize};
 pub use plan::Plan;
@@ -50,5 +50,7 @@ pub fn optimize(function: &Function) -> Result<Function> {
 
 /// Lays constant matrices out as panels and merges ops into the steps that a backend runs.
 pub fn fuse(function: &Function) -> Result<Function> {
-    [pack, fuse_attention, fuse_projections].iter().try_fold(function.clone(), |function, pass| pass(&function))
+    [pack, fuse_attention, fuse_recurrent, fuse_projections]
+        .iter()
+        .try_fold(function.clone(), |function, pass| pass(&function))
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use frit_base::{Context, Result};
-use frit_ir::{DType, Function, Id, Node, Op, Weight};
+use frit_ir::{DType, Function, Id, Op, Weight};
 use frit_quant::ggml::Encoding;
 use frit_quant::{Format, Packed};
 
@@ -12,9 +12,14 @@ use crate::rewrite::{Uses, rewrite};
 
 /// The constant `f32` matrix at `id`, if that is what it is.
 pub(crate) fn matrix(function: &Function, id: Id) -> Option<&Weight> {
+    matrices(function, id).filter(|value| value.shape().len() == 2)
+}
+
+/// The constant `f32` matrix, or stack of them, at `id`.
+fn matrices(function: &Function, id: Id) -> Option<&Weight> {
     function
         .constant(id)
-        .filter(|value| value.dtype() == DType::F32 && value.shape().len() == 2 && !value.shape().contains(&0))
+        .filter(|value| value.dtype() == DType::F32 && value.shape().len() >= 2 && !value.shape().contains(&0))
 }
 
 pub(crate) fn packed(value: &Weight) -> Result<Packed> {
@@ -30,11 +35,13 @@ fn transposed(value: &Weight) -> Result<Packed> {
     if packed.format().plain().is_some() { packed } else { packed.converted(Format::F32)? }.transposed()
 }
 
-/// Whether `user` reads the matrix `id` a row at a time, as panels allow.
-pub(crate) fn reads_rows(user: &Node, id: Id) -> bool {
+/// Whether `user` reads the weight `id` a row at a time, as panels allow.
+fn reads_rows(function: &Function, user: usize, id: Id) -> bool {
+    let (user, rank) = (&function.nodes()[user], function.ty(id).rank());
     match user.op {
-        Op::MatMul { transposed, .. } => transposed && user.inputs[1] == id,
-        Op::Gather { axis } => axis == 0,
+        Op::MatMul { transposed, .. } => transposed && user.inputs[1] == id && rank == 2,
+        Op::RoutedMatMul { .. } => user.inputs[1] == id,
+        Op::Gather { axis } => axis == 0 && rank == 2,
         _ => false,
     }
 }
@@ -48,11 +55,11 @@ pub fn pack(function: &Function) -> Result<Function> {
 pub(crate) fn pack_where(function: &Function, may_transpose: &dyn Fn(&Weight) -> bool) -> Result<Function> {
     let (uses, mut flipped) = (Uses::of(function), HashMap::new());
     let is_weight = |id: Id| {
-        let mut users = uses.all(id).iter().flatten().map(|&user| &function.nodes()[user]);
-        users.any(|user| matches!(user.op, Op::MatMul { .. }) && reads_rows(user, id))
+        let multiplies = |user: usize| !matches!(function.nodes()[user].op, Op::Gather { .. });
+        uses.all(id).iter().flatten().any(|&user| multiplies(user) && reads_rows(function, user, id))
     };
     prune(&rewrite(function, |out, index, mut node| {
-        if let Some(value) = matrix(function, Id::of(index)).filter(|_| is_weight(Id::of(index))) {
+        if let Some(value) = matrices(function, Id::of(index)).filter(|_| is_weight(Id::of(index))) {
             node.op = Op::Constant { value: packed(value)?.into() };
         } else if let Op::MatMul { transposed: false, int8 } = node.op
             && let old = function.nodes()[index].inputs[1]
@@ -75,8 +82,8 @@ pub fn quantize(function: &Function, choose: impl Fn(Format) -> Format) -> Resul
     let uses = Uses::of(function);
     // A weight with another kind of user, such as an output, keeps its values.
     let chosen = |id: Id| {
-        let by_rows = uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(&function.nodes()[user], id)));
-        let weight = packed(matrix(function, id).filter(|_| by_rows)?).ok()?;
+        let by_rows = uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(function, user, id)));
+        let weight = packed(matrices(function, id).filter(|_| by_rows)?).ok()?;
         Some((choose(*weight.format()), weight))
     };
     let mut converted = HashMap::new();
@@ -85,7 +92,7 @@ pub fn quantize(function: &Function, choose: impl Fn(Format) -> Format) -> Resul
             let rounded = source.converted(format).at(|| node.describe())?;
             let (_, rounded) = converted.entry(source.identity()).or_insert((source, rounded));
             node.op = Op::Constant { value: rounded.clone().into() };
-        } else if let Op::MatMul { int8, .. } = &mut node.op
+        } else if let Op::MatMul { int8, .. } | Op::RoutedMatMul { int8 } = &mut node.op
             && let Some((format, _)) = chosen(function.nodes()[index].inputs[1])
         {
             *int8 = format.is_integer();

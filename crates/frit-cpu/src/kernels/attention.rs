@@ -118,7 +118,7 @@ pub(super) fn cached(call: Call<'_>, options: Attention, key_state: usize, value
     let shape =
         Shape { options, keys, values, group: heads / keys.heads, padded: values.width.next_multiple_of(LANES) };
 
-    let [blocks, results, ..] = &mut call.workspace.rooms;
+    let [blocks, results, ..] = &mut call.workspace.lists;
     let blocks =
         blocks.hold::<Block>(lengths.iter().map(|&len| (len as usize).div_ceil(shape.block_tokens())).sum())?;
     let (pieces, tokens) = shape.cut(lengths, totals, blocks);

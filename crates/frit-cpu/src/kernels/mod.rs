@@ -5,15 +5,18 @@ mod elementwise;
 mod movement;
 mod product;
 mod projection;
+mod recurrent;
+mod routed;
 pub mod rows;
 mod state;
 mod walk;
 
 use bytemuck::Pod;
 use frit_base::Result;
-use frit_ir::{DType, Function, Node, Op, Tensor, View, Weight};
+use frit_ir::{DType, Function, Node, Op, Reduction, Tensor, View, Weight};
 use frit_simd::Isa;
 
+use self::recurrent::Carried;
 use crate::Cpu;
 use crate::arena::{Room, cast};
 use crate::cache::Cache;
@@ -56,12 +59,14 @@ pub struct Call<'a> {
 /// Memory that all steps share, for what one phase of a kernel hands to the next.
 #[derive(Default)]
 pub struct Workspace {
+    /// The activations of a matmul, in each form.
     rooms: [Room; 4],
+    lists: [Room; 3],
 }
 
 impl Workspace {
     pub fn poison(&mut self) {
-        self.rooms.iter_mut().for_each(Room::poison);
+        self.rooms.iter_mut().chain(&mut self.lists).for_each(Room::poison);
     }
 }
 
@@ -91,6 +96,7 @@ impl Kernel {
         match (self, &node.op) {
             (Self::Reference, _) => true,
             (_, Op::Gather { axis: 0 }) => input == 0,
+            (_, Op::RoutedMatMul { .. }) => input == 1,
             (_, Op::Project { norm, members, .. }) => projection::positions(*norm, members).any(|at| at == input),
             _ => false,
         }
@@ -99,12 +105,16 @@ impl Kernel {
 
 /// Whether a composite stays whole. Attention does, to be fused with its cache.
 pub fn covers(node: &Node) -> bool {
+    gives_floats(node) && !matches!(node.op, Op::Dequantize { .. } | Op::FakeQuantize { .. })
+}
+
+fn gives_floats(node: &Node) -> bool {
     node.types.iter().all(|ty| ty.dtype == DType::F32)
 }
 
 pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
     let dtype = |input: usize| function.ty(node.inputs[input]).dtype;
-    let floats = covers(node);
+    let floats = gives_floats(node);
     let tuned: Tuned = match node.op.clone() {
         Op::Unary { kind } if floats => Box::new(move |call| elementwise::unary(call, kind)),
         Op::Binary { kind } if floats => Box::new(move |call| elementwise::binary(call, kind)),
@@ -112,6 +122,7 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         Op::Reduce { kind, axis } if floats && axis + 1 == node.types[0].rank() => {
             Box::new(move |call| rows::reduce(call, kind))
         }
+        Op::Reduce { kind: Reduction::Sum, axis } if floats => Box::new(move |call| rows::sum_rows(call, axis)),
         Op::RmsNorm { epsilon } | Op::LayerNorm { epsilon } => Box::new(move |call| rows::norm(call, epsilon)),
         Op::Softmax => Box::new(rows::softmax),
         Op::Rope { adjacent } => Box::new(move |call| rows::rope(call, adjacent)),
@@ -133,6 +144,20 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         Op::CachedAttention { options, keys, values } => {
             Box::new(move |call| attention::cached(call, options, keys, values))
         }
+        Op::RoutedMatMul { int8 } => match function.constant(node.inputs[1]) {
+            Some(Weight::Packed(weight)) => {
+                routed::compile(weight, function.node(node.inputs[1]).describe(), int8, cpu)?
+            }
+            _ => return Ok(Kernel::Reference),
+        },
+        Op::CausalConv => Box::new(|call| recurrent::convolution(call, Carried::Given)),
+        Op::CachedConv { state } => Box::new(move |call| recurrent::convolution(call, Carried::Cached(state))),
+        Op::DeltaRule { tiled } => Box::new(move |call| recurrent::delta_rule(call, Carried::Given, tiled)),
+        Op::CachedDeltaRule { state, tiled } => {
+            Box::new(move |call| recurrent::delta_rule(call, Carried::Cached(state), tiled))
+        }
+        Op::Load { state } => Box::new(move |call| state::load(call, state)),
+        Op::Store { state } => Box::new(move |call| state::store(call, state)),
         Op::Append { state } => Box::new(move |call| state::append(call, state)),
         Op::Read { state, .. } => {
             return Ok(Kernel::Copy(Box::new(move |inputs, cache| state::read(inputs, cache, state))));

@@ -131,6 +131,21 @@ pub(super) fn reduce(call: Call<'_>, kind: Reduction) -> Result<()> {
     })
 }
 
+/// Sums along an axis that is not the last, from its first entry to its last.
+pub(super) fn sum_rows(call: Call<'_>, axis: usize) -> Result<()> {
+    let (x, size, isa) = (call.slice::<f32>(0), call.input(0).shape[axis], call.isa);
+    let inner: usize = call.shape[axis + 1..].iter().product();
+    call.pool.chunks(call.outputs[0].values_mut(), whole_rows(inner), 0, |start, out: &mut [f32], _| {
+        out.fill(0.0);
+        vectorized!(isa, |_s| for (index, out) in (start / inner..).zip(out.chunks_mut(inner)) {
+            for row in x[index * size * inner..][..size * inner].chunks(inner) {
+                out.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
+            }
+        });
+        Ok(())
+    })
+}
+
 pub(super) fn argsort(call: Call<'_>, descending: bool) -> Result<()> {
     let (x, width) = (call.slice::<f32>(0), call.width());
     call.pool.chunks(

@@ -1,7 +1,7 @@
 //! Writing to the cache, and copying out of it.
 
 use frit_base::Result;
-use frit_ir::step::{check_lengths, check_slots};
+use frit_ir::step::{check_lengths, check_slots, total};
 use frit_ir::{Tensor, View};
 use frit_simd::vectorized;
 
@@ -40,4 +40,20 @@ pub(super) fn read(inputs: &[View<'_>], cache: &Cache, state: usize) -> Result<T
         }
     }
     Tensor::new(&[values.len() / row, region.heads, region.width], values)
+}
+
+pub(super) fn load(call: Call<'_>, state: usize) -> Result<()> {
+    let ([slots, past], size) = ([0, 1].map(|input| call.slice::<i64>(input)), call.shape[1..].iter().product());
+    check_slots(slots)?;
+    let mut segments = call.outputs[0].values_mut::<f32>().chunks_mut(size).zip(slots.iter().zip(past));
+    segments.try_for_each(|(out, (&slot, &past))| call.cache.load(state, slot, past, out))
+}
+
+pub(super) fn store(call: Call<'_>, state: usize) -> Result<()> {
+    let (values, [slots, past, lengths]) = (call.slice::<f32>(0), [1, 2, 3].map(|input| call.slice::<i64>(input)));
+    check_slots(slots)?;
+    for (segment, value) in values.chunks(call.input(0).shape[1..].iter().product()).enumerate() {
+        call.cache.advance(state, slots[segment], 0, total(past[segment], lengths[segment])?)?.copy_from_slice(value);
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The composite ops, and the state that they use.
 
-use crate::{Attention, Graph, Op, State, StateKind, Storage, Value};
+use crate::{Attention, Dim, Graph, Op, State, StateKind, Storage, Value, Weight};
 
 /// How a flat token axis divides into sequences. Each field is an `i64` vector with an entry for each.
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +31,19 @@ impl Graph {
 
     fn state(&self, name: String, kind: StateKind, shape: Vec<usize>) -> usize {
         let states = &mut self.0.borrow_mut().function.states;
-        states.push(State { name, kind, shape, storage: Storage::default() });
+        let storage = if kind == StateKind::Recurrent { Storage::F32 } else { Storage::default() };
+        states.push(State { name, kind, shape, storage });
         states.len() - 1
+    }
+
+    /// Applies a recurrent op to its `own` inputs and to a state of the session, which it then replaces.
+    #[track_caller]
+    pub(crate) fn carry<'g>(&'g self, state: usize, op: Op, own: &[Value<'g>], segments: Segments<'g>) -> Value<'g> {
+        let Segments { slots, past, lengths } = segments;
+        let before = self.apply(Op::Load { state }, &[slots, past]);
+        let results = self.apply_many(op, &[own, &[before, lengths]].concat(), 2);
+        self.apply(Op::Store { state }, &[results[1], slots, past, lengths]);
+        results[0]
     }
 }
 
@@ -97,5 +108,72 @@ impl Value<'_> {
         options: Attention,
     ) -> Self {
         self.then(Op::Attention { options }, &[&[k, v, query_lengths, key_lengths], bias.as_slice()].concat())
+    }
+}
+
+impl<'g> Value<'g> {
+    /// Each row of `[tokens, choices or 1, inputs]` through the expert that `chosen[tokens, choices]`
+    /// names among `weights[experts, outputs, inputs]`.
+    #[track_caller]
+    pub fn routed_linear(self, weights: Self, chosen: Self) -> Self {
+        self.then(Op::RoutedMatMul { int8: false }, &[weights, chosen])
+    }
+
+    /// [`routed_linear`](Self::routed_linear) with `value` as the weights; see [`linear_as`](Self::linear_as).
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn routed_linear_as(self, weights: Self, chosen: Self, value: &Weight) -> Self {
+        self.then(Op::RoutedMatMul { int8: value.is_quantized() }, &[weights, chosen])
+    }
+
+    /// Convolves each channel of `[tokens, channels]` along its sequence with `weights[taps, channels]`,
+    /// whose last tap meets the token itself. The earlier tokens are kept in a state called `name`.
+    #[track_caller]
+    pub fn causal_conv(self, name: &str, weights: Self, segments: Segments<'g>) -> Self {
+        let state = self.recurrent_state(name, [weights.dim(0) - 1, self.dim(1)]);
+        self.graph.carry(state, Op::CausalConv, &[self, weights], segments)
+    }
+
+    /// The gated delta rule for these queries, with its memory in a state called `name`.
+    ///
+    /// Queries and keys are `[tokens, groups, k]`, and values `[tokens, heads, n]`. The `gates` are the
+    /// factor by which the memory decays and the rate at which it learns, both `[tokens, heads]`.
+    /// Neighbouring heads share a group, or if `tiled` the heads go through the groups in turn.
+    #[track_caller]
+    pub fn delta_rule(
+        self,
+        name: &str,
+        k: Self,
+        v: Self,
+        gates: [Self; 2],
+        tiled: bool,
+        segments: Segments<'g>,
+    ) -> Self {
+        let state = self.recurrent_state(name, [v.dim(1), k.dim(2), v.dim(2)]);
+        self.graph.carry(state, Op::DeltaRule { tiled }, &[self, k, v, gates[0], gates[1]], segments)
+    }
+
+    /// A size that is no number becomes zero, which the op that uses the state then refuses.
+    fn recurrent_state<const N: usize>(self, name: &str, shape: [Dim; N]) -> usize {
+        self.graph.state(name.into(), StateKind::Recurrent, shape.map(|dim| dim.as_size().unwrap_or(0)).to_vec())
+    }
+
+    /// `round(self / scale) + zero`, saturated to the integer type of `zero`. The scale and the zero
+    /// point are scalars, or vectors with an entry for each along `axis`.
+    #[track_caller]
+    pub fn quantize(self, scale: Self, zero: Self, axis: usize) -> Self {
+        self.then(Op::Quantize { axis }, &[scale, zero])
+    }
+
+    /// `(self - zero) * scale`, which undoes [`quantize`](Self::quantize).
+    #[track_caller]
+    pub fn dequantize(self, scale: Self, zero: Self, axis: usize) -> Self {
+        self.then(Op::Dequantize { axis }, &[scale, zero])
+    }
+
+    /// What is left of these floats after [`quantize`](Self::quantize) and [`dequantize`](Self::dequantize).
+    #[track_caller]
+    pub fn fake_quantize(self, scale: Self, zero: Self, axis: usize) -> Self {
+        self.then(Op::FakeQuantize { axis }, &[scale, zero])
     }
 }

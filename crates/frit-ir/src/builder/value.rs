@@ -100,8 +100,7 @@ impl<'g> Value<'g> {
     #[doc(hidden)]
     #[track_caller]
     pub fn linear_as(self, weight: Self, value: &Weight) -> Self {
-        let int8 = matches!(value, Weight::Packed(packed) if packed.format().is_integer());
-        self.then(Op::MatMul { transposed: true, int8 }, &[weight])
+        self.then(Op::MatMul { transposed: true, int8: value.is_quantized() }, &[weight])
     }
 
     /// The same elements in another shape. One size may be -1, which takes what the others leave.

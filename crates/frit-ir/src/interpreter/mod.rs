@@ -61,11 +61,16 @@ impl Interpreter {
                 }
                 values[1..=node.types.len()].to_vec()
             }
-            Op::Append { .. } | Op::Read { .. } => self.memory.apply(&node.op, states, &dense(inputs)?)?,
+            Op::Append { .. } | Op::Read { .. } | Op::Load { .. } | Op::Store { .. } => {
+                self.memory.apply(&node.op, states, &dense(inputs)?)?
+            }
             op => {
                 if let Op::Attention { .. } = op {
                     check_lengths(inputs[3].to_tensor()?.values()?, inputs[0].shape()[0])?;
                     check_lengths(inputs[4].to_tensor()?.values()?, inputs[1].shape()[0])?;
+                }
+                if let (Op::CausalConv | Op::DeltaRule { .. }, [first, .., lengths]) = (op, inputs) {
+                    check_lengths(lengths.to_tensor()?.values()?, first.shape()[0])?;
                 }
                 let types: Vec<Type> = inputs.iter().map(Weight::ty).collect();
                 match op.decomposition(&types.iter().collect::<Vec<_>>(), states)? {

@@ -57,3 +57,15 @@ fn attention_with_equal_scores_averages_the_visible_values() {
     assert_eq!(attend(Attention::causal(1.0)), [3.0, 4.0, 15.0]);
     assert_eq!(attend(Attention::causal(1.0).window(Some(2))), [4.0, 6.0, 15.0]);
 }
+
+#[test]
+fn quantizing_rounds_ties_to_even_and_saturates_in_each_channel() {
+    fn parts(g: &Graph) -> [Value<'_>; 3] {
+        let x = floats(g, &[2, 3], &[0.25, 0.75, 900.0, -3.0, 5.0, -900.0]);
+        [x, floats(g, &[2], &[0.5, 2.0]), g.constant(Tensor::vector(vec![1u8, 100]))]
+    }
+    let codes = values(|g| parts(g)[0].quantize(parts(g)[1], parts(g)[2], 0));
+    assert_eq!(codes, [1.0, 3.0, 255.0, 98.0, 102.0, 0.0]);
+    let left = values(|g| parts(g)[0].fake_quantize(parts(g)[1], parts(g)[2], 0));
+    assert_eq!(left, [0.0, 1.0, 127.0, -4.0, 4.0, -200.0]);
+}

@@ -5,6 +5,8 @@
 
 mod attention;
 mod projection;
+mod recurrent;
 
 pub use attention::fuse_attention;
 pub use projection::{MAX_MEMBERS, fuse_projections};
+pub use recurrent::fuse_recurrent;

@@ -64,7 +64,7 @@ pub fn pack_few_valued(function: &Function) -> Result<Function> {
 pub fn widen(function: &Function) -> Result<Function> {
     let widened = map_packed(function, |packed| packed.converted(Format::F32).map(Some))?;
     rewrite(&widened, |out, _, mut node| {
-        if let Op::MatMul { int8, .. } = &mut node.op {
+        if let Op::MatMul { int8, .. } | Op::RoutedMatMul { int8 } = &mut node.op {
             *int8 = false;
         }
         out.add(node)

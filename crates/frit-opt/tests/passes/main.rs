@@ -103,3 +103,13 @@ fn quantizing_keeps_a_tied_table_tied() {
     };
     assert_eq!(*table.format(), Format::Q8_0);
 }
+
+#[test]
+fn recurrent_state_is_updated_in_place_unless_something_else_reads_it() {
+    let case = cases::all().into_iter().find(|case| case.name == "recurrent state").unwrap();
+    let fused = frit_opt::fuse_recurrent(&case.function).unwrap();
+    let on_state: Vec<&str> =
+        fused.nodes().iter().filter(|node| node.op.uses_state()).map(|node| node.op.name()).collect();
+    assert_eq!(on_state, ["cached_delta_rule", "cached_delta_rule", "cached_conv", "load", "store", "load"]);
+    assert_same_results(&case.function, &fused, &case.runs, &case.name);
+}

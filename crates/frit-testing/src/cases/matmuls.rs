@@ -82,6 +82,14 @@ pub(super) fn cases() -> Vec<Case> {
         ]
     }));
 
+    for (format, int8) in [(Format::Q4_K, true), (Format::Q8_0, true), (Format::BF16, false)] {
+        let runs = [1, 210, 0].map(|tokens| vec![noise.floats(&[tokens, 2, 40]), noise.indices(&[tokens, 2], 3)]);
+        cases.push(Case::with_runs(format!("experts in {format}"), runs.to_vec(), |g, x| {
+            let weights = g.constant(noise.packed(&[4, 70, 40], format));
+            [x[0], x[0].slice(1, 1, 1)].map(|rows| g.apply(Op::RoutedMatMul { int8 }, &[rows, weights, x[1]])).to_vec()
+        }));
+    }
+
     let inputs = [&[2, 1, 7, 270][..], &[3, 270, 70], &[19, 270], &[140, 3], &[3, 0]].map(|shape| noise.floats(shape));
     cases.push(Case::new("products of computed values", inputs.to_vec(), |_, x| {
         let whole = (x[3] * 9.0).cast(DType::I32);

@@ -107,6 +107,17 @@ fn composites(noise: &mut Noise) -> Vec<Case> {
             [false, true].map(|adjacent| x[0].rope(x[1].cos(), x[1].sin(), adjacent)).to_vec()
         }));
     }
+    for (dtype, shape) in [(DType::I8, &[][..]), (DType::U8, &[3]), (DType::I32, &[3])] {
+        let inputs = vec![
+            noise.floats(&[2, 3, 9]),
+            noise.between(DType::F32, shape, 0.004, 0.02),
+            noise.between(dtype, shape, 0.0, 99.0),
+        ];
+        cases.push(Case::new(format!("quantize to {dtype}"), inputs, |_, x| {
+            let codes = x[0].quantize(x[1], x[2], 1);
+            vec![codes, codes.dequantize(x[1], x[2], 1), x[0].fake_quantize(x[1], x[2], 1)]
+        }));
+    }
     let mut inputs = [&[5, 4, 6][..], &[9, 2, 6], &[9, 2, 3], &[4, 1, 9]].map(|shape| noise.floats(shape)).to_vec();
     inputs.extend([Tensor::vector(vec![2i64, 0, 3]), Tensor::vector(vec![6i64, 1, 2])]);
     cases.push(Case::new("attention", inputs, |_, x| {

@@ -39,5 +39,31 @@ pub(super) fn cases() -> Vec<Case> {
         case.function.set_cache_storage(storage);
         cases.push(case);
     }
+    cases.extend(recurrent(noise));
+    cases
+}
+
+fn recurrent(noise: &mut Noise) -> Vec<Case> {
+    let steps: &[&[_]] = &[&[(0, 0, 9)], &[(2, 0, 2), (0, 9, 1), (1, 0, 0)], &[(0, 10, 1), (2, 2, 5)], &[(0, 0, 3)]];
+    let runs = runs(noise, steps, &[&[2, 5], &[2, 5], &[6, 37], &[6], &[6]]);
+    let mut cases = vec![Case::with_runs("recurrent state", runs, |g, x| {
+        let (segments, gates) = (Segments { slots: x[0], past: x[1], lengths: x[2] }, [x[6].sigmoid(), x[7].sigmoid()]);
+        let mut results = [false, true]
+            .map(|tiled| x[3].delta_rule(&format!("memory {tiled}"), x[4] * 0.5, x[5], gates, tiled, segments))
+            .to_vec();
+        for name in ["window", "watched window"] {
+            results.push(x[5].reshape([-1, 222]).causal_conv(name, g.constant(noise.floats(&[4, 222])), segments));
+        }
+        // A second reader keeps the last state from being updated in place.
+        results.push(g.apply(Op::Load { state: 3 }, &[x[0], x[1] + x[2]]));
+        results
+    })];
+    let mut inputs = [&[4, 1, 3][..], &[4, 1, 3], &[4, 2, 16], &[4, 2], &[4, 2], &[2, 2, 3, 16]]
+        .map(|shape| noise.floats(shape))
+        .to_vec();
+    inputs.push(Tensor::vector(vec![1i64, 3]));
+    cases.push(Case::new("delta rule with its memory as an input", inputs, |g, x| {
+        g.apply_many(Op::DeltaRule { tiled: false }, x, 2)
+    }));
     cases
 }

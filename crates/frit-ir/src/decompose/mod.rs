@@ -2,9 +2,11 @@
 //!
 //! A decomposition is an op's definition, its oracle in tests, and every backend's fallback.
 
+mod recurrent;
+
 use frit_base::{Result, ensure, error};
 
-use crate::{Attention, DType, Function, Graph, Member, Op, State, Type, Value, dims};
+use crate::{Attention, DType, Function, Graph, Member, Op, Segments, State, Type, Value, dims};
 
 impl Op {
     /// The op as a function of simpler ones, for inputs of these types; `None` for a primitive.
@@ -27,7 +29,44 @@ impl Op {
                     .map(|state| graph.apply(Op::Read { state, size: "cached".into() }, &[slots, totals]));
                 vec![q.attention(k, v, lengths, totals, None, options)]
             }
-            (Self::CachedAttention { .. }, _) => return Err(error!(Graph, "it takes 4 inputs")),
+            (&Self::RoutedMatMul { int8 }, &[x, weights, chosen]) => {
+                let inputs = [x.unsqueeze(2), weights.gather(0, chosen)];
+                vec![graph.apply(Op::MatMul { transposed: true, int8 }, &inputs).squeeze(2)]
+            }
+            (Self::CausalConv, &[x, weights, window, lengths]) => recurrent::convolution(x, weights, window, lengths),
+            (&Self::DeltaRule { tiled }, &[q, k, v, decay, beta, memory, lengths]) => {
+                recurrent::delta_rule([q, k, v, decay, beta], memory, lengths, tiled)
+            }
+            (&Self::Quantize { axis }, &[x, scale, zero]) => {
+                let steps = (x / along(scale, x, axis)).round().cast(DType::F64);
+                vec![(steps + along(zero, x, axis).cast(DType::F64)).cast(zero.dtype())]
+            }
+            (&Self::Dequantize { axis }, &[codes, scale, zero]) => {
+                let steps = codes.cast(DType::I64) - along(zero, codes, axis).cast(DType::I64);
+                vec![steps.cast(scale.dtype()) * along(scale, codes, axis)]
+            }
+            (&Self::FakeQuantize { axis }, &[x, scale, zero]) => {
+                let codes = graph.apply(Op::Quantize { axis }, &[x, scale, zero]);
+                // An integer cannot carry a NaN, which must not vanish.
+                vec![x.equal(x).select(graph.apply(Op::Dequantize { axis }, &[codes, scale, zero]), x)]
+            }
+            (&Self::CachedConv { state }, [own @ .., slots, past, lengths]) => {
+                vec![graph.carry(
+                    state,
+                    Op::CausalConv,
+                    own,
+                    Segments { slots: *slots, past: *past, lengths: *lengths },
+                )]
+            }
+            (&Self::CachedDeltaRule { state, tiled }, [own @ .., slots, past, lengths]) => {
+                vec![graph.carry(
+                    state,
+                    Op::DeltaRule { tiled },
+                    own,
+                    Segments { slots: *slots, past: *past, lengths: *lengths },
+                )]
+            }
+            _ if self.is_fused() => return Err(error!(Graph, "it does not take {} inputs", inputs.len())),
             _ => return Ok(None),
         };
         outputs.into_iter().enumerate().for_each(|(index, value)| graph.output(&index.to_string(), value));
@@ -39,6 +78,15 @@ impl Op {
 fn normalized(x: Value<'_>, epsilon: f32) -> Value<'_> {
     let wide = if x.dtype().size() < 4 { x.cast(DType::F32) } else { x };
     (wide / ((wide * wide).mean(-1) + epsilon).sqrt()).cast(x.dtype())
+}
+
+/// A scalar, or a vector shaped to broadcast along one axis of `x`.
+fn along<'g>(value: Value<'g>, x: Value<'g>, axis: usize) -> Value<'g> {
+    if value.shape().is_empty() {
+        value
+    } else {
+        (axis + 1..x.shape().len()).fold(value, |value, _| value.unsqueeze(-1))
+    }
 }
 
 fn softmax(x: Value<'_>) -> Value<'_> {

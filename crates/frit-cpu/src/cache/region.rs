@@ -1,0 +1,86 @@
+//! The layout of a page. Each head is a small matrix in panels, so that attention is two ordinary
+//! matmuls: keys have a row for each token, and values a column.
+
+use frit_ir::{State, StateKind, Storage};
+use frit_simd::{Floats, LANES, Simd};
+
+use super::PAGE;
+
+/// Where one state is in a page.
+#[derive(Clone, Copy)]
+pub struct Region {
+    pub heads: usize,
+    pub width: usize,
+    pub storage: Storage,
+    kind: StateKind,
+    offset: usize,
+    head_size: usize,
+}
+
+impl Region {
+    pub(super) fn new(state: &State, offset: usize) -> Self {
+        let (heads, width) = if let [heads, width] = state.shape[..] { (heads, width) } else { (0, 0) };
+        let element = match state.storage {
+            Storage::F32 => 4,
+            Storage::F16 => 2,
+        };
+        let head_size = PAGE * width.next_multiple_of(LANES) * element;
+        Self { heads, width, storage: state.storage, kind: state.kind, offset, head_size }
+    }
+
+    /// Bytes in each page. A recurrent state has none there.
+    pub(super) fn size(&self) -> usize {
+        if self.kind == StateKind::Recurrent { 0 } else { self.heads.saturating_mul(self.head_size) }
+    }
+
+    /// One head's panels.
+    #[inline]
+    pub fn head<'a>(&self, page: &'a [u8], head: usize) -> &'a [u8] {
+        &page[self.offset + head * self.head_size..][..self.head_size]
+    }
+
+    /// Stores whole tokens, from token `first` of a page.
+    #[inline(always)]
+    pub fn write<S: Simd>(&self, s: S, page: &mut [u8], first: usize, rows: &[f32]) {
+        for (head, panels) in page[self.offset..].chunks_exact_mut(self.head_size).take(self.heads).enumerate() {
+            for (token, row) in (first..).zip(rows.chunks_exact(self.heads * self.width)) {
+                for (part, values) in row[head * self.width..][..self.width].chunks(LANES).enumerate() {
+                    let vector = s.load_part(values, 0.0);
+                    match self.storage {
+                        Storage::F32 => self.put::<u32>(panels, token, part, bytemuck::cast(vector.to_array())),
+                        Storage::F16 => self.put::<u16>(panels, token, part, bytemuck::cast(vector.to_f16())),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Stores elements `16 * part..` of one token.
+    #[inline(always)]
+    fn put<T: bytemuck::Pod>(&self, panels: &mut [u8], token: usize, part: usize, elements: [T; LANES]) {
+        let columns: &mut [[T; LANES]] = bytemuck::cast_slice_mut(panels);
+        if self.kind == StateKind::Values {
+            columns[part * PAGE + token] = elements;
+            return;
+        }
+        let panel = &mut columns[token / LANES * self.width..][..self.width];
+        for (column, element) in panel[part * LANES..].iter_mut().zip(elements) {
+            column[token % LANES] = element;
+        }
+    }
+
+    /// Reads one token of a page.
+    pub fn read(&self, page: &[u8], token: usize, out: &mut [f32]) {
+        for (index, value) in out.iter_mut().enumerate() {
+            let (panels, element) = (self.head(page, index / self.width), index % self.width);
+            let at = match self.kind {
+                StateKind::Keys => (token / LANES * self.width + element) * LANES + token % LANES,
+                _ => (element / LANES * PAGE + token) * LANES + element % LANES,
+            };
+            *value = match self.storage {
+                Storage::F32 => bytemuck::cast_slice(panels)[at],
+                Storage::F16 => bytemuck::cast_slice::<u8, half::f16>(panels)[at].to_f32(),
+            };
+        }
+    }
+}
