@@ -35,6 +35,11 @@ impl Settings {
         required(key, self.get(key)?)
     }
 
+    /// A switch, which is off unless it is given.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        self.get(key).map(Option::unwrap_or_default)
+    }
+
     /// A count or width.
     pub fn size(&self, key: &str) -> Result<Option<usize>> {
         let Some(size) = self.get(key)? else { return Ok(None) };
@@ -81,6 +86,22 @@ impl Settings {
         let nested: Map<_, _> = self.get(key)?.unwrap_or_default();
         self.0.extend(nested);
         Ok(self)
+    }
+
+    /// These settings, and those in the object `defaults` that they leave out. Null is not left out.
+    pub fn with_defaults(mut self, defaults: Value) -> Self {
+        for (key, value) in defaults.as_object().into_iter().flatten() {
+            self.0.entry(key).or_insert_with(|| value.clone());
+        }
+        self
+    }
+
+    /// These settings, where `key` may also be called `alias`.
+    pub fn with_alias(mut self, key: &str, alias: &str) -> Self {
+        if let Some(value) = self.0.remove(alias) {
+            self.0.entry(key).or_insert(value);
+        }
+        self
     }
 
     /// The settings whose keys start with `prefix`, without it.

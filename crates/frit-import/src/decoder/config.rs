@@ -1,40 +1,117 @@
-//! The decoder's settings, and the keys for them that all families share.
+//! All that decides a decoder's arithmetic.
 
 use frit_base::{Result, ensure};
+use frit_ir::Value;
 
-use super::Names;
-use super::rope::Rope;
-use crate::settings::Settings;
-use crate::store::Store;
+use super::{Parts, Rope};
 
 const MAX_HEADS: usize = 1 << 12;
 const MAX_HEAD_DIM: usize = 1 << 12;
 
-/// All that decides a decoder's arithmetic.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub vocab: usize,
     /// The most tokens in a sequence.
     pub context: usize,
-    pub layers: usize,
+    pub layers: Vec<Layer>,
     /// The width of the residual stream.
     pub width: usize,
-    pub mlp_width: usize,
+    pub embedding_scale: f32,
+    /// Without it, a table of positions is added to the embedding.
+    pub rope: Option<Rope>,
+    /// That of the layers with a window, if it differs.
+    pub window_rope: Option<Rope>,
+
     pub heads: usize,
     pub kv_heads: usize,
     pub head_dim: usize,
-    /// How many tokens attention sees, its own among them.
-    pub window: Option<usize>,
-    pub rope: Rope,
+    /// What attention's scores are multiplied by.
+    pub attention_scale: f32,
+    /// Whether each query and key head goes through a norm.
+    pub head_norms: bool,
+    /// Whether each query head is followed by a gate for its result.
+    pub gated_attention: bool,
+
+    pub mlp_width: usize,
+    pub activation: Activation,
+    pub gated_mlp: bool,
+
+    pub norm: Norm,
     /// What norms add to the mean square.
     pub epsilon: f32,
+    /// Whether a block's result also goes through a norm, before it joins the residual stream.
+    pub post_norms: bool,
     pub biases: Biases,
     /// Whether the embedding table serves as the head where there is no other.
     pub tied: bool,
+    /// The bound that logits approach through `tanh`.
+    pub logit_cap: Option<f32>,
+
+    pub parts: Parts,
+    /// Whether the layers' matrices are stored as `[inputs, outputs]`.
+    pub transposed: bool,
+    /// Whether a tensor is known to play no part.
+    pub is_spare: fn(&str) -> bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layer {
+    pub mixer: Mixer,
+    /// What takes the place of the MLP.
+    pub experts: Option<Experts>,
+}
+
+/// How a layer lets a token read the ones before it.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Mixer {
+    #[default]
+    Attention,
+    /// Attention to this many tokens, its own among them.
+    Window(usize),
+    DeltaNet(DeltaNet),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DeltaNet {
+    pub key_heads: usize,
+    pub key_dim: usize,
+    pub value_heads: usize,
+    pub value_dim: usize,
+    /// The length of the convolution.
+    pub taps: usize,
+    /// Whether value heads go through the key heads in turn. Otherwise neighbours share one.
+    pub tiled: bool,
+    /// Whether the rates of decay are stored as logarithms. Otherwise they are stored negated.
+    pub log_rates: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Experts {
+    pub count: usize,
+    /// How many a token goes through.
+    pub chosen: usize,
+    pub width: usize,
+    /// Whether the shares of the chosen are scaled to sum to one.
+    pub normalized: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Norm {
+    Rms,
+    /// The stored gains are less by one.
+    RmsPlusOne,
+    Layer,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Activation {
+    Silu,
+    Gelu,
+    GeluTanh,
 }
 
 /// Which projections add a bias.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Biases {
     pub qkv: bool,
     pub output: bool,
@@ -42,71 +119,44 @@ pub struct Biases {
 }
 
 impl Config {
-    /// Reads `config.json`. What it leaves out is as in `transformers`' Llama.
-    pub fn from_checkpoint(settings: &Settings) -> Result<Self> {
-        settings.only("hidden_act", "silu".to_owned())?;
-        settings.only("is_causal", true)?;
-        ["quantization_config", "quantization"].iter().try_for_each(|key| settings.refuse(key))?;
-        let (width, heads) = (settings.require_size("hidden_size")?, settings.require_size("num_attention_heads")?);
-        let flag = |key| settings.get(key).map(Option::unwrap_or_default);
-        Ok(Self {
-            vocab: settings.require_size("vocab_size")?,
-            context: settings.size("max_position_embeddings")?.unwrap_or(2048),
-            layers: settings.require_size("num_hidden_layers")?,
-            width,
-            mlp_width: settings.require_size("intermediate_size")?,
-            heads,
-            kv_heads: settings.size("num_key_value_heads")?.unwrap_or(heads),
-            head_dim: settings.size("head_dim")?.unwrap_or(width / heads),
-            window: None,
-            rope: Rope::from_checkpoint(settings)?,
-            epsilon: settings.positive("rms_norm_eps")?.unwrap_or(1e-6) as f32,
-            biases: Biases { qkv: flag("attention_bias")?, output: flag("attention_bias")?, mlp: flag("mlp_bias")? },
-            tied: flag("tie_word_embeddings")?,
-        })
-    }
-
-    /// Reads the metadata under an architecture's name. For the rest, GGUF lets the tensors speak.
-    pub fn from_gguf(settings: &Settings, store: &Store) -> Result<Self> {
-        let (width, heads) =
-            (settings.require_size("embedding_length")?, settings.require_size("attention.head_count")?);
-        let head_dim = settings.size("attention.key_length")?.unwrap_or(width / heads);
-        settings.only("attention.value_length", head_dim)?;
-        settings.only("rope.dimension_count", head_dim)?;
-        settings.only("attention.causal", true)?;
-        settings.only("expert_count", 0)?;
-        ["attention.scale", "attention.clamp_kqv", "attention.max_alibi_bias"]
-            .iter()
-            .try_for_each(|key| settings.only(key, 0.0))?;
-        let names = Names::gguf();
-        let biased = |part| store.has(&format!("{}.bias", names.in_layer(0, part)));
-        Ok(Self {
-            vocab: store.get(&format!("{}.weight", names.embedding))?.shape.first().copied().unwrap_or(1),
-            context: settings.require_size("context_length")?,
-            layers: settings.require_size("block_count")?,
-            width,
-            mlp_width: settings.require_size("feed_forward_length")?,
-            heads,
-            kv_heads: settings.size("attention.head_count_kv")?.unwrap_or(heads),
-            head_dim,
-            window: settings.get("attention.sliding_window")?.filter(|&window| window > 0),
-            rope: Rope::from_gguf(settings, store)?,
-            epsilon: settings.require_positive("attention.layer_norm_rms_epsilon")? as f32,
-            biases: Biases {
-                qkv: biased(names.parts.query),
-                output: biased(names.parts.output),
-                mlp: biased(names.parts.up),
-            },
-            tied: true,
-        })
+    /// Gives `mixer` to the layers whose numbers are `chosen`.
+    pub fn set_mixer(&mut self, mixer: Mixer, chosen: impl Fn(usize) -> bool) {
+        self.layers.iter_mut().enumerate().filter(|(index, _)| chosen(*index)).for_each(|(_, it)| it.mixer = mixer);
     }
 
     pub(super) fn check(&self) -> Result<()> {
         let Self { heads, kv_heads, head_dim, .. } = *self;
-        ensure!(heads <= MAX_HEADS, Limit, "the model has {heads} heads, but the limit is {MAX_HEADS}");
-        ensure!(head_dim <= MAX_HEAD_DIM, Limit, "heads are {head_dim} wide, but the limit is {MAX_HEAD_DIM}");
-        ensure!(head_dim > 0 && head_dim.is_multiple_of(2), Format, "heads of width {head_dim} cannot rotate in pairs");
-        ensure!(heads.is_multiple_of(kv_heads), Format, "{heads} query heads cannot share {kv_heads} key heads evenly");
+        check_heads(heads, kv_heads, head_dim)?;
+        for &Rope { width, .. } in self.rope.iter().chain(&self.window_rope) {
+            let fits = (1..=head_dim).contains(&width) && width.is_multiple_of(2);
+            ensure!(fits, Format, "{width} of a head's {head_dim} elements cannot rotate in pairs");
+        }
+        for layer in &self.layers {
+            if let Mixer::DeltaNet(net) = layer.mixer {
+                check_heads(net.value_heads, net.key_heads, net.key_dim.max(net.value_dim))?;
+            }
+            if let Some(Experts { count, chosen, .. }) = layer.experts {
+                ensure!(chosen <= count, Format, "a token cannot choose {chosen} of {count} experts");
+            }
+        }
         Ok(())
+    }
+}
+
+fn check_heads(heads: usize, key_heads: usize, width: usize) -> Result<()> {
+    ensure!(heads <= MAX_HEADS, Limit, "the model has {heads} heads, but the limit is {MAX_HEADS}");
+    ensure!(width <= MAX_HEAD_DIM, Limit, "heads are {width} wide, but the limit is {MAX_HEAD_DIM}");
+    ensure!(width > 0, Format, "the model has more heads than it is wide");
+    ensure!(heads.is_multiple_of(key_heads), Format, "{heads} heads cannot share {key_heads} key heads evenly");
+    Ok(())
+}
+
+impl Activation {
+    pub(super) fn apply(self, x: Value<'_>) -> Value<'_> {
+        match self {
+            Self::Silu => x.silu(),
+            Self::Gelu => x.gelu(),
+            Self::GeluTanh => x.gelu_tanh(),
+        }
     }
 }

@@ -15,6 +15,8 @@ const DIVISORS: &str = "rope_freqs.weight";
 #[derive(Clone, Copy, Debug)]
 pub struct Rope {
     pub base: f64,
+    /// How many of a head's first elements turn.
+    pub width: usize,
     pub scaling: Scaling,
     /// Whether an element turns with its neighbour, and not with its twin in the head's other half.
     pub adjacent: bool,
@@ -29,6 +31,8 @@ pub enum Scaling {
     Linear { factor: f64 },
     /// Fully if they make under `low` turns in the first `context`, not at all over `high`, and in part between.
     Llama3 { factor: f64, low: f64, high: f64, context: f64 },
+    /// Likewise, but evenly from pair to pair, and perhaps between `whole` pairs. Queries and keys grow by `gain`.
+    Yarn { factor: f64, low: f64, high: f64, context: f64, whole: bool, gain: f64 },
 }
 
 /// The angles of a step's tokens.
@@ -40,16 +44,28 @@ pub struct Rotation<'g> {
 }
 
 impl Rope {
-    /// Reads `rope_parameters`, or the older `rope_theta` and `rope_scaling`.
-    pub fn from_checkpoint(settings: &Settings) -> Result<Self> {
-        let settings = settings.clone().with_nested("rope_parameters")?.with_nested("rope_scaling")?;
-        settings.only("partial_rotary_factor", 1.0)?;
+    pub fn new(base: f64, width: usize) -> Self {
+        Self { base, width, scaling: Scaling::NONE, adjacent: false, divisors: false }
+    }
+
+    pub fn adjacent(self) -> Self {
+        Self { adjacent: true, ..self }
+    }
+
+    /// A checkpoint's settings, overridden by `rope_parameters` or the older `rope_scaling`.
+    pub fn settings(settings: &Settings) -> Result<Settings> {
+        settings.clone().with_nested("rope_parameters")?.with_nested("rope_scaling")
+    }
+
+    pub fn from_checkpoint(settings: &Settings, head_dim: usize) -> Result<Self> {
+        let settings = Self::settings(settings)?;
+        ["full_attention", "sliding_attention"].into_iter().try_for_each(|key| settings.refuse(key))?;
         settings.only("rope_interleaved", false)?;
         let kind: Option<String> = settings.get("rope_type")?.or(settings.get("type")?);
         let number = |key| settings.require_positive(key);
         let scaling = match kind.as_deref() {
             None => settings.only("factor", 1.0).map(|()| Scaling::NONE)?,
-            Some("default") => Scaling::NONE,
+            Some("default" | "mrope") => Scaling::NONE,
             Some("linear") => Scaling::Linear { factor: number("factor")? },
             Some("llama3") => {
                 let (low, high) = (number("low_freq_factor")?, number("high_freq_factor")?);
@@ -61,19 +77,17 @@ impl Rope {
                     context: number("original_max_position_embeddings")?,
                 }
             }
+            Some("yarn") => Scaling::yarn_from_checkpoint(&settings)?,
             Some(other) => {
-                bail!(Unsupported, "{}", unknown("RoPE scaling type", other, ["default", "linear", "llama3"]))
+                bail!(Unsupported, "{}", unknown("RoPE scaling type", other, ["default", "linear", "llama3", "yarn"]))
             }
         };
-        Ok(Self {
-            base: settings.positive("rope_theta")?.unwrap_or(DEFAULT_BASE),
-            scaling,
-            adjacent: false,
-            divisors: false,
-        })
+        let width = (head_dim as f64 * settings.positive("partial_rotary_factor")?.unwrap_or(1.0)) as usize;
+        Ok(Self { scaling, ..Self::new(settings.positive("rope_theta")?.unwrap_or(DEFAULT_BASE), width) })
     }
 
-    pub fn from_gguf(settings: &Settings, store: &Store) -> Result<Self> {
+    pub fn from_gguf(settings: &Settings, store: &Store, head_dim: usize) -> Result<Self> {
+        settings.only("rope.scaling.alpha", 0.0)?;
         settings.only("rope.scaling.attn_factor", 1.0)?;
         // llama.cpp reads a factor of zero as none.
         let key = ["rope.scaling.factor", "rope.scale_linear"].into_iter().find(|&key| settings.0.contains_key(key));
@@ -81,37 +95,81 @@ impl Rope {
         let scaling = match settings.get::<String>("rope.scaling.type")?.as_deref() {
             Some("none") => Scaling::NONE,
             None | Some("linear") => Scaling::Linear { factor },
-            Some(other) => bail!(Unsupported, "{}", unknown("RoPE scaling type", other, ["none", "linear"])),
+            Some("yarn") => Scaling::yarn_from_gguf(settings, factor)?,
+            Some(other) => bail!(Unsupported, "{}", unknown("RoPE scaling type", other, ["none", "linear", "yarn"])),
         };
         let base = settings.positive("rope.freq_base")?.unwrap_or(DEFAULT_BASE);
-        Ok(Self { base, scaling, adjacent: false, divisors: store.has(DIVISORS) })
+        let width = settings.size("rope.dimension_count")?.unwrap_or(head_dim);
+        Ok(Self { scaling, divisors: store.has(DIVISORS), ..Self::new(base, width) })
     }
 
-    /// The rotation of `width` elements of each head at these `positions`.
-    pub(super) fn rotation<'g>(&self, positions: Value<'g>, width: usize, params: &Params<'g>) -> Result<Rotation<'g>> {
-        let pairs = width / 2;
-        let frequency = |pair| self.scaling.apply(self.base.powf(-(pair as f64) / pairs as f64)) as f32;
+    /// The rotation at these `positions`.
+    pub(super) fn rotation<'g>(&self, positions: Value<'g>, params: &Params<'g>) -> Result<Rotation<'g>> {
+        let (pairs, frequency) = (self.width / 2, |pair| self.frequency(pair as f64) as f32);
         let mut frequencies = positions.graph().constant(Tensor::vector((0..pairs).map(frequency).collect()));
         if self.divisors {
             frequencies = frequencies / params.get(DIVISORS, &[pairs])?;
         }
         let angles = positions.cast(DType::F32).unsqueeze(1) * frequencies;
-        Ok(Rotation { cos: angles.cos(), sin: angles.sin(), adjacent: self.adjacent })
+        let [cos, sin] = [angles.cos(), angles.sin()].map(|table| match self.scaling {
+            Scaling::Yarn { gain, .. } => table * gain as f32,
+            _ => table,
+        });
+        Ok(Rotation { cos, sin, adjacent: self.adjacent })
+    }
+
+    fn frequency(&self, pair: f64) -> f64 {
+        let pairs = (self.width / 2) as f64;
+        let frequency = self.base.powf(-pair / pairs);
+        let (factor, kept) = match self.scaling {
+            Scaling::Linear { factor } => (factor, 0.0),
+            Scaling::Llama3 { factor, low, high, context } => {
+                (factor, (context * frequency / TAU - low) / (high - low))
+            }
+            Scaling::Yarn { factor, low, high, context, whole, .. } => {
+                let [first, last] = [high, low].map(|turns| pairs * (context / (turns * TAU)).log(self.base));
+                let (first, last) = if whole { (first.floor(), last.ceil()) } else { (first, last) };
+                let (first, last) = (first.max(0.0), last.min(2.0 * pairs - 1.0));
+                (factor, 1.0 - (pair - first) / if first == last { 0.001 } else { last - first })
+            }
+        };
+        let kept = kept.clamp(0.0, 1.0);
+        frequency * (kept + (1.0 - kept) / factor)
     }
 }
 
 impl Scaling {
     const NONE: Self = Self::Linear { factor: 1.0 };
 
-    fn apply(self, frequency: f64) -> f64 {
-        match self {
-            Self::Linear { factor } => frequency / factor,
-            Self::Llama3 { factor, low, high, context } => {
-                let kept = ((context * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-                frequency * (kept + (1.0 - kept) / factor)
-            }
-        }
+    fn yarn_from_checkpoint(settings: &Settings) -> Result<Self> {
+        let longest = || settings.require_positive("max_position_embeddings");
+        let context = settings.positive("original_max_position_embeddings")?.map_or_else(longest, Ok)?;
+        let factor = settings.positive("factor")?.map_or_else(|| longest().map(|longest| longest / context), Ok)?;
+        let gain = match [settings.get("mscale")?, settings.get("mscale_all_dim")?] {
+            [Some(own), Some(all)] if own != 0.0 && all != 0.0 => yarn_gain(factor, own) / yarn_gain(factor, all),
+            _ => yarn_gain(factor, 1.0),
+        };
+        Self::yarn(settings, factor, context, settings.positive("attention_factor")?.unwrap_or(gain))
     }
+
+    fn yarn_from_gguf(settings: &Settings, factor: f64) -> Result<Self> {
+        settings.only("rope.scaling.yarn_log_multiplier", 0.0)?;
+        settings.only("rope.scaling.yarn_ext_factor", 1.0)?;
+        let longest = || settings.require_positive("context_length");
+        let context = settings.positive("rope.scaling.original_context_length")?.map_or_else(longest, Ok)?;
+        let gain = settings.positive("rope.scaling.yarn_attn_factor")?.unwrap_or(yarn_gain(factor, 1.0));
+        Self::yarn(&settings.under("rope.scaling.yarn_"), factor, context, gain)
+    }
+
+    fn yarn(settings: &Settings, factor: f64, context: f64, gain: f64) -> Result<Self> {
+        let (low, high) =
+            (settings.positive("beta_slow")?.unwrap_or(1.0), settings.positive("beta_fast")?.unwrap_or(32.0));
+        Ok(Self::Yarn { factor, low, high, context, whole: settings.get("truncate")?.unwrap_or(true), gain })
+    }
+}
+
+fn yarn_gain(factor: f64, strength: f64) -> f64 {
+    1.0 + 0.1 * strength * factor.max(1.0).ln()
 }
 
 impl<'g> Rotation<'g> {

@@ -1,25 +1,36 @@
 //! Llama, and Mistral, which is Llama with a sliding window.
 
 use frit_base::Result;
+use serde_json::json;
 
-use super::Family;
-use crate::decoder::Config;
+use super::shared;
+use crate::decoder::{Config, Mixer, Rope};
 use crate::settings::Settings;
+use crate::store::Store;
 
-pub const LLAMA: Family = Family { checkpoint: ("llama", |_, _| Ok(())), gguf: Some(("llama", llama_gguf)) };
-pub const MISTRAL: Family = Family { checkpoint: ("mistral", mistral_checkpoint), gguf: None };
-
-/// The converter interleaves the two halves of each query and key head.
-fn llama_gguf(config: &mut Config, _: &Settings) -> Result<()> {
-    config.rope.adjacent = true;
-    Ok(())
+pub fn checkpoint(settings: Settings) -> Result<Config> {
+    Rope::settings(&settings)?.only("partial_rotary_factor", 1.0)?;
+    shared::checkpoint(&settings)
 }
 
-fn mistral_checkpoint(config: &mut Config, settings: &Settings) -> Result<()> {
+pub fn mistral_checkpoint(settings: Settings) -> Result<Config> {
     settings.refuse("layer_types")?;
-    config.context = settings.size("max_position_embeddings")?.unwrap_or(131_072);
     // Null turns the window off, but leaving it out means that of the first Mistral.
-    config.window =
-        if settings.0.contains_key("sliding_window") { settings.size("sliding_window")? } else { Some(4096) };
-    Ok(())
+    let settings = settings.with_defaults(json!({"sliding_window": 4096, "max_position_embeddings": 131_072}));
+    let window = settings.size("sliding_window")?;
+    Ok(windowed(checkpoint(settings)?, window))
+}
+
+pub fn gguf(settings: Settings, store: &Store) -> Result<Config> {
+    let config = shared::gguf(&settings, store)?;
+    settings.only("rope.dimension_count", config.head_dim)?;
+    let window = settings.get("attention.sliding_window")?.filter(|&window| window > 0);
+    // The converter interleaves the two halves of each query and key head.
+    Ok(windowed(Config { rope: config.rope.map(Rope::adjacent), ..config }, window))
+}
+
+/// The same `window` in every layer.
+pub fn windowed(mut config: Config, window: Option<usize>) -> Config {
+    config.set_mixer(window.map_or(Mixer::Attention, Mixer::Window), |_| true);
+    config
 }

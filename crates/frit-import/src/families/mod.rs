@@ -1,41 +1,65 @@
 //! The families of language models. Each says how it differs from the settings that all share.
 
+mod gemma;
+mod glm;
+mod gpt2;
 mod llama;
+mod qwen;
+mod qwen35;
+mod shared;
 
 use frit_base::{Result, error, unknown};
 
-use crate::decoder::Config;
+use crate::decoder::{Config, Names};
 use crate::settings::Settings;
 use crate::store::Store;
 
-const ALL: &[Family] = &[llama::LLAMA, llama::MISTRAL];
+type FromCheckpoint = fn(Settings) -> Result<Config>;
+type FromGguf = fn(Settings, &Store) -> Result<Config>;
 
-type Adjust = fn(&mut Config, &Settings) -> Result<()>;
+/// By the `model_type` in `config.json`, which for a multimodal model is that of its `text_config`.
+const CHECKPOINTS: &[(&str, FromCheckpoint)] = &[
+    ("gemma3_text", gemma::checkpoint),
+    ("glm4", glm::checkpoint),
+    ("glm4v_text", glm::vision_checkpoint),
+    ("gpt2", gpt2::checkpoint),
+    ("llama", llama::checkpoint),
+    ("mistral", llama::mistral_checkpoint),
+    ("qwen2", qwen::qwen2_checkpoint),
+    ("qwen3", qwen::qwen3_checkpoint),
+    ("qwen3_5_text", qwen35::checkpoint),
+    ("qwen3_moe", qwen::moe_checkpoint),
+];
 
-pub struct Family {
-    /// Its `model_type` in `config.json`, and what is particular to its checkpoints.
-    checkpoint: (&'static str, Adjust),
-    /// Its `general.architecture`, and what is particular to its GGUF files, unless they pass as another family's.
-    gguf: Option<(&'static str, Adjust)>,
-}
+/// By `general.architecture`.
+const GGUFS: &[(&str, FromGguf)] = &[
+    ("gemma3", gemma::gguf),
+    ("glm4", glm::gguf),
+    ("gpt2", gpt2::gguf),
+    ("llama", llama::gguf),
+    ("qwen2", qwen::qwen2_gguf),
+    ("qwen3", qwen::qwen3_gguf),
+    ("qwen35", qwen35::gguf),
+    ("qwen3moe", qwen::moe_gguf),
+];
 
 /// The decoder that a `config.json` describes.
 pub fn checkpoint_config(settings: &Settings) -> Result<Config> {
-    let adjust = find(&settings.require::<String>("model_type")?, ALL.iter().map(|family| family.checkpoint))?;
-    let mut config = Config::from_checkpoint(settings)?;
-    adjust(&mut config, settings).map(|()| config)
+    find(&settings.require::<String>("model_type")?, CHECKPOINTS)?(settings.clone())
 }
 
-/// The decoder that a GGUF file's metadata and tensors describe.
-pub fn gguf_config(metadata: &Settings, store: &Store) -> Result<Config> {
+/// The decoder that a GGUF file's metadata and tensors describe. Layers that only draft leave `store`.
+pub fn gguf_config(metadata: &Settings, store: &mut Store) -> Result<Config> {
     let architecture: String = metadata.require("general.architecture")?;
-    let adjust = find(&architecture, ALL.iter().filter_map(|family| family.gguf))?;
     let settings = metadata.under(&format!("{architecture}."));
-    let mut config = Config::from_gguf(&settings, store)?;
-    adjust(&mut config, &settings).map(|()| config)
+    let drafts = shared::draft_layers(&settings)?;
+    let config = find(&architecture, GGUFS)?(settings, store)?;
+    let (names, first) = (Names::gguf(), config.layers.len());
+    store.retain(|name| names.layer_of(name).is_none_or(|layer| !(first..first + drafts).contains(&layer)));
+    Ok(config)
 }
 
-fn find(name: &str, known: impl Iterator<Item = (&'static str, Adjust)> + Clone) -> Result<Adjust> {
-    let found = known.clone().find_map(|(other, adjust)| (other == name).then_some(adjust));
-    found.ok_or_else(|| error!(Unsupported, "{}", unknown("architecture", name, known.map(|(name, _)| name))))
+fn find<T: Copy>(name: &str, known: &[(&str, T)]) -> Result<T> {
+    let found = known.iter().find_map(|&(other, read)| (other == name).then_some(read));
+    found.ok_or_else(|| error!(Unsupported, "{}", unknown("architecture", name, known.iter().map(|(name, _)| *name))))
 }

@@ -31,7 +31,7 @@ pub fn import(path: &Path) -> Result<Package> {
         sources.push((std::path::absolute(&path)?, part.bytes));
     }
     let package = || {
-        let config = families::gguf_config(&header.settings, &store)?;
+        let config = families::gguf_config(&header.settings, &mut store)?;
         let package = decoder::build(&config, &Names::gguf(), store)?;
         Result::<_>::Ok(Package { card: card(&header.settings), files: text::files(header), sources, ..package })
     };
