@@ -1,7 +1,11 @@
 use std::sync::Arc;
 
 use frit_base::{Files, Result, error};
-use tokenizers::{Encoding, Model, OffsetType, PreTokenizer, Token};
+use tokenizers::models::bpe::BPE;
+use tokenizers::{
+    DecoderWrapper, Encoding, Model, NormalizerWrapper, OffsetType, PostProcessorWrapper, PreTokenizer,
+    PreTokenizerWrapper, Token, TokenizerImpl,
+};
 
 use crate::Spellings;
 use crate::config::{self, TokenizerConfig};
@@ -115,8 +119,11 @@ impl Tokenizer {
 }
 
 fn parse(json: &str) -> Result<tokenizers::Tokenizer> {
+    // To find out the kind of model, the library copies the whole vocabulary twice. Most are BPE.
+    type Bpe = TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
+    let parse = || serde_json::from_str::<Bpe>(json).map(Into::into).or_else(|_| json.parse());
     // The library asserts some of what it reads.
-    let parsed = std::panic::catch_unwind(|| json.parse()).unwrap_or_else(|_| Err("it is not well-formed".into()));
+    let parsed = std::panic::catch_unwind(parse).unwrap_or_else(|_| Err("it is not well-formed".into()));
     parsed.map_err(|cause| error!(Format, "{cause}"))
 }
 
