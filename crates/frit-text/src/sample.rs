@@ -1,8 +1,9 @@
 //! Choosing a token from logits, without sorting them.
 //!
-//! One pass finds the peak of each block of logits, and every later pass skips the blocks whose
-//! peak is too low to matter. Top-p needs no order either: a token is in the nucleus if the likelier
-//! ones weigh less than `p`, so draw one, check it, and if it fails draw again among the likelier.
+//! One pass finds the peak of each block of logits. A draw then picks a block by its peak and a token in it
+//! evenly, and keeps the token with its share of that peak, so few logits need an exponential.
+//! Top-p needs no order either: a token is in the nucleus if the likelier ones weigh less than `p`,
+//! so draw one, check it, and if it fails draw again among the likelier.
 
 use frit_base::{Result, bail, ensure};
 use rand::{Rng, SeedableRng};
@@ -57,7 +58,7 @@ pub struct Sampler {
     /// The tokens to penalize, sorted.
     seen: Vec<u32>,
     penalized: Vec<f32>,
-    weights: Weights,
+    blocks: Blocks,
 }
 
 impl Sampler {
@@ -74,14 +75,14 @@ impl Sampler {
         let mut seen = if sampling.repetition_penalty == 1.0 { Vec::new() } else { prompt.to_vec() };
         seen.sort_unstable();
         seen.dedup();
-        Ok(Self { sampling, random, seen, penalized: Vec::new(), weights: Weights::default() })
+        Ok(Self { sampling, random, seen, penalized: Vec::new(), blocks: Blocks::default() })
     }
 
     /// Chooses the next token. A logit of minus infinity rules its token out.
     pub fn sample(&mut self, logits: &[f32]) -> Result<u32> {
         let penalty = self.sampling.repetition_penalty;
         if penalty == 1.0 {
-            return self.weights.choose(logits, &self.sampling, &mut self.random);
+            return self.blocks.choose(logits, &self.sampling, &mut self.random);
         }
         self.seen.reserve(logits.len().saturating_sub(self.seen.len()));
         logits.clone_into(&mut self.penalized);
@@ -90,7 +91,7 @@ impl Sampler {
                 *logit = if *logit > 0.0 { *logit / penalty } else { *logit * penalty };
             }
         }
-        let id = self.weights.choose(&self.penalized, &self.sampling, &mut self.random)?;
+        let id = self.blocks.choose(&self.penalized, &self.sampling, &mut self.random)?;
         if let Err(place) = self.seen.binary_search(&id) {
             self.seen.insert(place, id);
         }
@@ -98,48 +99,54 @@ impl Sampler {
     }
 }
 
-/// Probabilities relative to the best token's, for the blocks that matter.
+/// Gives a logit from `least` up its probability relative to the best one's, and any other 0.
+#[derive(Clone, Copy)]
+struct Scale {
+    best: f32,
+    least: f32,
+    halvings_per_logit: f32,
+}
+
+impl Scale {
+    #[inline(always)]
+    fn weight(self, logit: f32) -> f32 {
+        let weight = exp2(larger((logit - self.best) * self.halvings_per_logit, NEGLIGIBLE));
+        if logit >= self.least { weight } else { 0.0 }
+    }
+
+    /// Also rules out the logits whose weight is under `2^exponent`.
+    fn down_to(self, exponent: f32) -> Self {
+        Self { least: self.least.max(self.best + exponent / self.halvings_per_logit), ..self }
+    }
+}
+
+/// What is known of each block of logits.
 #[derive(Default)]
-struct Weights {
+struct Blocks {
     peaks: Vec<f32>,
-    blocks: Vec<Block>,
+    /// The running sum of the peaks' weights.
+    ends: Vec<f64>,
     ranked: Vec<f32>,
 }
 
-struct Block {
-    first_id: usize,
-    weights: [f32; BLOCK],
-    peak: f32,
-    /// The sum of the weights that are still in the draw.
-    mass: f32,
-}
-
-impl Weights {
+impl Blocks {
     fn choose(&mut self, logits: &[f32], sampling: &Sampling, random: &mut impl Rng) -> Result<u32> {
         let best = self.find_peaks(logits)?;
         if sampling.temperature == 0.0 {
             let start = self.peaks.iter().take_while(|&&peak| peak != best).count() * BLOCK;
             return Ok((start + logits[start..].iter().take_while(|&&logit| logit != best).count()) as u32);
         }
-        let least = self.kth_largest(logits, sampling.top_k);
-        self.weigh(logits, best, least, (std::f32::consts::LOG2_E / sampling.temperature).min(f32::MAX));
-
-        let mut mass = self.mass_above(0.0);
-        let nucleus = f64::from(sampling.top_p) * mass;
-        let mut floor = 0.0;
-        if sampling.min_p > 0.0 {
-            floor = sampling.min_p.next_down();
-            mass = self.mass_above(floor);
-        }
+        let least = self.kth_largest(logits, sampling.top_k).max(f32::MIN);
+        let halvings_per_logit = (std::f32::consts::LOG2_E / sampling.temperature).min(f32::MAX);
+        let scale = Scale { best, least, halvings_per_logit }.down_to(NEGLIGIBLE);
+        let mut candidates = scale.down_to(sampling.min_p.log2());
         loop {
-            let (id, weight) = self.token_at(random.random::<f64>() * mass, floor);
-            if sampling.top_p == 1.0 {
-                return Ok(id);
+            let id = self.draw(logits, candidates, random);
+            if sampling.top_p == 1.0 || logits[id] == best || self.in_nucleus(logits, scale, logits[id], sampling.top_p)
+            {
+                return Ok(id as u32);
             }
-            (floor, mass) = (weight, self.mass_above(weight));
-            if mass < nucleus || mass == 0.0 {
-                return Ok(id);
-            }
+            candidates.least = logits[id].next_up();
         }
     }
 
@@ -181,52 +188,46 @@ impl Weights {
         select(&mut self.ranked)
     }
 
-    /// Gives each logit from `least` up the weight `2^((logit - best) * scale)`.
-    fn weigh(&mut self, logits: &[f32], best: f32, least: f32, scale: f32) {
-        let least = least.max(best + NEGLIGIBLE / scale).max(f32::MIN);
-        let weight = |logit: f32| {
-            let weight = exp2(larger((logit - best) * scale, NEGLIGIBLE));
-            if logit >= least { weight } else { 0.0 }
-        };
-        self.blocks.clear();
-        self.blocks.reserve(self.peaks.len());
-        for (index, logits) in logits.chunks(BLOCK).enumerate().filter(|&(index, _)| self.peaks[index] >= least) {
-            let mut weights = [0.0; BLOCK];
-            weights.iter_mut().zip(logits).for_each(|(place, &logit)| *place = weight(logit));
-            let peak = reduce(&weights, 0.0, |weight| weight, larger);
-            self.blocks.push(Block { first_id: index * BLOCK, weights, peak, mass: 0.0 });
+    /// A block's peak is always kept, so this takes at most `BLOCK` tries on average.
+    fn draw(&mut self, logits: &[f32], scale: Scale, random: &mut impl Rng) -> usize {
+        let mut total = 0.0;
+        self.ends.clear();
+        self.ends.extend(self.peaks.iter().map(|&peak| {
+            total += f64::from(scale.weight(peak));
+            total
+        }));
+        loop {
+            let distance = random.random::<f64>() * total;
+            let block = self.ends.partition_point(|&end| end <= distance);
+            let id = block * BLOCK + random.random_range(0..BLOCK as u32) as usize;
+            if let Some(&logit) = logits.get(id)
+                && random.random::<f64>() * f64::from(scale.weight(self.peaks[block])) < f64::from(scale.weight(logit))
+            {
+                return id;
+            }
         }
     }
 
-    /// Leaves only the weights above `floor` in the draw, and returns their sum.
-    fn mass_above(&mut self, floor: f32) -> f64 {
-        let kept = |weight: f32| if weight > floor { weight } else { 0.0 };
-        let sum = |block: &mut Block| {
-            block.mass = if block.peak > floor { reduce(&block.weights, 0.0, kept, |a, b| a + b) } else { 0.0 };
-            f64::from(block.mass)
+    fn in_nucleus(&self, logits: &[f32], scale: Scale, logit: f32, top_p: f32) -> bool {
+        let (own, mut weights) = (scale.weight(logit), [0.0; BLOCK]);
+        // A block's weight above `own`, and all of it.
+        let mut weigh = |block: &[f32]| {
+            let weights = &mut weights[..block.len()];
+            weights.iter_mut().zip(block).for_each(|(weight, &logit)| *weight = scale.weight(logit));
+            let above = |floor| reduce(weights, 0.0, |weight| if weight > floor { weight } else { 0.0 }, |a, b| a + b);
+            (f64::from(above(own)), f64::from(above(0.0)))
         };
-        self.blocks.iter_mut().map(sum).sum()
-    }
-
-    /// The token, and its weight, that lies `distance` along the weights above `floor`.
-    fn token_at(&self, mut distance: f64, floor: f32) -> (u32, f32) {
-        let block = &self.blocks[walk(self.blocks.iter().map(|block| block.mass), 0.0, &mut distance)];
-        let offset = walk(block.weights.into_iter(), floor, &mut distance);
-        ((block.first_id + offset) as u32, block.weights[offset])
-    }
-}
-
-/// Steps over the lengths above `floor` to the one that holds `distance`, or to the last if rounding overshoots.
-fn walk(lengths: impl Iterator<Item = f32>, floor: f32, distance: &mut f64) -> usize {
-    let mut last = 0;
-    for (index, length) in lengths.enumerate().filter(|&(_, length)| length > floor) {
-        last = index;
-        if *distance < f64::from(length) {
-            break;
+        let blocks = || logits.chunks(BLOCK).zip(self.peaks.iter().copied()).filter(|&(_, peak)| peak >= scale.least);
+        let likely = blocks().filter(|&(_, peak)| peak >= logit).map(|(block, _)| weigh(block));
+        let (likelier, mut total) = likely.fold((0.0, 0.0), |sums, block| (sums.0 + block.0, sums.1 + block.1));
+        // The other blocks only add to the total, so they are weighed until that settles it.
+        let mut others = blocks().filter(|&(_, peak)| peak < logit);
+        while likelier >= f64::from(top_p) * total {
+            let Some((block, _)) = others.next() else { return false };
+            total += weigh(block).1;
         }
-        *distance -= f64::from(length);
+        true
     }
-    last
 }
 
 /// One instruction, which `f32::max` is not.
