@@ -47,7 +47,7 @@ impl Origin {
 #[derive(Args)]
 pub struct Source {
     #[command(flatten)]
-    origin: Origin,
+    pub origin: Origin,
     /// Quantize the weights while loading, such as to q8_0 or q4_0
     #[arg(long, value_name = "TYPE")]
     quant: Option<Quant>,

@@ -15,8 +15,18 @@ pub(crate) fn read<T>(files: &Files, name: &str, parse: impl FnOnce(&str) -> Res
 }
 
 fn json<T: DeserializeOwned + Default>(files: &Files, name: &str) -> Result<T> {
-    let parse = |text: &str| serde_json::from_str(text).map_err(|cause| error!(Format, "{cause}"));
-    Ok(read(files, name, parse)?.unwrap_or_default())
+    Ok(read(files, name, parse_json)?.unwrap_or_default())
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    let describe =
+        |cause: serde_json::Error| error!(Format, "{}{cause}", if cause.is_data() { "" } else { "not JSON: " });
+    serde_json::from_str(text).map_err(describe)
+}
+
+/// A setting of `config`. Its error has the setting's name, which those of a derived struct lack.
+fn setting<T: DeserializeOwned>(config: &Map<String, Value>, name: &str) -> Result<Option<T>> {
+    Option::deserialize(config.get(name).unwrap_or(&Value::Null)).map_err(|cause| error!(Format, "{name}: {cause}"))
 }
 
 /// `tokenizer_config.json`.
@@ -37,8 +47,17 @@ pub(crate) enum Templates {
 
 #[derive(Deserialize)]
 pub(crate) struct NamedTemplate {
-    pub name: String,
-    pub template: String,
+    name: String,
+    template: String,
+}
+
+impl Templates {
+    pub fn named(&self, name: &str) -> Option<&str> {
+        match self {
+            Self::One(source) => (name == "default").then_some(source),
+            Self::Named(list) => list.iter().find(|named| named.name == name).map(|named| &*named.template),
+        }
+    }
 }
 
 impl TokenizerConfig {
@@ -53,19 +72,8 @@ impl TokenizerConfig {
     }
 }
 
-#[derive(Default, Deserialize)]
-struct GenerationConfig {
-    eos_token_id: Option<Ids>,
-    do_sample: Option<bool>,
-    temperature: Option<f32>,
-    top_k: Option<i64>,
-    top_p: Option<f32>,
-    min_p: Option<f32>,
-    repetition_penalty: Option<f32>,
-}
-
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "eos_token_id must be a token id or a list of them")]
+#[serde(untagged, expecting = "must be a token id or a list of them")]
 enum Ids {
     One(u32),
     Many(Vec<u32>),
@@ -83,17 +91,22 @@ pub struct Defaults {
 impl Defaults {
     /// Reads the defaults. A model without the file is greedy.
     pub fn load(files: &Files) -> Result<Self> {
-        let config: GenerationConfig = json(files, "generation_config.json")?;
+        const NAME: &str = "generation_config.json";
+        Self::new(&json(files, NAME)?).at(|| NAME)
+    }
+
+    fn new(config: &Map<String, Value>) -> Result<Self> {
+        let sampled = setting(config, "do_sample")? == Some(true);
         let plain = Sampling::default();
         let sampling = Sampling {
-            temperature: if config.do_sample == Some(true) { config.temperature.unwrap_or(1.0) } else { 0.0 },
+            temperature: if sampled { setting(config, "temperature")?.unwrap_or(1.0) } else { 0.0 },
             // Files written for other engines say "no limit" with -1.
-            top_k: config.top_k.and_then(|k| k.try_into().ok()).unwrap_or(plain.top_k),
-            top_p: config.top_p.unwrap_or(plain.top_p),
-            min_p: config.min_p.unwrap_or(plain.min_p),
-            repetition_penalty: config.repetition_penalty.unwrap_or(plain.repetition_penalty),
+            top_k: setting::<i64>(config, "top_k")?.and_then(|k| k.try_into().ok()).unwrap_or(plain.top_k),
+            top_p: setting(config, "top_p")?.unwrap_or(plain.top_p),
+            min_p: setting(config, "min_p")?.unwrap_or(plain.min_p),
+            repetition_penalty: setting(config, "repetition_penalty")?.unwrap_or(plain.repetition_penalty),
         };
-        let end_tokens = match config.eos_token_id {
+        let end_tokens = match setting(config, "eos_token_id")? {
             None => Vec::new(),
             Some(Ids::One(id)) => vec![id],
             Some(Ids::Many(ids)) => ids,
@@ -125,6 +138,8 @@ mod tests {
     #[test]
     fn a_bad_value_is_named_with_its_file() {
         let message = load(r#"{"eos_token_id": "2"}"#).unwrap_err().to_string();
-        assert!(message.starts_with("generation_config.json: eos_token_id must be"), "{message}");
+        assert!(message.starts_with("generation_config.json: eos_token_id: must be"), "{message}");
+        assert!(load(r#"{"top_k": "20"}"#).unwrap_err().to_string().contains("top_k: invalid type"));
+        assert!(load("{,}").unwrap_err().to_string().contains("not JSON"));
     }
 }

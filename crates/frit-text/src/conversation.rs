@@ -1,4 +1,11 @@
+use std::path::Path;
+
+use frit_base::{Context, Result, bail, ensure, files};
 use serde_json::{Map, Value, json};
+
+use crate::config::parse_json;
+
+const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 
 /// One turn of a [`Conversation`].
 #[derive(Clone, Debug, PartialEq)]
@@ -10,7 +17,8 @@ pub struct Message {
     pub content: String,
     /// The tools that an assistant calls in this turn.
     pub tool_calls: Vec<ToolCall>,
-    /// Further fields for the chat template, such as `tool_call_id` or `reasoning_content`.
+    /// Further fields for the chat template, such as `tool_call_id` or `reasoning_content`. One that has
+    /// the name of a field above takes its place.
     pub fields: Map<String, Value>,
 }
 
@@ -47,6 +55,19 @@ impl Message {
     pub fn field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.fields.insert(name.into(), value.into());
         self
+    }
+
+    fn from_json(message: Value) -> Result<Self> {
+        let Value::Object(mut fields) = message else { bail!(Format, "not an object with a role and content") };
+        let Some(Value::String(role)) = fields.shift_remove("role") else { bail!(Format, "has no \"role\"") };
+        ensure!(fields.contains_key("content") || fields.contains_key("tool_calls"), Format, "has no \"content\"");
+        // Most templates would leave out the turn of a `User` without a word.
+        let role = ROLES.into_iter().find(|usual| usual.eq_ignore_ascii_case(role.trim())).unwrap_or(&role);
+        let content = fields.get("content").and_then(Value::as_str).map(str::to_owned);
+        if content.is_some() {
+            fields.shift_remove("content");
+        }
+        Ok(Self { fields, ..Self::new(role, content.unwrap_or_default()) })
     }
 
     fn to_json(&self) -> Value {
@@ -93,11 +114,39 @@ pub struct Conversation {
     pub messages: Vec<Message>,
     /// The tools on offer, each as `{"type": "function", "function": {...}}`.
     pub tools: Vec<Value>,
-    /// Further variables for the chat template, such as `enable_thinking`.
+    /// Whether the model is to reason before it replies, if its template has such a switch.
+    pub thinking: Option<bool>,
+    /// Further variables for the chat template, such as `reasoning_effort`.
     pub variables: Map<String, Value>,
 }
 
 impl Conversation {
+    /// Reads a JSON file: a list of messages, or an object with `messages`, `tools` and further variables.
+    ///
+    /// The template sees each message as the file has it, so all but its role and text is kept in
+    /// [`Message::fields`], tool calls too.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        read_json(path.as_ref(), Self::from_json)
+    }
+
+    /// Offers the tools in a JSON file: a list of them, an object with that list as `tools`, or one tool.
+    pub fn read_tools(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        self.tools.extend(read_json(path.as_ref(), |json| tools(json.get("tools").cloned().unwrap_or(json)))?);
+        Ok(self)
+    }
+
+    fn from_json(json: Value) -> Result<Self> {
+        let (messages, mut variables) = match json {
+            Value::Object(mut variables) => (variables.shift_remove("messages"), variables),
+            messages => (Some(messages), Map::new()),
+        };
+        let Some(Value::Array(messages)) = messages else { bail!(Format, "has no list of messages") };
+        let read = |(message, number)| Message::from_json(message).at(|| format!("message {number}"));
+        let messages = messages.into_iter().zip(1..).map(read).collect::<Result<_>>()?;
+        let tools = variables.shift_remove("tools").filter(|tools| !tools.is_null()).map(tools).transpose()?;
+        Ok(Self { messages, tools: tools.unwrap_or_default(), thinking: None, variables })
+    }
+
     /// Adds a turn.
     #[must_use]
     pub fn message(mut self, message: Message) -> Self {
@@ -109,6 +158,13 @@ impl Conversation {
     #[must_use]
     pub fn tool(mut self, tool: Value) -> Self {
         self.tools.push(tool);
+        self
+    }
+
+    /// Sets [`thinking`](Self#structfield.thinking).
+    #[must_use]
+    pub fn thinking(mut self, thinking: bool) -> Self {
+        self.thinking = Some(thinking);
         self
     }
 
@@ -132,6 +188,23 @@ impl Conversation {
         }
         variables
     }
+}
+
+fn read_json<T>(path: &Path, read: impl FnOnce(Value) -> Result<T>) -> Result<T> {
+    // Not mapped, so that it may be a pipe.
+    let bytes = std::fs::read(path).at(|| path.display())?;
+    files::text(&bytes).and_then(parse_json).and_then(read).at(|| path.display())
+}
+
+fn tools(json: Value) -> Result<Vec<Value>> {
+    let tools = match json {
+        Value::Array(tools) => tools,
+        tool => vec![tool],
+    };
+    if let Some(index) = tools.iter().position(|tool| !tool["type"].is_string() && !tool["name"].is_string()) {
+        bail!(Format, r#"tool {} is not of the form {{"type": "function", "function": {{...}}}}"#, index + 1);
+    }
+    Ok(tools)
 }
 
 impl From<Vec<Message>> for Conversation {

@@ -1,19 +1,19 @@
-use frit_base::{Files, Result, ensure, error};
+use frit_base::{Error, ErrorKind, Files, Result, ensure, error};
+use minijinja::Environment;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment};
 
 use crate::config::{self, Templates, TokenizerConfig};
 use crate::{Conversation, Tokenizer, python};
 
 /// The most instructions that one rendering may take. A turn takes a few hundred.
 const FUEL: u64 = 20_000_000;
-const DEFAULT: &str = "default";
-const TOOL_USE: &str = "tool_use";
 
 /// Lays a conversation out as the model saw them in training, with the bytes that `transformers` gives.
 pub struct ChatTemplate {
     environment: Environment<'static>,
+    default: String,
+    for_tools: Option<String>,
 }
 
 impl ChatTemplate {
@@ -21,30 +21,22 @@ impl ChatTemplate {
     pub fn load(files: &Files) -> Result<Self> {
         let mut config = TokenizerConfig::load(files)?;
         let own_file = config::read(files, "chat_template.jinja", |text| Ok(Templates::One(text.into())))?;
-        let sources = match own_file.or(config.chat_template.take()) {
-            Some(Templates::One(source)) => vec![(DEFAULT.into(), source)],
-            Some(Templates::Named(list)) => list.into_iter().map(|named| (named.name, named.template)).collect(),
-            None => Vec::new(),
-        };
-        ensure!(
-            sources.iter().any(|(name, _)| name == DEFAULT),
-            Unsupported,
-            "the model has no default chat template; `generate` continues text without one"
-        );
+        let templates = own_file.or(config.chat_template.take());
+        let named = |name| Some(standard_jinja(templates.as_ref()?.named(name)?));
+        let default = named("default").ok_or_else(|| {
+            error!(Unsupported, "the model has no default chat template; `generate` continues text without one")
+        })?;
+        ensure!(!default.trim().is_empty(), Format, "the chat template is empty");
 
         let mut environment = Environment::new();
-        environment
-            .set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(malformed)?);
-        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
+        environment.set_syntax(syntax.map_err(|cause| describe(&cause))?);
         environment.set_fuel(Some(FUEL));
         python::install(&mut environment);
         for (name, spelling) in config.named_tokens() {
             environment.add_global(name.to_owned(), spelling);
         }
-        for (name, source) in sources.into_iter().filter(|(name, _)| name == DEFAULT || name == TOOL_USE) {
-            environment.add_template_owned(name, standard_jinja(&source)).map_err(malformed)?;
-        }
-        Ok(Self { environment })
+        Ok(Self { environment, default, for_tools: named("tool_use") })
     }
 
     /// The prompt for the next reply, as text.
@@ -57,21 +49,23 @@ impl ChatTemplate {
         tokenizer.encode_prompt(&self.fill(conversation, tokenizer.quoter.quote_json(conversation.to_json()))?)
     }
 
-    fn fill(&self, conversation: &Conversation, variables: serde_json::Value) -> Result<String> {
+    fn fill(&self, conversation: &Conversation, mut variables: serde_json::Value) -> Result<String> {
         ensure!(!conversation.messages.is_empty(), Input, "the conversation has no messages");
-        let for_tools = self.environment.get_template(TOOL_USE).ok().filter(|_| !conversation.tools.is_empty());
-        let template = for_tools.map_or_else(|| self.environment.get_template(DEFAULT), Ok).map_err(malformed)?;
-        template.render(Serde(variables)).map_err(|cause| error!(Input, "the chat template: {}", describe(&cause)))
+        let source = self.for_tools.as_ref().filter(|_| !conversation.tools.is_empty()).unwrap_or(&self.default);
+        if let Some(thinking) = conversation.thinking {
+            // Where the switch has the longer name, the shorter one is often a local variable.
+            variables[if source.contains("enable_thinking") { "enable_thinking" } else { "thinking" }] =
+                thinking.into();
+        }
+        python::render(&self.environment, source, Serde(variables).into()).map_err(|cause| describe(&cause))
     }
 }
 
-fn malformed(cause: minijinja::Error) -> frit_base::Error {
-    error!(Format, "the chat template: {}", describe(&cause))
-}
-
-fn describe(cause: &minijinja::Error) -> String {
+fn describe(cause: &minijinja::Error) -> Error {
+    let kind = if cause.kind() == minijinja::ErrorKind::SyntaxError { ErrorKind::Format } else { ErrorKind::Input };
     let what = cause.detail().map_or_else(|| cause.kind().to_string(), str::to_owned);
-    cause.line().map_or(what.clone(), |line| format!("{what} (line {line})"))
+    let line = cause.line().map_or_else(String::new, |line| format!(" (line {line})"));
+    Error::new(kind, format!("the chat template: {what}{line}"))
 }
 
 /// Jinja reads every line ending as a newline, and `{% generation %}` only marks text for training.
@@ -119,6 +113,43 @@ mod tests {
     }
 
     #[test]
+    fn values_print_as_in_python() {
+        let x = json!({"n": [1e-7, 2.0, 1e16, null, true], "s": ["it's", "'\"", "é\u{301}\u{a0}\u{200d}\n"]});
+        for (source, expected) in [
+            ("{{ x.n }} {{ (1,) }}", "[1e-07, 2.0, 1e+16, None, True] (1,)"),
+            ("{{ x.n[0] }} {{ x.n[0] ~ missing }} {{ x.n[0] | string }}", "1e-07 1e-07 1e-07"),
+            ("{{ x.n | join(' ') }}", "1e-07 2.0 1e+16 None True"),
+            ("{{ {1: x.s} }}", "{1: [\"it's\", '\\'\"', 'é\u{301}\\xa0\\u200d\\n']}"),
+            ("{{ x is sequence }} {{ 'a' is sequence }} {{ 1 is sequence }}", "True True False"),
+            (r"{{ 'a\n\nb\n' | indent(2, first=true) }}|{{ 'a\n' | indent(1, blank=true) }}", "  a\n\n  b\n|a\n "),
+            (r"{{ 'a\r\nb\rc\n'.splitlines() }}", "['a', 'b', 'c']"),
+            ("{{ 'get_the WEATHER'.title() }}", "Get_The Weather"),
+        ] {
+            assert_eq!(render(source, x.clone()).unwrap(), expected, "{source}");
+        }
+    }
+
+    #[test]
+    fn operators_are_pythons() {
+        for (source, expected) in [
+            ("{{ '<' | safe + x.a }} {{ '<' | safe ~ x.a }} {{ x.items.n + 1 if x.items.n }}", "<&#34;/&amp; <\"/& "),
+            ("{{ (x.a | e) + '<' }} {{ x['items'].n + 1 }}", "&#34;/&amp;&lt; 2"),
+            ("{{ x['keys'] is defined }} {{ x.other is defined }}", "True False"),
+            ("{% set local = namespace(items=[x.a]) %}{{ local.items | length }}", "1"),
+        ] {
+            assert_eq!(render(source, json!({"a": "\"/&", "items": {"n": 1}})).unwrap(), expected, "{source}");
+        }
+    }
+
+    #[test]
+    fn the_thinking_switch_has_the_name_that_the_template_reads() {
+        let quiet = Conversation::from("hi").thinking(false);
+        assert_eq!(template("{{ enable_thinking }}|{{ thinking }}").unwrap().render(&quiet).unwrap(), "False|");
+        assert_eq!(template("{{ thinking }}").unwrap().render(&quiet).unwrap(), "False");
+        assert_eq!(template("{{ thinking }}").unwrap().render(&"hi".into()).unwrap(), "");
+    }
+
+    #[test]
     fn tojson_is_pythons() {
         let x = json!({"z": "<&'é\"\n", "a": [1, 2.0, 1e-7, 1e16, true, null], "m": {}});
         let flat = r#"{"z": "<&'é\"\n", "a": [1, 2.0, 1e-07, 1e+16, true, null], "m": {}}"#;
@@ -136,6 +167,7 @@ mod tests {
     fn a_failing_template_is_an_error() {
         for (source, cause) in [
             ("\n{{ raise_exception('Roles must alternate') }}", "Roles must alternate (line 2)"),
+            (" \r\n", "the chat template is empty"),
             ("{% if %}", "the chat template"),
             ("{{ strftime_now('%!') }}", "bad time format"),
             ("{{ missing | tojson }}", "undefined"),

@@ -1,6 +1,7 @@
 //! The `frit` command, as a user runs it.
 
 mod baking;
+mod chat;
 mod commands;
 mod errors;
 

@@ -1,37 +1,28 @@
-//! The Python that `transformers` lends to chat templates.
+//! Values as Python writes them: `str` and `json.dumps`.
 
-use std::fmt::Write;
+use std::borrow::Cow;
 
 use minijinja::value::{Kwargs, ValueKind};
-use minijinja::{Environment, Error, ErrorKind, Value};
+use minijinja::{Error, Value};
 
+use super::{MAX_INDENT, invalid};
 use crate::quote::MARK;
 
 const MAX_DEPTH: usize = 128;
-const MAX_INDENT: usize = 256;
 
-pub(crate) fn install(environment: &mut Environment<'_>) {
-    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.add_filter("tojson", tojson);
-    // Templates ask this of `tools`, which may be none, and minijinja would loop over that.
-    environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
-    environment.add_function("strftime_now", strftime_now);
-    environment.add_function("raise_exception", |message: String| Err::<Value, _>(invalid(message)));
-}
-
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidOperation, message)
-}
-
-fn strftime_now(format: &str) -> Result<String, Error> {
-    let mut text = String::new();
-    write!(text, "{}", chrono::Local::now().format(format))
-        .map_err(|_| invalid(format!("bad time format '{format}'")))?;
-    Ok(text)
+pub(super) fn str(value: &Value) -> Result<Cow<'_, str>, Error> {
+    match value.as_str() {
+        Some(text) => Ok(text.into()),
+        None if value.is_undefined() => Ok("".into()),
+        None => {
+            let (comma, colon) = (", ".into(), ": ".into());
+            Ok(Writer { comma, colon, ..Writer::default() }.write(value)?.into())
+        }
+    }
 }
 
 /// `json.dumps`, with `ensure_ascii` off unless it is asked for.
-fn tojson(value: &Value, ensure_ascii: Option<bool>, options: Kwargs) -> Result<String, Error> {
+pub(super) fn tojson(value: &Value, ensure_ascii: Option<bool>, options: Kwargs) -> Result<String, Error> {
     let indent = match options.get::<Option<Value>>("indent")?.filter(|indent| !indent.is_none()) {
         None => None,
         Some(indent) => Some(match (indent.as_str(), indent.as_usize()) {
@@ -47,13 +38,14 @@ fn tojson(value: &Value, ensure_ascii: Option<bool>, options: Kwargs) -> Result<
     let ensure_ascii = options.get::<Option<bool>>("ensure_ascii")?.or(ensure_ascii).unwrap_or(false);
     let sort_keys = options.get::<Option<bool>>("sort_keys")?.unwrap_or(false);
     options.assert_all_used()?;
-    let mut json = Json { text: String::new(), indent, comma, colon, ensure_ascii, sort_keys };
-    json.value(value, 0)?;
-    Ok(json.text)
+    Writer { text: String::new(), json: true, indent, comma, colon, ensure_ascii, sort_keys }.write(value)
 }
 
-struct Json {
+#[derive(Default)]
+struct Writer {
     text: String,
+    /// If not, it writes as `repr` does.
+    json: bool,
     indent: Option<String>,
     comma: String,
     colon: String,
@@ -61,11 +53,18 @@ struct Json {
     sort_keys: bool,
 }
 
-impl Json {
+impl Writer {
+    fn write(mut self, value: &Value) -> Result<String, Error> {
+        self.value(value, 0)?;
+        Ok(self.text)
+    }
+
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         match value.kind() {
-            ValueKind::String => self.string(value.as_str().unwrap_or_default()),
+            ValueKind::String if self.json => self.string(value.as_str().unwrap_or_default()),
+            ValueKind::String => self.text += &quoted(value.as_str().unwrap_or_default()),
             ValueKind::Seq | ValueKind::Iterable | ValueKind::Map => self.collection(value, depth)?,
+            _ if self.json => self.text += &json_scalar(value)?,
             _ => self.text += &scalar(value)?,
         }
         Ok(())
@@ -73,21 +72,29 @@ impl Json {
 
     fn collection(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         if depth == MAX_DEPTH {
-            return Err(invalid(format!("tojson: the value nests more than {MAX_DEPTH} deep")));
+            return Err(invalid(format!("a value nests more than {MAX_DEPTH} deep")));
         }
         let is_map = value.kind() == ValueKind::Map;
         let mut items: Vec<Value> = value.try_iter()?.collect();
         if is_map && self.sort_keys {
             items.sort();
         }
-        self.text.push(if is_map { '{' } else { '[' });
+        let (open, close) = match value.is_tuple() && !self.json {
+            true => ("(", if items.len() == 1 { ",)" } else { ")" }),
+            false if is_map => ("{", "}"),
+            false => ("[", "]"),
+        };
+        self.text += open;
         for (index, item) in items.iter().enumerate() {
             if index > 0 {
                 self.text += &self.comma;
             }
             self.line(depth + 1);
             if is_map {
-                self.string(&item.as_str().map_or_else(|| scalar(item), |key| Ok(key.into()))?);
+                match item.as_str() {
+                    None if self.json => self.string(&json_scalar(item)?),
+                    _ => self.value(item, depth + 1)?,
+                }
                 self.text += &self.colon;
                 self.value(&value.get_item(item)?, depth + 1)?;
             } else {
@@ -97,7 +104,7 @@ impl Json {
         if !items.is_empty() {
             self.line(depth);
         }
-        self.text.push(if is_map { '}' } else { ']' });
+        self.text += close;
         Ok(())
     }
 
@@ -119,19 +126,44 @@ impl Json {
     }
 }
 
+fn quoted(text: &str) -> String {
+    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    // Rust and Python agree on what is printable, but Rust escapes a combining mark at the start of a string.
+    let printable = |character| character == MARK || format!(" {character}").escape_debug().count() == 2;
+    let escaped = text.chars().map(|character| match (character, u32::from(character)) {
+        ('\'' | '"', _) if character != quote => character.into(),
+        ('\'' | '\\' | '\n' | '\r' | '\t', _) => character.escape_default().to_string(),
+        (' '..='~', _) => character.into(),
+        _ if printable(character) => character.into(),
+        (_, code @ ..=0xff) => format!("\\x{code:02x}"),
+        (_, code @ ..=0xffff) => format!("\\u{code:04x}"),
+        (_, code) => format!("\\U{code:08x}"),
+    });
+    format!("{quote}{}{quote}", escaped.collect::<String>())
+}
+
 fn scalar(value: &Value) -> Result<String, Error> {
+    match value.kind() {
+        ValueKind::Number if !value.is_integer() => Ok(float(value.clone().try_into()?).to_lowercase()),
+        ValueKind::None | ValueKind::Bool | ValueKind::Number => Ok(value.to_string()),
+        ValueKind::Undefined => Ok("Undefined".into()),
+        kind => Err(invalid(format!("cannot write a value that is {kind}"))),
+    }
+}
+
+fn json_scalar(value: &Value) -> Result<String, Error> {
     match value.kind() {
         ValueKind::None => Ok("null".into()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
         ValueKind::Number if value.is_integer() => Ok(value.to_string()),
-        ValueKind::Number => Ok(float(value.clone().try_into()?)),
+        ValueKind::Number => Ok(float(value.clone().try_into()?).replace("inf", "Infinity")),
         kind => Err(invalid(format!("tojson cannot write a value that is {kind}"))),
     }
 }
 
 /// Rust's debug form turns to exponents where Python does, but neither signs nor pads them.
 fn float(number: f64) -> String {
-    let text = format!("{number:?}").replace("inf", "Infinity");
+    let text = format!("{number:?}");
     match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
         Some((digits, exponent)) => format!("{digits}e{exponent:+03}"),
         None => text,
