@@ -1,7 +1,7 @@
 //! Gemma 3: most layers have a window and a RoPE of their own, and there are norms on heads and after blocks.
 
 use frit_base::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{llama, shared};
 use crate::decoder::{Activation, Config, Mixer, Norm, Parts, Rope};
@@ -55,16 +55,10 @@ pub fn checkpoint(settings: Settings) -> Result<Config> {
 
 /// The converter adds the one to the gains.
 pub fn gguf(settings: Settings, store: &Store) -> Result<Config> {
-    const KEY: &str = "attention.sliding_window_pattern";
     let mut config = shared::gguf(&settings, store)?;
     let window = settings.get("attention.sliding_window")?.filter(|&window| window > 0);
-    let mixer = window.map_or(Mixer::Attention, Mixer::Window);
-    if settings.0.get(KEY).is_some_and(Value::is_array) {
-        let windowed = shared::per_layer(&config, &settings, KEY)?.unwrap_or_default();
-        config.set_mixer(mixer, |layer| windowed[layer]);
-    } else {
-        config.set_mixer(mixer, shared::all_but_every(settings.size(KEY)?.unwrap_or(PATTERN)));
-    }
+    let pattern = settings.size("attention.sliding_window_pattern")?.unwrap_or(PATTERN);
+    config.set_mixer(window.map_or(Mixer::Attention, Mixer::Window), shared::all_but_every(pattern));
     if config.layers.len() == LAYERS_OF_27B {
         config.attention_scale = ((config.width / config.heads) as f32).sqrt().recip();
     }

@@ -6,7 +6,7 @@ use frit_base::{Result, ensure};
 use serde_json::json;
 
 use super::{qwen, shared};
-use crate::decoder::{Config, DeltaNet, Mixer, Norm, Parts};
+use crate::decoder::{Config, DeltaNet, Mixer, Names, Norm, Parts};
 use crate::settings::Settings;
 use crate::store::Store;
 
@@ -25,7 +25,8 @@ pub fn checkpoint(settings: Settings) -> Result<Config> {
         log_rates: true,
     };
     let mut config = shared::checkpoint(&settings)?;
-    shared::typed_layers(&mut config, &settings, ("linear_attention", Mixer::DeltaNet(net)), usual(&settings)?)?;
+    let usual = shared::all_but_every(settings.size("full_attention_interval")?.unwrap_or(4));
+    shared::typed_layers(&mut config, &settings, ("linear_attention", Mixer::DeltaNet(net)), usual)?;
     let is_spare = |name: &str| name.starts_with("mtp.");
     Ok(Config { head_norms: true, gated_attention: true, norm: Norm::RmsPlusOne, is_spare, ..config })
 }
@@ -44,15 +45,8 @@ pub fn gguf(settings: Settings, store: &Store) -> Result<Config> {
         tiled: true,
         log_rates: false,
     };
-    let mut config = qwen::qwen3_gguf(settings.clone(), store)?;
-    match shared::per_layer(&config, &settings, "attention.recurrent_layers")? {
-        Some(recurrent) => config.set_mixer(Mixer::DeltaNet(net), |layer| recurrent[layer]),
-        None => config.set_mixer(Mixer::DeltaNet(net), usual(&settings)?),
-    }
+    let mut config = qwen::qwen3_gguf(settings, store)?;
+    let (names, rate) = (Names::gguf(), config.parts.delta.rate);
+    config.set_mixer(Mixer::DeltaNet(net), |layer| store.has(&names.in_layer(layer, rate)));
     Ok(Config { gated_attention: true, parts: Parts { mlp_norm: "post_attention_norm", ..Parts::GGUF }, ..config })
-}
-
-/// The layers that are delta nets if the file does not list them.
-fn usual(settings: &Settings) -> Result<impl Fn(usize) -> bool + use<>> {
-    Ok(shared::all_but_every(settings.size("full_attention_interval")?.unwrap_or(4)))
 }

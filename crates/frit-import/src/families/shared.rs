@@ -116,25 +116,15 @@ pub fn typed_layers(
     (kind, mixer): (&str, Mixer),
     usual: impl Fn(usize) -> bool,
 ) -> Result<()> {
-    let types = per_layer::<String>(config, settings, "layer_types")?;
+    let (types, layers) = (settings.get::<Vec<String>>("layer_types")?, config.layers.len());
+    let len = types.as_ref().map_or(layers, Vec::len);
+    ensure!(len == layers, Format, "setting 'layer_types' has {len} entries for {layers} layers");
     let known = ["full_attention", kind];
     if let Some(other) = types.iter().flatten().find(|name| !known.contains(&name.as_str())) {
         bail!(Unsupported, "{}", unknown("layer type", other, known));
     }
     config.set_mixer(mixer, |layer| types.as_ref().map_or_else(|| usual(layer), |types| types[layer] == kind));
     Ok(())
-}
-
-/// A list with an entry for each layer.
-pub fn per_layer<T: serde::de::DeserializeOwned>(
-    config: &Config,
-    settings: &Settings,
-    key: &str,
-) -> Result<Option<Vec<T>>> {
-    let (list, layers) = (settings.get::<Vec<T>>(key)?, config.layers.len());
-    let len = list.as_ref().map_or(layers, Vec::len);
-    ensure!(len >= layers, Format, "setting '{key}' has {len} entries for {layers} layers");
-    Ok(list)
 }
 
 /// All layers but every `period`th.

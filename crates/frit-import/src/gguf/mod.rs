@@ -15,6 +15,7 @@ use crate::settings::Settings;
 use crate::store::Store;
 
 const MAX_PARTS: usize = 1000;
+const ROPE_SECTIONS: usize = 4;
 
 pub fn import(path: &Path) -> Result<Package> {
     let header = Header::open(path)?;
@@ -31,11 +32,21 @@ pub fn import(path: &Path) -> Result<Package> {
         sources.push((std::path::absolute(&path)?, part.bytes));
     }
     let package = || {
-        let config = families::gguf_config(&header.settings, &mut store)?;
+        let config = families::gguf_config(&model_settings(&header)?, &mut store)?;
         let package = decoder::build(&config, &Names::gguf(), store)?;
         Result::<_>::Ok(Package { card: card(&header.settings), files: text::files(header), sources, ..package })
     };
     package().at(|| path.display())
+}
+
+/// The metadata, with the one array that decides a model's arithmetic read from the file.
+fn model_settings(header: &Header) -> Result<Settings> {
+    let mut settings = header.settings.clone();
+    let key = format!("{}.rope.dimension_sections", settings.require::<String>("general.architecture")?);
+    if header.has_array(&key) {
+        settings.0[&key] = header.integers(&key)?.into_iter().take(ROPE_SECTIONS).collect();
+    }
+    Ok(settings)
 }
 
 pub fn text_files(path: &Path) -> Result<Files> {

@@ -79,17 +79,17 @@ fn settings_that_are_wrong_or_not_implemented_are_named() {
     let (model, parameters) = (Llama::default(), Llama::default().parameters());
     for (changes, kind, words) in [
         (json!({"model_type": "mamba"}), Unsupported, "unknown architecture 'mamba'"),
-        (json!({"hidden_act": "gelu"}), Unsupported, "hidden_act"),
+        (json!({"hidden_act": "relu2"}), Unsupported, "hidden_act"),
         (json!({"rope_scaling": {"type": "dynamic", "factor": 2.0}}), Unsupported, "'dynamic'"),
         (json!({"rope_parameters": {"partial_rotary_factor": 0.5}}), Unsupported, "partial_rotary_factor"),
-        (json!({"quantization_config": {"bits": 4}}), Unsupported, "quantization_config"),
         (json!({"rope_scaling": {"rope_type": "linear"}}), Format, "'factor' is missing"),
         (json!({"num_attention_heads": 0}), Format, "num_attention_heads"),
         (json!({"hidden_size": "wide"}), Format, "hidden_size"),
         (json!({"num_key_value_heads": 4}), Format, "cannot share"),
         (json!({"head_dim": 1 << 20}), Limit, "limit"),
         (json!({"attention_bias": true}), Format, "q_proj.bias' is missing"),
-        (json!({"num_hidden_layers": 1 << 24}), Format, "model.layers.2."),
+        (json!({"num_hidden_layers": 3}), Format, "model.layers.2."),
+        (json!({"num_hidden_layers": 1 << 24}), Limit, "layers"),
     ] {
         assert_refused(import_checkpoint(&changed(model.config(), changes), &parameters), kind, words);
     }

@@ -28,7 +28,7 @@ fn metadata_that_is_wrong_or_not_implemented_is_named() {
     let nested = (0..20).fold(json!(1), |inner, _| json!([inner]));
     for (changes, kind, words) in [
         (json!({"general.architecture": "mamba"}), Unsupported, "unknown architecture 'mamba'"),
-        (json!({"llama.rope.scaling.type": "yarn"}), Unsupported, "'yarn'"),
+        (json!({"llama.rope.scaling.type": "longrope"}), Unsupported, "'longrope'"),
         (json!({"llama.rope.dimension_count": 16}), Unsupported, "rope.dimension_count"),
         (json!({"llama.expert_count": 8}), Unsupported, "expert_count"),
         (json!({"llama.attention.head_count_kv": [2, 1]}), Format, "head_count_kv"),

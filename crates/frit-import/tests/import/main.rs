@@ -2,7 +2,9 @@
 
 mod checkpoints;
 mod decoder;
+mod families;
 mod gguf;
+mod quantized;
 mod tensors;
 mod text;
 

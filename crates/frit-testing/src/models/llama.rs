@@ -5,7 +5,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
-use super::{Gguf, Parameter, Parameters, tokenizer, write, write_safetensors};
+use super::{Gguf, Parameter, Parameters, tokenizer};
 
 /// Parts of a checkpoint's tensor names, and what GGUF has in their place.
 const GGUF_NAMES: [(&str, &str); 10] = [
@@ -137,12 +137,7 @@ impl Llama {
 
     /// Writes the config, the weights, the tokenizer and its chat template into `folder`.
     pub fn write_checkpoint(&self, folder: &Path) {
-        let eos = tokenizer::CONTROL[tokenizer::EOS as usize];
-        let tokenizer_config = json!({"eos_token": eos, "chat_template": tokenizer::TEMPLATE});
-        write(&folder.join("config.json"), self.config().to_string());
-        write(&folder.join("tokenizer.json"), tokenizer::json().to_string());
-        write(&folder.join("tokenizer_config.json"), tokenizer_config.to_string());
-        write_safetensors(&folder.join("model.safetensors"), &self.parameters());
+        super::write_checkpoint(folder, &self.config(), &self.parameters());
     }
 
     /// Writes the model as a GGUF file of `f32` weights.

@@ -11,14 +11,17 @@
 mod gguf;
 mod llama;
 pub mod tokenizer;
+mod variant;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use safetensors::tensor::{Dtype, TensorView};
+use serde_json::{Value, json};
 
 pub use gguf::Gguf;
 pub use llama::Llama;
+pub use variant::Variant;
 
 /// A parameter's shape and values.
 #[derive(Clone, Debug, PartialEq)]
@@ -40,6 +43,15 @@ pub fn write_safetensors(path: &Path, parameters: &Parameters) {
         (name, TensorView::new(Dtype::F32, parameter.shape.clone(), data).expect("values that fill the shape"))
     });
     write(path, safetensors::serialize(views, None).expect("a valid header"));
+}
+
+fn write_checkpoint(folder: &Path, config: &Value, parameters: &Parameters) {
+    let eos = tokenizer::CONTROL[tokenizer::EOS as usize];
+    let tokenizer_config = json!({"eos_token": eos, "chat_template": tokenizer::TEMPLATE});
+    write(&folder.join("config.json"), config.to_string());
+    write(&folder.join("tokenizer.json"), tokenizer::json().to_string());
+    write(&folder.join("tokenizer_config.json"), tokenizer_config.to_string());
+    write_safetensors(&folder.join("model.safetensors"), parameters);
 }
 
 fn write(path: &Path, contents: impl AsRef<[u8]>) {

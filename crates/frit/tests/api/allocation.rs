@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use frit::GenerateOptions;
+use frit_testing::models::Variant;
 
 use crate::Checkpoint;
 
@@ -30,7 +31,16 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn a_token_allocates_only_its_text() {
-    let model = Checkpoint::endless().model();
+    assert_only_text_is_allocated(&Checkpoint::endless());
+}
+
+#[test]
+fn so_does_a_token_of_every_other_family() {
+    Variant::ALL.map(Checkpoint::of).iter().for_each(assert_only_text_is_allocated);
+}
+
+fn assert_only_text_is_allocated(checkpoint: &Checkpoint) {
+    let model = checkpoint.model();
     let options = GenerateOptions::default().max_tokens(300).temperature(1.0).top_k(40).top_p(0.9);
     let mut generation = model.generate("hello", &options.repetition_penalty(1.1).seed(1).stop(["never"])).unwrap();
     generation.next();

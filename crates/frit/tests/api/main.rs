@@ -1,12 +1,13 @@
 //! The public API, from files on disk to logits and text.
 
 mod allocation;
+mod families;
 mod generation;
 mod one_answer;
 mod session;
 
 use frit::{ErrorKind, Model, ModelOptions, Result};
-use frit_testing::models::Llama;
+use frit_testing::models::{Llama, Variant};
 use tempfile::TempDir;
 
 /// A tiny checkpoint on disk.
@@ -26,10 +27,20 @@ impl Checkpoint {
 
     /// Without an end token, so that a generation has the length that a test asks for.
     fn endless() -> Self {
+        Self::new().without_end()
+    }
+
+    fn without_end(self) -> Self {
         let config = serde_json::json!({"chat_template": frit_testing::models::tokenizer::TEMPLATE});
-        Self::new()
-            .with("tokenizer_config.json", &config.to_string())
+        self.with("tokenizer_config.json", &config.to_string())
             .with("generation_config.json", r#"{"eos_token_id": []}"#)
+    }
+
+    /// An [endless](Self::endless) model of another family.
+    fn of(variant: Variant) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        variant.write_checkpoint(folder.path());
+        Self(folder).without_end()
     }
 
     fn open(&self, options: ModelOptions) -> Model {

@@ -8,7 +8,7 @@ use crate::{Checkpoint, tokens};
 /// More than a chunk, and many pages and spans of keys.
 const LEN: usize = 650;
 
-fn logits(model: &Model, sequences: &[&[u32]], chunk: Option<usize>) -> Vec<u32> {
+pub fn logits(model: &Model, sequences: &[&[u32]], chunk: Option<usize>) -> Vec<u32> {
     let ids = sequences.concat().into_iter().map(i64::from).collect();
     let inputs = [("input_ids", Tensor::new(&[sequences.len(), sequences[0].len()], ids).unwrap())];
     let outputs = match chunk {
@@ -19,7 +19,7 @@ fn logits(model: &Model, sequences: &[&[u32]], chunk: Option<usize>) -> Vec<u32>
 }
 
 #[track_caller]
-fn assert_same(got: &[u32], expected: &[u32], how: &str) {
+pub fn assert_same(got: &[u32], expected: &[u32], how: &str) {
     assert_eq!(got.len(), expected.len(), "{how}");
     let token = got.iter().zip(expected).position(|(a, b)| a != b).map(|at| at / Llama::VOCAB);
     assert_eq!(token, None, "the first token that differs, {how}");
