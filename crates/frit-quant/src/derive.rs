@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use frit_base::{Result, ensure};
+use frit_base::{Result, bail, ensure};
 
 use crate::{Derivation, Float, Format, Packed, Row, Source};
 
@@ -67,20 +67,54 @@ impl Packed {
         })
     }
 
-    /// The transpose of a matrix of plain floats, in the same type.
+    /// Weights of one shape and format, along a new first axis.
+    pub fn stacked(parts: &[Self]) -> Result<Self> {
+        let Some(first) = parts.first() else { bail!(Input, "there are no weights to stack") };
+        if let Some(other) = parts.iter().find(|part| (part.shape(), part.format()) != (first.shape(), first.format()))
+        {
+            bail!(Unsupported, "cannot stack {other:?} on {first:?}");
+        }
+        let (shape, rows, parts) = ([&[parts.len()], first.shape()].concat(), first.rows(), parts.to_vec());
+        Self::derived(&shape, *first.format(), move |index, row| parts[index / rows].read(index % rows, row))
+    }
+
+    /// The same weights in another shape. Rows keep their length, unless they come straight from a file.
+    pub fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        if let Source::Encoded { encoding, bytes } = self.source() {
+            return encoding.weight(shape, bytes.clone());
+        }
+        let source = self.clone();
+        let reshaped = Self::derived(shape, *self.format(), move |index, row| source.read(index, row))?;
+        let same = (reshaped.rows(), reshaped.columns()) == (self.rows(), self.columns());
+        ensure!(same, Unsupported, "cannot give {self:?} the shape {shape:?}");
+        Ok(reshaped)
+    }
+
+    /// A weight that has no float scales, with each matrix times its own factor. Its codes stay as they are.
+    pub fn with_factors(&self, factors: Vec<f32>) -> Result<Self> {
+        let (source, rows) = (self.clone(), self.matrix_rows());
+        ensure!(self.format().scale.is_none(), Unsupported, "{} cannot take a second scale", self.format());
+        ensure!(factors.len() * rows == self.rows(), Format, "{self:?} cannot take {} scales", factors.len());
+        Self::derived(self.shape(), Format { scale: Some(Float::F32), ..*self.format() }, move |index, row| {
+            source.read(index, row).map(|()| row.scales.fill(factors[index / rows].to_bits()))
+        })
+    }
+
+    /// The transpose of each matrix of plain floats, in the same type.
     pub fn transposed(&self) -> Result<Self> {
-        ensure!(self.shape().len() == 2, Unsupported, "only one matrix can be transposed, not {:?}", self.shape());
-        let (format, size, rows, columns) = (*self.format(), self.float()?.size(), self.rows(), self.columns());
+        let (format, size, rows, columns) = (*self.format(), self.float()?.size(), self.matrix_rows(), self.columns());
         let bytes = if let Source::Encoded { bytes, .. } = self.source() {
             bytes.clone()
         } else {
             let (mut bytes, room) = (Vec::new(), &mut Row::default());
-            (0..rows).try_for_each(|index| self.with_bytes(index, room, |row| bytes.extend_from_slice(row)))?;
+            (0..self.rows()).try_for_each(|index| self.with_bytes(index, room, |row| bytes.extend_from_slice(row)))?;
             frit_base::Bytes::new(bytes)
         };
-        Self::derived(&[columns, rows], format, move |index, row| {
+        let shape = [&self.shape()[..self.shape().len() - 2], &[columns, rows]].concat();
+        Self::derived(&shape, format, move |index, row| {
+            let top = index / columns * columns * rows + index % columns;
             row.prepare(&format, rows);
-            for (code, source) in row.codes.chunks_mut(size).zip(bytes[index * size..].chunks(columns * size)) {
+            for (code, source) in row.codes.chunks_mut(size).zip(bytes[top * size..].chunks(columns * size)) {
                 code.iter_mut().zip(source).for_each(|(to, from)| *to = *from);
             }
             Ok(())

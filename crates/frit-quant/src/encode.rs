@@ -11,9 +11,11 @@ impl Format {
     /// Whether frit can round floats to this format.
     pub fn is_writable(&self) -> bool {
         let writable = |float: Float| float.encode(0.0).is_some();
-        let Codes::Int { zero, .. } = self.codes else { return self.plain().is_some_and(writable) };
+        let Codes::Int { bits, zero } = self.codes else { return self.plain().is_some_and(writable) };
         let shape = match (self.sub.map(|sub| sub.kind), self.min) {
-            (None, Min::None) | (Some(SubScale::Int { step: 1, offset: ..0 }), Min::None) => zero > 0,
+            (None, Min::None) | (Some(SubScale::Int { step: 1, offset: ..0 }), Min::None) => {
+                zero.checked_ilog2() == bits.checked_sub(1).map(u32::from)
+            }
             (None, Min::Float) | (Some(SubScale::Int { step: 1, offset: 0 }), Min::Scaled { .. }) => zero == 0,
             _ => false,
         };

@@ -26,6 +26,7 @@ mod named;
 mod packed;
 mod panel;
 mod row;
+pub mod separate;
 mod source;
 
 pub use float::Float;

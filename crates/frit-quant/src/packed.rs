@@ -46,6 +46,11 @@ impl Packed {
         Ok(Self(Arc::new(Inner { shape: shape.to_vec(), format, size, source, panels: OnceLock::new() })))
     }
 
+    /// The number of matrices, their rows and their columns, in a weight that can exist.
+    pub(crate) fn checked_split(shape: &[usize], format: &Format) -> Result<(usize, usize, usize)> {
+        checked_size(shape, format).map(|_| split(shape))
+    }
+
     /// The weight whose panels are `bytes`.
     pub fn from_panels(shape: &[usize], format: Format, bytes: Bytes) -> Result<Self> {
         checked_size(shape, &format)?;

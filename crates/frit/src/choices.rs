@@ -44,6 +44,12 @@ impl Quant {
     pub const BF16: Self = Self(Format::BF16);
     /// 8.5 bits a weight.
     pub const Q8_0: Self = Self(Format::Q8_0);
+    /// 6.56 bits a weight.
+    pub const Q6_K: Self = Self(Format::Q6_K);
+    /// 5.5 bits a weight, with less error than [`Q5_0`](Self::Q5_0).
+    pub const Q5_K: Self = Self(Format::Q5_K);
+    /// 4.5 bits a weight, with less error than [`Q4_0`](Self::Q4_0).
+    pub const Q4_K: Self = Self(Format::Q4_K);
     /// 5.5 bits a weight.
     pub const Q5_0: Self = Self(Format::Q5_0);
     /// 4.5 bits a weight.

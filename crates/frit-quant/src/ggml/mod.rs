@@ -1,6 +1,8 @@
 //! The row encodings of GGUF files. The plain float ones also serve other containers.
 
 mod blocks;
+mod grids;
+mod lattice;
 
 use frit_base::{Bytes, Result, ensure, error};
 
@@ -50,6 +52,7 @@ impl Encoding {
         Self::F32,
         Self::F16,
         Self::BF16,
+        plain(43, "F8_E4M3", Format::F8_E4M3),
         block(2, "Q4_0", Format::Q4_0, 18, blocks::q4_0),
         block(3, "Q4_1", Format::Q4_1, 20, blocks::q4_1),
         block(6, "Q5_0", Format::Q5_0, 22, blocks::q5_0),
@@ -60,6 +63,22 @@ impl Encoding {
         block(12, "Q4_K", Format::Q4_K, 144, blocks::q4_k),
         block(13, "Q5_K", Format::Q5_K, 176, blocks::q5_k),
         block(14, "Q6_K", Format::Q6_K, 210, blocks::q6_k),
+        block(15, "Q8_K", Format::Q8_K, 292, blocks::q8_k),
+        block(41, "Q1_0", Format::Q1_0, 18, blocks::q1_0),
+        block(42, "Q2_0", Format::Q2_0, 18, blocks::q2_0),
+        block(34, "TQ1_0", Format::TQ2_0, 54, blocks::tq1_0),
+        block(35, "TQ2_0", Format::TQ2_0, 66, blocks::tq2_0),
+        block(19, "IQ1_S", Format::IQ1_S, 50, lattice::iq1_s),
+        block(29, "IQ1_M", Format::IQ1_M, 56, lattice::iq1_m),
+        block(16, "IQ2_XXS", Format::IQ2_XXS, 66, lattice::iq2_xxs),
+        block(17, "IQ2_XS", Format::IQ2_S, 74, lattice::iq2_xs),
+        block(22, "IQ2_S", Format::IQ2_S, 82, lattice::iq2_s),
+        block(18, "IQ3_XXS", Format::IQ3_XXS, 98, lattice::iq3_xxs),
+        block(21, "IQ3_S", Format::IQ3_S, 110, lattice::iq3_s),
+        block(20, "IQ4_NL", Format::IQ4_NL, 18, blocks::q4_0),
+        block(23, "IQ4_XS", Format::IQ4_XS, 136, blocks::iq4_xs),
+        block(39, "MXFP4", Format::MXFP4, 17, blocks::mxfp4),
+        block(40, "NVFP4", Format::NVFP4, 36, blocks::nvfp4),
     ];
 
     /// The encoding with this number.

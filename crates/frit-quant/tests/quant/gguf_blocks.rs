@@ -65,3 +65,62 @@ fn blocks_of_256() {
         SCALE * f32::from(b[192 + i / 16] as i8) * (low + 16.0 * two(&b[128..], i) - 32.0)
     });
 }
+
+#[test]
+fn blocks_of_one_and_two_bits() {
+    check("Q1_0", &[0], |b, i| SCALE * (2.0 * bits(b[2 + i / 8], i % 8, 1) - 1.0));
+    check("Q2_0", &[0], |b, i| SCALE * (bits(b[2 + i / 4], i % 4 * 2, 2) - 1.0));
+    check("TQ2_0", &[64], |b, i| SCALE * (bits(b[i / 128 * 32 + i % 32], i / 32 % 4 * 2, 2) - 1.0));
+    check("TQ1_0", &[52], |b, i| {
+        let (byte, digit) = match i {
+            ..160 => (i % 32, i / 32),
+            160..240 => (32 + i % 16, (i - 160) / 16),
+            _ => (48 + i % 4, (i - 240) / 4),
+        };
+        SCALE * ((u32::from(b[byte]) * 3u32.pow(digit as u32 + 1) / 256 % 3) as f32 - 1.0)
+    });
+}
+
+/// The weights of a block that is zero but for some runs of bytes.
+fn sparse(name: &str, runs: &[(usize, &[u8])]) -> Vec<f32> {
+    let encoding = Encoding::ALL.iter().find(|encoding| encoding.name == name).unwrap();
+    let shape = [1, encoding.format.block];
+    let mut block = vec![0; encoding.size(&shape).unwrap()];
+    runs.iter().for_each(|&(at, run)| block[at..][..run.len()].copy_from_slice(run));
+    encoding.weight(&shape, Bytes::new(block)).unwrap().to_f32().unwrap()
+}
+
+/// A leading `f16` scale of 8.
+const EIGHT: (usize, &[u8]) = (0, &[0x00, 0x48]);
+
+#[test]
+fn tables_and_other_scales() {
+    let q8_k = sparse("Q8_K", &[(0, &0.1f32.to_le_bytes()), (259, &[0x80, 0xff])]);
+    assert_eq!(q8_k[254..], [0.0, -12.8]);
+    let iq4_nl = sparse("IQ4_NL", &[EIGHT, (2, &[0xf8])]);
+    assert_eq!([iq4_nl[0], iq4_nl[1], iq4_nl[16]], [8.0, 8.0 * -127.0, 8.0 * 113.0]);
+    // The second sub-block's field is 0b10_0011.
+    let iq4_xs = sparse("IQ4_XS", &[EIGHT, (2, &[0b1000, 0, 0x30]), (24, &[9])]);
+    assert_eq!([iq4_xs[0], iq4_xs[32]], [8.0 * -32.0 * -127.0, 8.0 * 3.0 * 13.0]);
+    let mxfp4 = sparse("MXFP4", &[(0, &[129, 0xf1])]);
+    assert_eq!([mxfp4[0], mxfp4[16]], [4.0 * 0.5, 4.0 * -6.0]);
+    let nvfp4 = sparse("NVFP4", &[(0, &[0x44, 0x7f, 0, 0, 0xd3]), (12, &[7])]);
+    assert_eq!([nvfp4[0], nvfp4[8], nvfp4[16]], [3.0 * 1.5, 3.0 * -3.0, 0.0]);
+}
+
+/// In every grid, point 0 is the least level throughout, and point 1 differs from it in its first weight.
+#[test]
+fn points_of_grids() {
+    let iq2 = [43.0, -8.0, 8.0, 8.0, 8.0, 8.0, 8.0, -8.0].map(|level| 7.0 * level);
+    assert_eq!(sparse("IQ2_XXS", &[EIGHT, (2, &[1, 0, 0, 0, 2, 0, 0, 0x30])])[..8], iq2);
+    assert_eq!(sparse("IQ2_XS", &[EIGHT, (6, &[1, 4]), (66, &[0x30])])[16..24], iq2);
+    assert_eq!(sparse("IQ2_S", &[EIGHT, (4, &[1]), (36, &[0x82]), (74, &[0x30])])[16..24], iq2);
+    let iq3_xxs = [4.0, -4.0, 4.0, 4.0, 20.0, 4.0, 4.0, -4.0].map(|level| 2.0 * 7.0 * level);
+    assert_eq!(sparse("IQ3_XXS", &[EIGHT, (3, &[1]), (66, &[2, 0, 0, 0x30])])[..8], iq3_xxs);
+    let iq3_s = [1.0, -1.0, 1.0, 1.0, 3.0, 1.0, 1.0, 1.0].map(|level| 8.0 * 7.0 * level);
+    assert_eq!(sparse("IQ3_S", &[EIGHT, (11, &[1]), (78, &[2]), (106, &[0x30])])[32..40], iq3_s);
+    let iq1_s = sparse("IQ1_S", &[EIGHT, (2, &[1]), (35, &[0xb0])]);
+    assert_eq!([iq1_s[0], iq1_s[1], iq1_s[32]], [7.0 * 7.0, 7.0 * -9.0, -7.0]);
+    let iq1_m = sparse("IQ1_M", &[(0, &[1]), (32, &[0x80]), (48, &[3]), (53, &[0x80, 0, 0x40])]);
+    assert_eq!([iq1_m[0], iq1_m[1], iq1_m[8], iq1_m[16]], [7.0 * 9.0, 7.0 * -7.0, 7.0 * -9.0, -7.0]);
+}

@@ -3,6 +3,7 @@
 mod gguf_blocks;
 mod panels;
 mod rounding;
+mod separate;
 
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;

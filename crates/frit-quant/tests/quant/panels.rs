@@ -59,7 +59,20 @@ fn every_format_reads_back_unchanged_with_ragged_rows_and_short_last_blocks() {
 }
 
 #[test]
-fn every_encoding_keeps_its_bits_in_panels_of_the_same_size() {
+fn every_encoding_keeps_its_bits_in_panels_of_the_documented_size() {
+    // Bytes for 256 weights, where they are not those of the source.
+    let resized = [
+        ("Q8_K", 260),
+        ("TQ1_0", 66),
+        ("IQ1_S", 102),
+        ("IQ1_M", 106),
+        ("IQ2_XXS", 102),
+        ("IQ2_XS", 106),
+        ("IQ2_S", 106),
+        ("IQ3_XXS", 134),
+        ("IQ3_S", 134),
+        ("IQ4_XS", 138),
+    ];
     let (mut rng, shape) = (rng(), [2, 48, 512]);
     for encoding in Encoding::ALL {
         let size = encoding.size(&shape).unwrap();
@@ -67,7 +80,8 @@ fn every_encoding_keeps_its_bits_in_panels_of_the_same_size() {
         let before = rows(&weight);
         weight.panels(2).unwrap();
         assert!(rows(&weight) == before, "{}", encoding.name);
-        assert_eq!(weight.size(), size, "{}", encoding.name);
+        let resized = resized.iter().find(|(name, _)| *name == encoding.name);
+        assert_eq!(weight.size(), resized.map_or(size, |(_, size)| size * 2 * 48 * 2), "{}", encoding.name);
     }
 }
 
@@ -80,6 +94,30 @@ fn selected_rows_are_taken_from_each_matrix() {
     assert_eq!(selected.to_f32().unwrap(), [6., 7., 8., 9., 0., 1., 16., 17., 18., 19., 10., 11.]);
     assert!(matches!(selected.source(), Source::Selected { from, .. } if from.identity() == weight.identity()));
     assert_eq!(weight.selected([0..1, 4..6]).unwrap_err().kind(), ErrorKind::Input);
+}
+
+#[test]
+fn weights_are_stacked_reshaped_and_transposed() {
+    let matrix = |first: u8| Packed::from_f32(&[2, 3], &Vec::from_iter((first..first + 6).map(f32::from))).unwrap();
+    let stack = Packed::stacked(&[matrix(0), matrix(10)]).unwrap();
+    assert_eq!(stack.shape(), [2, 2, 3]);
+    assert_eq!(
+        stack.reshaped(&[4, 3]).unwrap().to_f32().unwrap(),
+        [0., 1., 2., 3., 4., 5., 10., 11., 12., 13., 14., 15.]
+    );
+    let transposed = stack.transposed().unwrap();
+    assert_eq!(transposed.shape(), [2, 3, 2]);
+    assert_eq!(transposed.to_f32().unwrap(), [0., 3., 1., 4., 2., 5., 10., 13., 11., 14., 12., 15.]);
+    assert!(stack.reshaped(&[3, 4]).is_err() && matrix(0).reshaped(&[4, 2]).is_err());
+    assert!(Packed::stacked(&[]).is_err());
+    assert!(Packed::stacked(&[matrix(0), matrix(0).converted(Format::F16).unwrap()]).is_err());
+}
+
+#[test]
+fn each_matrix_takes_its_own_factor() {
+    let weight = Encoding::from_id(43).unwrap().weight(&[2, 1, 2], Bytes::new([0x38, 0xc4, 0x01, 0x7e])).unwrap();
+    assert_eq!(weight.with_factors(vec![3.0, 512.0]).unwrap().to_f32().unwrap(), [3.0, -9.0, 1.0, 448.0 * 512.0]);
+    assert!(weight.with_factors(vec![3.0]).is_err());
 }
 
 #[test]
