@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use crate::decoder::{self, Config, Names};
 use crate::families;
+use crate::quantized::{self, Method};
 use crate::settings::Settings;
 use crate::store::{Store, Stored};
-use crate::tensors::parse_safetensors;
+use crate::tensors::{Mapped, parse_safetensors};
 
 pub const CONFIG: &str = "config.json";
 pub const WEIGHTS: &str = "model.safetensors";
@@ -26,8 +27,9 @@ pub const GENERATION_CONFIG: &str = "generation_config.json";
 
 pub fn import(folder: &Path) -> Result<Package> {
     ensure!(folder.join(CONFIG).exists(), NotFound, "{}: the folder has no {CONFIG}", folder.display());
-    let (config, settings) = config(folder)?;
-    let (mut store, sources) = read_weights(folder)?;
+    let Described { config, settings, quantization } = config(folder)?;
+    let mut sources = Vec::new();
+    let mut store = store(read_tensors(folder, &mut sources)?, quantization.as_deref()).at(|| folder.display())?;
     let names = Names::checkpoint(&store);
     if settings.0.contains_key("text_config") {
         // The other towers of a multimodal model play no part in text.
@@ -39,10 +41,19 @@ pub fn import(folder: &Path) -> Result<Package> {
     Ok(Package { files: text_files(folder), card: card(folder, settings.require("model_type")?), sources, ..package })
 }
 
-/// A checkpoint's text model, and the settings that describe it.
-pub fn config(folder: &Path) -> Result<(Config, Settings)> {
-    let settings = read_config(folder)?;
-    Ok((families::checkpoint_config(&settings).at(|| folder.join(CONFIG).display().to_string())?, settings))
+/// What a checkpoint's config says.
+pub struct Described {
+    config: Config,
+    settings: Settings,
+    quantization: Option<Box<dyn Method>>,
+}
+
+/// Reads the config, and refuses a model that frit cannot run.
+pub fn config(folder: &Path) -> Result<Described> {
+    let mut settings = read_config(folder)?;
+    let place = || folder.join(CONFIG).display().to_string();
+    let quantization = quantized::method(&mut settings).at(place)?;
+    Ok(Described { config: families::checkpoint_config(&settings).at(place)?, settings, quantization })
 }
 
 fn read_config(folder: &Path) -> Result<Settings> {
@@ -63,41 +74,49 @@ pub fn shards(folder: &Path) -> Result<BTreeMap<String, BTreeSet<String>>> {
     Ok(shards)
 }
 
-/// The tensors, and the files that hold them.
-fn read_weights(folder: &Path) -> Result<(Store, Vec<(PathBuf, Bytes)>)> {
-    let (mut store, mut sources) = (Store::default(), Vec::new());
+/// The tensors. The files that hold them join `sources`.
+fn read_tensors(folder: &Path, sources: &mut Vec<(PathBuf, Bytes)>) -> Result<BTreeMap<String, Mapped>> {
     let mut map_safetensors = |path: &Path| {
         let bytes = files::map(path)?;
         sources.push((std::path::absolute(path)?, bytes.clone()));
         parse_safetensors(path, &bytes)
     };
-    let mut add = |name: String, (dtype, shape, bytes)| {
+    if !folder.join(INDEX).exists() {
+        let path = folder.join(WEIGHTS);
+        ensure!(path.exists(), NotFound, "{}: the folder has neither {WEIGHTS} nor {INDEX}", folder.display());
+        return map_safetensors(&path);
+    }
+    let mut all = BTreeMap::new();
+    for (shard, names) in shards(folder)? {
+        let path = folder.join(shard);
+        ensure!(path.exists(), NotFound, "{}: this shard, which {INDEX} names, is missing", path.display());
+        let mut tensors = map_safetensors(&path)?;
+        for name in names {
+            let Some(tensor) = tensors.remove(&name) else {
+                bail!(Format, "{}: lacks the tensor '{name}', which {INDEX} puts here", path.display());
+            };
+            all.insert(name, tensor);
+        }
+    }
+    Ok(all)
+}
+
+/// The tensors as weights, with the parts of each quantized layer put together.
+fn store(mut tensors: BTreeMap<String, Mapped>, quantization: Option<&dyn Method>) -> Result<Store> {
+    let mut store = Store::default();
+    if let Some(method) = quantization {
+        quantized::combine(method, &mut tensors, &mut store)?;
+    }
+    for (name, (dtype, shape, bytes)) in tensors {
         let encoding = match dtype {
             Dtype::F32 => Ok(Encoding::F32),
             Dtype::F16 => Ok(Encoding::F16),
             Dtype::BF16 => Ok(Encoding::BF16),
-            _ => Err(error!(Unsupported, "has the type {dtype}, which frit does not read as a weight")),
+            _ => Err(error!(Unsupported, "has the type {dtype}, which frit does not read as a weight without scales")),
         };
-        store.insert(name, encoding.map(|encoding| Stored { encoding, shape, bytes }))
-    };
-    if folder.join(INDEX).exists() {
-        for (shard, names) in shards(folder)? {
-            let path = folder.join(shard);
-            ensure!(path.exists(), NotFound, "{}: this shard, which {INDEX} names, is missing", path.display());
-            let mut tensors = map_safetensors(&path)?;
-            for name in names {
-                let Some(tensor) = tensors.remove(&name) else {
-                    bail!(Format, "{}: lacks the tensor '{name}', which {INDEX} puts here", path.display());
-                };
-                add(name, tensor)?;
-            }
-        }
-    } else {
-        let path = folder.join(WEIGHTS);
-        ensure!(path.exists(), NotFound, "{}: the folder has neither {WEIGHTS} nor {INDEX}", folder.display());
-        map_safetensors(&path)?.into_iter().try_for_each(|(name, tensor)| add(name, tensor))?;
+        store.insert(name, encoding.map(|encoding| Stored::encoded(shape, encoding, bytes)))?;
     }
-    Ok((store, sources))
+    Ok(store)
 }
 
 /// The files are mapped now, so that nothing depends on the folder later. A bad one is an error only when it is used.

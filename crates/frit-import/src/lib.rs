@@ -19,6 +19,7 @@ pub mod graph;
 #[cfg(feature = "hub")]
 mod hub;
 mod location;
+mod quantized;
 mod settings;
 mod store;
 pub mod tensors;

@@ -81,7 +81,7 @@ impl Header {
                 Ok(encoding) => {
                     let bytes =
                         encoding.size(shape).and_then(|size| self.bytes.part(self.data.saturating_add(*offset), size));
-                    Ok(Stored { encoding, shape: shape.clone(), bytes: bytes.at(|| format!("tensor '{name}'"))? })
+                    Ok(Stored::encoded(shape.clone(), encoding, bytes.at(|| format!("tensor '{name}'"))?))
                 }
                 Err(unsupported) => Err(unsupported),
             };
@@ -107,6 +107,13 @@ impl Header {
     pub fn integers(&self, key: &str) -> Result<Vec<i64>> {
         self.items(key, |reader, kind| {
             reader.value(kind)?.as_i64().ok_or_else(|| error!(Format, "not an array of integers"))
+        })
+    }
+
+    /// The numbers in the array `key`. An absent array has none.
+    pub fn floats(&self, key: &str) -> Result<Vec<f64>> {
+        self.items(key, |reader, kind| {
+            reader.value(kind)?.as_f64().ok_or_else(|| error!(Format, "not an array of finite numbers"))
         })
     }
 
