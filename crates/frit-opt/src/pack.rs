@@ -82,8 +82,9 @@ pub fn quantize(function: &Function, choose: impl Fn(Format) -> Format) -> Resul
     let uses = Uses::of(function);
     // A weight with another kind of user, such as an output, keeps its values.
     let chosen = |id: Id| {
+        let weight = matrices(function, id)?;
         let by_rows = uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(function, user, id)));
-        let weight = packed(matrices(function, id).filter(|_| by_rows)?).ok()?;
+        let weight = packed(by_rows.then_some(weight)?).ok()?;
         Some((choose(*weight.format()), weight))
     };
     let mut converted = HashMap::new();
