@@ -139,7 +139,7 @@ def test_gguf(name: str, tmp_path: Path) -> None:
 
 
 def test_gguf_tensor_scales(tmp_path: Path) -> None:
-    kind, scale = gguf.GGMLQuantizationType.NVFP4, np.float32([0.75])
+    kind, scale = gguf.GGMLQuantizationType.NVFP4, np.array([0.75], np.float32)
     encoded: dict[str, NDArray[Any]] = dict(random_matrices(kind))
     decoded = {name: gguf.dequantize(blocks, kind) * scale for name, blocks in encoded.items()}
     encoded |= {f"{name}.{part}": scale for _, name, *_ in MATRICES for part in ("scale", "input_scale")}
