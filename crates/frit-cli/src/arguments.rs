@@ -51,7 +51,7 @@ pub struct Source {
     /// Quantize the weights while loading, such as to q8_0 or q4_0
     #[arg(long, value_name = "TYPE")]
     quant: Option<Quant>,
-    /// How attention keeps keys and values: f16 or f32
+    /// How attention keeps keys and values: f16, f32 or q8
     #[arg(long, value_name = "TYPE", default_value = "f16")]
     kv: KvCache,
     /// The most tokens in one sequence [default: the model's]

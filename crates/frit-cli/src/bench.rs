@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -5,7 +6,7 @@ use frit::{Benchmark, Model, Result};
 use serde_json::{Value, json};
 
 use crate::arguments::{Global, Input, Source, read_inputs};
-use crate::output;
+use crate::{output, profile};
 
 /// Measure a model's speed
 #[derive(clap::Args)]
@@ -24,8 +25,17 @@ pub struct Bench {
     /// How many timings to take the median of
     #[arg(short, long, value_name = "N", default_value = "3")]
     repeats: NonZeroUsize,
+    /// Run N sequences together, and count the tokens of all
+    #[arg(long, value_name = "N", default_value = "1")]
+    batch: NonZeroUsize,
+    /// Show the time of each kind of step, beside the machine's measured limits
+    #[arg(long)]
+    profile: bool,
+    /// Write every step to a JSON trace that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
     /// Time `run` on these inputs instead: a safetensors file, or NAME=FILE.npy
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["prompt", "generate", "depth"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["prompt", "generate", "depth", "batch", "profile", "trace"])]
     input: Vec<PathBuf>,
 }
 
@@ -39,13 +49,26 @@ impl Bench {
         let tests = |sizes: &[usize], test: fn(usize) -> Benchmark| {
             Vec::from_iter(sizes.iter().filter(|&&size| size > 0).map(|&size| test(size)))
         };
-        let mut rows = Vec::new();
+        let (mut rows, mut traces) = (Vec::new(), Vec::new());
+        let limits = if self.profile { model.device_limits()? } else { None };
         for test in [tests(&self.prompt, Benchmark::prompt), tests(&self.generate, Benchmark::generation)].concat() {
-            let (name, rate) = (test.to_string(), model.bench(test.depth(self.depth).repeats(self.repeats.get()))?);
+            let test = test.depth(self.depth).repeats(self.repeats.get()).batch(self.batch.get());
+            let (name, rate) = (test.to_string(), model.bench(test)?);
             if !json {
                 output::line(format_args!("{name:<8}{rate:>10.1} tokens a second"))?;
             }
-            rows.push(json!({"test": name, "tokens_per_second": rate}));
+            let spans = if self.profile || self.trace.is_some() { model.profile(test)? } else { Vec::new() };
+            let mut row = json!({"test": name, "tokens_per_second": rate});
+            match (self.profile, json) {
+                (true, true) => row["profile"] = profile::as_json(&profile::shares(&spans), limits),
+                (true, false) => profile::show(&profile::shares(&spans), limits)?,
+                (false, _) => {}
+            }
+            rows.push(row);
+            traces.push((name, spans));
+        }
+        if let Some(path) = &self.trace {
+            frit_base::files::replace(path, |file| Ok(write!(file, "{}", profile::trace(&traces))?))?;
         }
         if json { output::line(Value::from(rows)) } else { Ok(()) }
     }

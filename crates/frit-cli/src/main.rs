@@ -8,6 +8,7 @@ mod chat;
 mod generate;
 mod inspect;
 mod output;
+mod profile;
 mod progress;
 mod run;
 mod secret;

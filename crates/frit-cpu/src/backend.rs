@@ -1,10 +1,11 @@
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use frit_base::{Context, Result, choose, ensure, parallel};
-use frit_ir::{Backend, Executor, Function};
+use frit_ir::{Backend, Executor, Function, Limits};
 use frit_simd::Isa;
 
 use crate::executor::CpuExecutor;
+use crate::limits;
 use crate::pool::Pool;
 
 /// The most threads that a backend starts.
@@ -63,5 +64,9 @@ fn named_isa(name: &str) -> Result<Isa> {
 impl Backend for Cpu {
     fn compile(&self, function: &Function) -> Result<Box<dyn Executor>> {
         Ok(Box::new(CpuExecutor::new(self.clone(), function)?))
+    }
+
+    fn limits(&self) -> Result<Option<Limits>> {
+        limits::measure(self.isa, &mut self.pool.lock().unwrap_or_else(PoisonError::into_inner), self.threads).map(Some)
     }
 }

@@ -1,9 +1,10 @@
 //! Running a compiled program.
 
 use std::sync::PoisonError;
+use std::time::Instant;
 
 use frit_base::{Context, Result, ensure};
-use frit_ir::{Bindings, Executor, Function, Type, View, Weight, evaluate};
+use frit_ir::{Bindings, Executor, Function, Span, Type, View, Weight, evaluate};
 
 use crate::Cpu;
 use crate::arena::Room;
@@ -11,6 +12,7 @@ use crate::cache::Cache;
 use crate::kernels::{Call, Kernel, Workspace};
 use crate::pool::Pool;
 use crate::program::{Operand, Place, Program, Step};
+use crate::trace::Trace;
 
 /// One type's sizes in the current run.
 #[derive(Clone, Default)]
@@ -81,17 +83,18 @@ pub struct CpuExecutor {
     results: Vec<Room>,
     workspace: Workspace,
     cache: Cache,
+    trace: Option<Trace>,
 }
 
 impl CpuExecutor {
     pub fn new(cpu: Cpu, function: &Function) -> Result<Self> {
         let program = Program::compile(function, &cpu)?;
         let (values, cache) = (Values::new(&program), Cache::new(&function.states, cpu.poison));
-        Ok(Self { cpu, program, values, results: Vec::new(), workspace: Workspace::default(), cache })
+        Ok(Self { cpu, program, values, results: Vec::new(), workspace: Workspace::default(), cache, trace: None })
     }
 
     fn step(&mut self, index: usize, given: &[View<'_>], pool: &mut Pool) -> Result<()> {
-        let Self { cpu, program, values, results, workspace, cache } = self;
+        let Self { cpu, program, values, results, workspace, cache, .. } = self;
         let Step { node, kernel, inputs, outputs } = &program.steps[index];
         let node = &program.function.nodes()[*node];
         match kernel {
@@ -143,8 +146,12 @@ impl Executor for CpuExecutor {
         let pool = self.cpu.pool.clone();
         let mut pool = pool.lock().unwrap_or_else(PoisonError::into_inner);
         for index in 0..self.program.steps.len() {
+            let start = self.trace.is_some().then(Instant::now);
             self.step(index, inputs, &mut pool)
                 .at(|| self.program.function.nodes()[self.program.steps[index].node].describe())?;
+            if let Some((trace, start)) = self.trace.as_mut().zip(start) {
+                trace.add(index, start, &self.program, &self.values, &self.cache);
+            }
         }
         Ok(())
     }
@@ -160,7 +167,12 @@ impl Executor for CpuExecutor {
     fn replace(&mut self, function: &Function) -> Result<()> {
         ensure!(function.states == self.program.function.states, Graph, "the new function declares other states");
         self.program = Program::compile(function, &self.cpu)?;
-        self.values = Values::new(&self.program);
+        (self.values, self.trace) = (Values::new(&self.program), None);
         Ok(())
+    }
+
+    fn trace(&mut self, on: bool) -> Vec<Span> {
+        std::mem::replace(&mut self.trace, on.then(Trace::new))
+            .map_or_else(Vec::new, |trace| trace.finish(&self.program))
     }
 }

@@ -22,9 +22,11 @@ mod backend;
 mod cache;
 mod executor;
 mod kernels;
+mod limits;
 mod matmul;
 mod pool;
 mod program;
+mod trace;
 
 pub use backend::Cpu;
 pub use frit_simd::Isa;

@@ -2,6 +2,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use frit_base::{Result, ensure};
+use frit_ir::Span;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -15,12 +16,13 @@ pub struct Benchmark {
     tokens: usize,
     depth: usize,
     repeats: usize,
+    batch: usize,
 }
 
 impl Benchmark {
     /// Reading a prompt, with logits for its last token.
     pub fn prompt(tokens: usize) -> Self {
-        Self { generates: false, tokens, depth: 0, repeats: 3 }
+        Self { generates: false, tokens, depth: 0, repeats: 3, batch: 1 }
     }
 
     /// Generating a token at a time, with logits for each.
@@ -32,6 +34,12 @@ impl Benchmark {
     #[must_use]
     pub fn depth(self, depth: usize) -> Self {
         Self { depth, ..self }
+    }
+
+    /// Runs this many sequences together, and counts the tokens of all. The default is one.
+    #[must_use]
+    pub fn batch(self, batch: usize) -> Self {
+        Self { batch, ..self }
     }
 
     /// How many timings to take the median of. The default is 3.
@@ -50,31 +58,49 @@ impl fmt::Display for Benchmark {
 impl LanguageModel {
     /// Tokens a second, on fresh random tokens.
     pub fn bench(&self, test: Benchmark) -> Result<f64> {
-        let Benchmark { generates, tokens, depth, repeats } = test;
+        self.measure(test, false).map(|(time, _)| test.tokens as f64 * test.batch as f64 / time.as_secs_f64())
+    }
+
+    /// Every step of one more run of `test`.
+    pub fn profile(&self, test: Benchmark) -> Result<Vec<Span>> {
+        self.measure(test.repeats(1), true).map(|(_, spans)| spans)
+    }
+
+    fn measure(&self, test: Benchmark, traced: bool) -> Result<(Duration, Vec<Span>)> {
+        let Benchmark { generates, tokens, depth, repeats, batch } = test;
         ensure!(tokens > 0, Input, "a benchmark needs at least one token");
+        ensure!((1..=CHUNK).contains(&batch), Input, "a benchmark takes 1 to {CHUNK} sequences, not {batch}");
         self.check_length(&format!("{test} at depth {depth}"), depth.saturating_add(tokens))?;
-        let mut random = ChaCha8Rng::seed_from_u64(0);
-        let mut fresh = Vec::new();
-        // Feeds `count` tokens as one prompt.
-        let mut feed = |decoder: &mut Decoder, slot: usize, count: usize| {
-            for start in (0..count).step_by(CHUNK) {
+        let (mut random, mut fresh, mut spans) = (ChaCha8Rng::seed_from_u64(0), Vec::new(), Vec::new());
+        // Feeds each slot `count` tokens as one prompt.
+        let mut feed = |decoder: &mut Decoder, slots: &[usize], count: usize| {
+            for start in (0..count).step_by(CHUNK / batch) {
+                let len = (CHUNK / batch).min(count - start);
                 fresh.clear();
-                fresh.extend((start..count).take(CHUNK).map(|_| random.random_range(0..self.vocab() as u32)));
-                decoder.step([Segment { slot, tokens: &fresh, wanted: (start + fresh.len() == count).into() }])?;
+                fresh.extend((0..len * batch).map(|_| random.random_range(0..self.vocab() as u32)));
+                let wanted = (start + len == count).into();
+                decoder.step(slots.iter().zip(fresh.chunks(len)).map(|(&slot, tokens)| Segment {
+                    slot,
+                    tokens,
+                    wanted,
+                }))?;
             }
             Result::<()>::Ok(())
         };
         let (prompts, prompt_len) = if generates { (tokens, 1) } else { (1, tokens) };
-        let time = self.with_slots(1, |decoder, slots| {
-            let slot = slots[0];
+        let time = self.with_slots(batch, |decoder, slots| {
             median(repeats, |warming_up| {
-                decoder.truncate(slot, depth);
-                let missing = depth - decoder.held(slot);
-                feed(decoder, slot, missing)?;
-                timed(|| (0..if warming_up { 1 } else { prompts }).try_for_each(|_| feed(decoder, slot, prompt_len)))
+                slots.iter().for_each(|&slot| decoder.truncate(slot, depth));
+                feed(decoder, slots, depth - decoder.held(slots[0]))?;
+                decoder.trace(traced);
+                let time = timed(|| {
+                    (0..if warming_up { 1 } else { prompts }).try_for_each(|_| feed(decoder, slots, prompt_len))
+                });
+                spans = decoder.trace(false);
+                time
             })
         })?;
-        Ok(tokens as f64 / time.as_secs_f64())
+        Ok((time, spans))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use frit_base::{Result, ensure, error};
 use frit_ir::step::{INPUTS, LOGITS, MAX_SLOTS};
-use frit_ir::{Backend, Executor, Function, View};
+use frit_ir::{Backend, Executor, Function, Span, View};
 
 /// The most tokens in one step of a prompt: enough for the matmuls to reach their peak.
 pub(crate) const CHUNK: usize = 512;
@@ -66,6 +66,10 @@ impl Decoder {
         self.slots[slot].in_use = true;
         self.truncate(slot, shared);
         Ok(slot)
+    }
+
+    pub fn trace(&mut self, on: bool) -> Vec<Span> {
+        self.executor.trace(on)
     }
 
     pub fn release(&mut self, slot: usize) {

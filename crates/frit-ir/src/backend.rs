@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use frit_base::Result;
 
 use crate::{Function, View};
@@ -6,6 +8,11 @@ use crate::{Function, View};
 pub trait Backend: Send + Sync {
     /// Compiles a function whose params have been [bound](Function::bind), once for every size.
     fn compile(&self, function: &Function) -> Result<Box<dyn Executor>>;
+
+    /// Measures what the device can do at best, which takes about a second.
+    fn limits(&self) -> Result<Option<Limits>> {
+        Ok(None)
+    }
 }
 
 /// A compiled function, and its state.
@@ -22,4 +29,39 @@ pub trait Executor: Send {
 
     /// Compiles another function with the same states, and keeps what they hold.
     fn replace(&mut self, function: &Function) -> Result<()>;
+
+    /// Starts or stops timing every step, and returns the steps that were timed so far.
+    fn trace(&mut self, _on: bool) -> Vec<Span> {
+        Vec::new()
+    }
+}
+
+/// The measured limits of a device, each in units a second.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Bytes read from memory.
+    pub bytes: f64,
+    /// Multiply-adds of `f32`.
+    pub float_multiply_adds: f64,
+    /// Multiply-adds of int8.
+    pub int8_multiply_adds: f64,
+}
+
+/// One timed step of a run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Span {
+    /// What kind of step it is, such as `matmul q4_k` or `rope`.
+    pub kind: String,
+    /// Where it is in the model.
+    pub name: String,
+    /// When it began, counted from the start of the trace.
+    pub start: Duration,
+    /// How long it took.
+    pub time: Duration,
+    /// The multiply-adds of its matmuls.
+    pub multiply_adds: u64,
+    /// The bytes of weights, state, inputs and results that it had to touch.
+    pub bytes: u64,
 }

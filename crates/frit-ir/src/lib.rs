@@ -35,7 +35,7 @@ mod types;
 mod verify;
 mod weight;
 
-pub use backend::{Backend, Executor};
+pub use backend::{Backend, Executor, Limits, Span};
 pub use bindings::Bindings;
 pub use builder::{Cache, Graph, Operand, Segments, Value};
 pub use dim::{Dim, Name};

@@ -34,6 +34,7 @@ kinds! {
     Storage {
         F32 "f32" "Exactly.",
         #[default] F16 "f16" "Rounded to `f16`.",
+        Q8 "q8" "Rounded to int8, with a scale for each head of each token.",
     }
 }
 
@@ -56,6 +57,7 @@ impl Storage {
         match self {
             Self::F32 => {}
             Self::F16 => head.iter_mut().for_each(|value| *value = f16::from_f32(*value).to_f32()),
+            Self::Q8 => frit_quant::activations::round_together(head),
         }
     }
 }

@@ -14,12 +14,19 @@ pub fn scale_and_factor(peak: f32) -> (f32, f32) {
     (spread - (spread - exact), if peak > 1e-30 { 127.0 / peak } else { 0.0 })
 }
 
-/// Replaces the values of one row by what is left of them as int8 codes with one scale for each [`GROUP`].
+/// The largest magnitude, or NaN if there is one.
+#[inline(always)]
+pub fn peak(values: &[f32]) -> f32 {
+    f32::from_bits(values.iter().fold(0, |most, value| most.max(value.abs().to_bits())))
+}
+
+/// Replaces `values` by what is left of them as int8 codes with one scale.
+pub fn round_together(values: &mut [f32]) {
+    let (scale, factor) = scale_and_factor(peak(values));
+    values.iter_mut().for_each(|value| *value = (*value * factor).round_ties_even() * scale);
+}
+
+/// Replaces the values of one row by what is left of them as int8 codes, with a scale for each [`GROUP`].
 pub fn round_trip(row: &mut [f32]) {
-    for group in row.chunks_mut(GROUP) {
-        // Compared as bits, NaN is the largest magnitude.
-        let peak = f32::from_bits(group.iter().map(|value| value.abs().to_bits()).max().unwrap_or(0));
-        let (scale, factor) = scale_and_factor(peak);
-        group.iter_mut().for_each(|value| *value = (*value * factor).round_ties_even() * scale);
-    }
+    row.chunks_mut(GROUP).for_each(round_together);
 }

@@ -41,6 +41,7 @@ pub struct Layout {
 
 impl Layout {
     /// The layout for rows of `columns` weights.
+    #[inline(always)]
     pub fn new(format: &Format, columns: usize) -> Self {
         let (scale, min) = format.header_sizes();
         let (scale_bits, min_bits) = format.field_bits();

@@ -1,13 +1,13 @@
-//! AVX2 with FMA and F16C. A vector is two registers.
+//! AVX2 with FMA and F16C, and with AVX-VNNI or without. A vector is two registers.
 
 use std::arch::x86_64::*;
 use std::convert::identity;
 use std::mem::transmute;
 
-use crate::{Floats, Ints, LANES, Simd};
+use crate::{Dots, Floats, Ints, LANES, Simd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool>(());
 
 #[derive(Clone, Copy)]
 pub struct F([__m256; 2]);
@@ -15,11 +15,11 @@ pub struct F([__m256; 2]);
 #[derive(Clone, Copy)]
 pub struct I([__m256i; 2]);
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub(crate) fn detect() -> Option<Self> {
         let found =
             is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
-        found.then_some(Self(()))
+        (found && (!VNNI || is_x86_feature_detected!("avxvnni"))).then_some(Self(()))
     }
 }
 
@@ -30,19 +30,22 @@ macro_rules! halves {
     };
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type F = F;
     type I = I;
+    type Plain = Avx2<false>;
 
     const ACCUMULATORS: usize = 6;
-    const NARROW_DOT: bool = true;
+    const DOT_TOKENS: usize = if VNNI { 6 } else { 4 };
+    const DOTS: Dots = if VNNI { Dots::Unsigned } else { Dots::Narrow };
 
     #[inline(always)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
-        enter!("avx2,fma,f16c", kernel)
+        if VNNI { enter!("avx2,fma,f16c,avxvnni", kernel) } else { enter!("avx2,fma,f16c", kernel) }
     }
 
     proven! {
+        fn plain(self) -> Avx2<false> = Avx2(());
         fn splat(self, value: f32) -> F = F([_mm256_set1_ps(value); 2]);
         fn splat_int(self, value: i32) -> I = I([_mm256_set1_epi32(value); 2]);
         fn load(self, values: &[f32; LANES]) -> F = F([_mm256_loadu_ps(values.as_ptr()), _mm256_loadu_ps(values.as_ptr().add(8))]);
@@ -50,6 +53,18 @@ impl Simd for Avx2 {
         fn load_f16(self, bytes: &[u8; 32]) -> F = F(halves!(_mm256_cvtph_ps, _mm_loadu_si128, bytes));
         fn load_u16(self, bytes: &[u8; 32]) -> I = I(halves!(_mm256_cvtepu16_epi32, _mm_loadu_si128, bytes));
         fn load_i8(self, bytes: &[u8; LANES]) -> I = I(halves!(_mm256_cvtepi8_epi32, _mm_loadl_epi64, bytes));
+        fn dot(self, sums: I, weights: I, codes: I) -> I = {
+            let mut sums = sums;
+            for half in 0..2 {
+                let (sum, a, b) = (sums.0[half], weights.0[half], codes.0[half]);
+                sums.0[half] = if VNNI { _mm256_dpbusd_avx_epi32(sum, a, b) } else { in_order(_mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b))) };
+            }
+            sums
+        };
+        fn widen(self, sums: I, shift: u32) -> I = {
+            let factor = _mm256_set1_epi16(1 << shift);
+            if VNNI { sums << shift } else { I([_mm256_madd_epi16(sums.0[0], factor), _mm256_madd_epi16(sums.0[1], factor)]) }
+        };
     }
 }
 
@@ -83,6 +98,7 @@ operators! { I:
     Add add(a, b) = _mm256_add_epi32(a, b);
     BitAnd bitand(a, b) = _mm256_and_si256(a, b);
     BitOr bitor(a, b) = _mm256_or_si256(a, b);
+    BitXor bitxor(a, b) = _mm256_xor_si256(a, b);
     Shl<u32> shl(a; by: u32) = _mm256_sllv_epi32(a, _mm256_set1_epi32(by.cast_signed()));
     Shr<u32> shr(a; by: u32) = _mm256_srlv_epi32(a, _mm256_set1_epi32(by.cast_signed()));
 }
@@ -95,8 +111,6 @@ impl Ints for I {
         fn to_floats(a) -> F = _mm256_cvtepi32_ps(a);
         fn as_floats(a) -> F = _mm256_castsi256_ps(a);
         fn look_up(a; table: &[u8; 16]) -> I = _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast())), a);
-        fn dot(sums, unsigned, signed) -> I = in_order(_mm256_add_epi16(sums, _mm256_maddubs_epi16(unsigned, signed)));
-        fn widen(sums; shift: u32) -> I = _mm256_madd_epi16(sums, _mm256_set1_epi16(1 << shift));
     }
 
     proven! {

@@ -19,13 +19,19 @@ mod lanewise;
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
 mod isa;
 pub mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
+#[cfg(test)]
+mod tests;
 mod traits;
 
-pub use isa::Isa;
-pub use traits::{Floats, Ints, LANES, Simd};
+pub use isa::{Isa, Vectors};
+pub use traits::{Dots, Floats, Ints, LANES, Simd};
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
@@ -34,6 +40,11 @@ pub fn prefetch<T>(address: *const T) {
     // SAFETY: a prefetch never faults, and every x86-64 processor has it.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
     }
     let _ = address;
 }

@@ -5,7 +5,7 @@ use std::mem::transmute;
 
 use half::f16;
 
-use crate::{Floats, Ints, LANES, Simd};
+use crate::{Dots, Floats, Ints, LANES, Simd};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Portable;
@@ -16,11 +16,31 @@ pub struct F([f32; LANES]);
 #[derive(Clone, Copy)]
 pub struct I([i32; LANES]);
 
+impl Portable {
+    pub(crate) fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
+
 impl Simd for Portable {
     type F = F;
     type I = I;
+    type Plain = Self;
 
-    const ACCUMULATORS: usize = 2;
+    const ACCUMULATORS: usize = if cfg!(feature = "wide") { 24 } else { 2 };
+    const DOT_TOKENS: usize = if cfg!(feature = "wide") { 6 } else { 1 };
+    const DOTS: Dots = Dots::Unsigned;
+
+    // Unrolled into a whole tile, the sixteen lanes would be a great deal of code.
+    #[cfg_attr(feature = "wide", inline(never))]
+    #[cfg_attr(not(feature = "wide"), inline(always))]
+    fn dot(self, sums: I, weights: I, codes: I) -> I {
+        let (weights, codes): ([u8; 64], [i8; 64]) = (bytemuck::cast(weights.0), bytemuck::cast(codes.0));
+        let products: [i16; 64] = from_fn(|byte| i16::from(weights[byte]) * i16::from(codes[byte]));
+        I(from_fn(|lane| {
+            products[4 * lane..][..4].iter().fold(sums.0[lane], |sum, &product| sum.wrapping_add(product.into()))
+        }))
+    }
 
     #[inline(never)]
     fn enter<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -28,6 +48,7 @@ impl Simd for Portable {
     }
 
     proven! {
+        fn plain(self) -> Self = self;
         fn splat(self, value: f32) -> F = F([value; LANES]);
         fn splat_int(self, value: i32) -> I = I([value; LANES]);
         fn load(self, values: &[f32; LANES]) -> F = F(*values);
@@ -69,6 +90,7 @@ operators! { I:
     Add add(a, b) = a.wrapping_add(b);
     BitAnd bitand(a, b) = a & b;
     BitOr bitor(a, b) = a | b;
+    BitXor bitxor(a, b) = a ^ b;
     Shl<u32> shl(a; by: u32) = a << by;
     Shr<u32> shr(a; by: u32) = (a.cast_unsigned() >> by).cast_signed();
 }
@@ -81,8 +103,6 @@ impl Ints for I {
         fn to_floats(a) -> F = a as f32;
         fn as_floats(a) -> F = f32::from_bits(a.cast_unsigned());
         fn look_up(a; table: &[u8; 16]) -> I = i32::from_le_bytes(a.to_le_bytes().map(|code| table[usize::from(code & 15)]));
-        fn dot(sum, unsigned, signed) -> I =
-            (0..4).fold(sum, |sum, byte| sum.wrapping_add((unsigned >> (8 * byte) & 255).wrapping_mul(signed << (24 - 8 * byte) >> 24)));
     }
 
     proven! {

@@ -1,7 +1,18 @@
-use std::ops::{Add, BitAnd, BitOr, Div, Mul, Shl, Shr, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 /// Lanes in a vector.
 pub const LANES: usize = 16;
+
+/// What an instruction set's byte dot product does with the weights' bytes. Activations are always signed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dots {
+    /// Reads them as unsigned and sums in 16 bits, so sums must be [widened](Simd::widen) before they overflow.
+    Narrow,
+    /// Reads them as unsigned, and sums in 32 bits.
+    Unsigned,
+    /// Reads them as signed, and sums in 32 bits.
+    Signed,
+}
 
 /// Proof that the processor has an instruction set, and the way to make its vectors.
 pub trait Simd: Copy + Send + Sync + 'static {
@@ -9,11 +20,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
     type F: Floats<I = Self::I>;
     /// Sixteen 32-bit integers, or 64 bytes.
     type I: Ints<F = Self::F>;
+    /// The same vectors without any special dot product, so that code that needs none is compiled once.
+    type Plain: Simd<F = Self::F, I = Self::I>;
 
     /// How many vectors of sums a kernel can keep in registers beside its operands.
     const ACCUMULATORS: usize;
-    /// Whether [`Ints::dot`] sums in 16 bits, so that it must be [widened](Ints::widen) before it overflows.
-    const NARROW_DOT: bool = false;
+    /// How many tokens share a vector of weights in an integer kernel.
+    const DOT_TOKENS: usize = 6;
+    /// How [`dot`](Self::dot) works.
+    const DOTS: Dots;
+
+    /// The token of [`Plain`](Self::Plain).
+    fn plain(self) -> Self::Plain;
 
     /// Calls `kernel`, compiled for this instruction set as a function of its own.
     /// The closure, and all that it calls with vectors, must be `#[inline(always)]`.
@@ -33,6 +51,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load_u16(self, bytes: &[u8; 2 * LANES]) -> Self::I;
     /// Reads and widens `i8`s.
     fn load_i8(self, bytes: &[u8; LANES]) -> Self::I;
+    /// Adds to each lane of `sums` the products of its four bytes of `weights` and of `codes`. No code is -128.
+    fn dot(self, sums: Self::I, weights: Self::I, codes: Self::I) -> Self::I;
+
+    /// Turns the sums of [`dot`](Self::dot) into 32-bit integers, times `2^shift`.
+    #[inline(always)]
+    fn widen(self, sums: Self::I, shift: u32) -> Self::I {
+        sums << shift
+    }
 
     /// Reads the first 16 of `values`, with `filler` in place of those that are missing.
     #[inline(always)]
@@ -98,6 +124,7 @@ pub trait Ints:
     + Add<Output = Self>
     + BitAnd<Output = Self>
     + BitOr<Output = Self>
+    + BitXor<Output = Self>
     + Shl<u32, Output = Self>
     + Shr<u32, Output = Self>
 {
@@ -116,14 +143,6 @@ pub trait Ints:
     fn to_i8(self) -> [i8; LANES];
     /// Replaces each byte, which must be below 16, by its entry in `table`.
     fn look_up(self, table: &[u8; 16]) -> Self;
-    /// Adds to each lane of these sums the products of its four `unsigned` and four `signed` bytes.
-    fn dot(self, unsigned: Self, signed: Self) -> Self;
-
-    /// Turns the sums of [`dot`](Self::dot) into 32-bit integers, times `2^shift`.
-    #[inline(always)]
-    fn widen(self, shift: u32) -> Self {
-        self << shift
-    }
 
     /// The largest lane.
     #[inline(always)]

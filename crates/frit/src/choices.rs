@@ -79,6 +79,8 @@ pub enum KvCache {
     F16,
     /// Exactly, in twice the memory.
     F32,
+    /// Rounded to int8 with a scale for each head of each token, in about half the memory.
+    Q8,
 }
 
 impl KvCache {
@@ -86,6 +88,7 @@ impl KvCache {
         match self {
             Self::F16 => Storage::F16,
             Self::F32 => Storage::F32,
+            Self::Q8 => Storage::Q8,
         }
     }
 }
@@ -94,7 +97,7 @@ impl FromStr for KvCache {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        choose("cache type", name, &[("f16", Self::F16), ("f32", Self::F32)])
+        choose("cache type", name, &[("f16", Self::F16), ("f32", Self::F32), ("q8", Self::Q8)])
     }
 }
 

@@ -56,7 +56,9 @@ pub use choices::{Container, Device, KvCache, Quant};
 pub use frit_bake::{BakeReport, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
 pub use frit_engine::{Benchmark, Cancel, Finish, Generation, Tensors};
-pub use frit_ir::{Attention, Cache, DType, Dim, Element, Graph, Operand, Segments, Tensor, Type, Value, dims};
+pub use frit_ir::{
+    Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Segments, Span, Tensor, Type, Value, dims,
+};
 pub use frit_package::{Card, Password};
 pub use frit_text::{Conversation, Message, ToolCall};
 pub use inspect::{EntryInfo, FileInfo, Inspection, WeightGroup, inspect};

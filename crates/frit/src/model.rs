@@ -5,7 +5,7 @@ use std::time::Duration;
 use frit_bake::{Profile, Recipe};
 use frit_base::{Result, bail, error, parallel};
 use frit_engine::{LanguageModel, Request, Session, median_time};
-use frit_ir::Backend;
+use frit_ir::{Backend, Limits, Span};
 use frit_package::{Entry, Package};
 use frit_text::Tokenizing;
 
@@ -19,6 +19,7 @@ use crate::{Benchmark, Conversation, GenerateOptions, Generation, ModelOptions, 
 /// does, computes only its new tokens.
 pub struct Model {
     runner: Runner,
+    backend: Arc<dyn Backend>,
     tokenizer: Tokenizer,
 }
 
@@ -63,9 +64,9 @@ impl Model {
             if !options.lazy_tokenizer && !preload_beside() {
                 preload();
             }
-            Runner::compile(package, backend, options)
+            Runner::compile(package, backend.clone(), options)
         });
-        Ok(Self { runner: runner?, tokenizer })
+        Ok(Self { runner: runner?, backend, tokenizer })
     }
 
     /// Replies to a [`Conversation`], or to one question. What a message says is never read as a control token.
@@ -135,6 +136,16 @@ impl Model {
     /// A language model's median speed, in tokens a second.
     pub fn bench(&self, test: Benchmark) -> Result<f64> {
         self.language()?.bench(test)
+    }
+
+    /// Runs a benchmark once more, and times each of its steps.
+    pub fn profile(&self, test: Benchmark) -> Result<Vec<Span>> {
+        self.language()?.profile(test)
+    }
+
+    /// Measures what the model's device and threads can do at best, if the device can tell.
+    pub fn device_limits(&self) -> Result<Option<Limits>> {
+        self.backend.limits()
     }
 
     /// The median time of `repeats` [runs](Self::run), after one to warm up.

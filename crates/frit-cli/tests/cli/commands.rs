@@ -85,3 +85,21 @@ fn a_closed_pipe_ends_the_command_quietly() {
     let output = command.stdout(writer).stderr(Stdio::piped()).output().unwrap();
     assert_eq!((output.status.code(), String::from_utf8_lossy(&output.stderr)), (Some(0), "".into()));
 }
+
+#[test]
+fn a_profile_counts_the_work_of_every_sequence_and_writes_a_trace() {
+    let folder = Folder::new();
+    let steps = |batch: usize| {
+        let rows =
+            json(&mut folder.frit(&format!("bench tiny -p 0 -n 2 -r 1 --kv q8 --batch {batch} --trace trace.json")));
+        assert_eq!(rows[0]["test"], "tg2");
+        let trace: serde_json::Value =
+            serde_json::from_slice(&std::fs::read(folder.path("trace.json")).unwrap()).unwrap();
+        let work =
+            trace["traceEvents"].as_array().unwrap().iter().filter_map(|event| event["args"]["multiply_adds"].as_u64());
+        work.sum::<u64>()
+    };
+    assert!(steps(1) > 0 && steps(3) == 3 * steps(1));
+    let shown = stdout(&mut folder.frit("bench tiny -p 4 -n 0 -r 1 --profile"));
+    assert!(["matmul f32", "GMAC/s", "limit: reading memory"].iter().all(|part| shown.contains(part)), "{shown}");
+}

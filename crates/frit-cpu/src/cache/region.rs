@@ -2,9 +2,13 @@
 //! matmuls: keys have a row for each token, and values a column.
 
 use frit_ir::{State, StateKind, Storage};
-use frit_simd::{Floats, LANES, Simd};
+use frit_quant::activations;
+use frit_simd::{Floats, Ints, LANES, Simd};
 
 use super::PAGE;
+
+/// Bytes in the scales that follow the panels of an int8 head: one for each token.
+const SCALES: usize = 4 * PAGE;
 
 /// Where one state is in a page.
 #[derive(Clone, Copy)]
@@ -23,13 +27,15 @@ impl Region {
         let element = match state.storage {
             Storage::F32 => 4,
             Storage::F16 => 2,
+            Storage::Q8 => 1,
         };
-        let head_size = PAGE * width.next_multiple_of(LANES) * element;
+        let scales = if state.storage == Storage::Q8 { SCALES } else { 0 };
+        let head_size = PAGE * width.next_multiple_of(LANES) * element + scales;
         Self { heads, width, storage: state.storage, kind: state.kind, offset, head_size }
     }
 
     /// Bytes in each page. A recurrent state has none there.
-    pub(super) fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         if self.kind == StateKind::Recurrent { 0 } else { self.heads.saturating_mul(self.head_size) }
     }
 
@@ -39,16 +45,28 @@ impl Region {
         &page[self.offset + head * self.head_size..][..self.head_size]
     }
 
+    /// The scale of each token of an int8 head.
+    #[inline]
+    pub fn scales<'a>(&self, page: &'a [u8], head: usize) -> &'a [f32] {
+        bytemuck::cast_slice(&self.head(page, head)[self.head_size - SCALES..])
+    }
+
     /// Stores whole tokens, from token `first` of a page.
     #[inline(always)]
     pub fn write<S: Simd>(&self, s: S, page: &mut [u8], first: usize, rows: &[f32]) {
         for (head, panels) in page[self.offset..].chunks_exact_mut(self.head_size).take(self.heads).enumerate() {
             for (token, row) in (first..).zip(rows.chunks_exact(self.heads * self.width)) {
-                for (part, values) in row[head * self.width..][..self.width].chunks(LANES).enumerate() {
+                let (row, mut factor) = (&row[head * self.width..][..self.width], 0.0);
+                if self.storage == Storage::Q8 {
+                    let scale: &mut [f32] = bytemuck::cast_slice_mut(&mut panels[self.head_size - SCALES..]);
+                    (scale[token], factor) = activations::scale_and_factor(activations::peak(row));
+                }
+                for (part, values) in row.chunks(LANES).enumerate() {
                     let vector = s.load_part(values, 0.0);
                     match self.storage {
                         Storage::F32 => self.put::<u32>(panels, token, part, bytemuck::cast(vector.to_array())),
                         Storage::F16 => self.put::<u16>(panels, token, part, bytemuck::cast(vector.to_f16())),
+                        Storage::Q8 => self.put(panels, token, part, (vector * s.splat(factor)).round().to_i8()),
                     }
                 }
             }
@@ -80,6 +98,7 @@ impl Region {
             *value = match self.storage {
                 Storage::F32 => bytemuck::cast_slice(panels)[at],
                 Storage::F16 => bytemuck::cast_slice::<u8, half::f16>(panels)[at].to_f32(),
+                Storage::Q8 => f32::from(panels[at].cast_signed()) * self.scales(page, index / self.width)[token],
             };
         }
     }

@@ -18,7 +18,7 @@ use super::rows::{exponentiate, largest};
 use super::{Call, GRAIN};
 use crate::arena::{Disjoint, Scratch, cast};
 use crate::cache::{PAGE, Region};
-use crate::matmul::float::{Column, F16, F32, Product, TILE};
+use crate::matmul::float::{Column, F16, F32, I8, Product, TILE};
 
 /// Keys in a span.
 const SPAN: usize = 4 * PAGE;
@@ -249,6 +249,10 @@ impl Task<'_> {
         match shape.keys.storage {
             Storage::F32 => self.score::<S, F32>(s, start, &rows, &vectors),
             Storage::F16 => self.score::<S, F16>(s, start, &rows, &vectors),
+            Storage::Q8 => {
+                self.score::<S, I8>(s, start, &rows, &vectors);
+                self.rescale(s, &shape.keys, start, rows.len(), &seen);
+            }
         }
         let mut statistics = [(0.0, 0.0); TILE];
         s.enter(
@@ -270,6 +274,10 @@ impl Task<'_> {
         match shape.values.storage {
             Storage::F32 => self.mix::<S, F32>(s, start, rows.len(), &seen),
             Storage::F16 => self.mix::<S, F16>(s, start, rows.len(), &seen),
+            Storage::Q8 => {
+                self.rescale(s, &shape.values, start, rows.len(), &seen);
+                self.mix::<S, I8>(s, start, rows.len(), &seen);
+            }
         }
         s.enter(
             #[inline(always)]
@@ -285,6 +293,21 @@ impl Task<'_> {
     fn by_page(start: usize, keys: &Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
         (keys.start / PAGE..keys.end.div_ceil(PAGE))
             .map(move |page| (start / PAGE + page, keys.start.max(page * PAGE)..keys.end.min((page + 1) * PAGE)))
+    }
+
+    /// Multiplies each key's score by the scale of its int8 key or value.
+    fn rescale<S: Simd>(&mut self, s: S, region: &Region, start: usize, rows: usize, keys: &Range<usize>) {
+        s.enter(
+            #[inline(always)]
+            || {
+                for (page, part) in Self::by_page(start, keys) {
+                    let scales = &region.scales(&self.pages[page], self.head)[part.start % PAGE..];
+                    for scores in self.scores.chunks_mut(SPAN).take(rows) {
+                        scores[part.clone()].iter_mut().zip(scales).for_each(|(score, scale)| *score *= scale);
+                    }
+                }
+            },
+        );
     }
 
     /// How far it is from a head of one page to what is read after it.

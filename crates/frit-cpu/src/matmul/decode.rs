@@ -1,41 +1,50 @@
 //! Reading any member of the panel family into vectors.
 //!
-//! Kernels see every integer weight as `unsigned * scale + min`: the zero of a signed code, and the
+//! Kernels see every integer weight as `byte * scale + min`: the zero of a signed code, and the
 //! least entry of a table, are moved into the minimum.
 
 use bytemuck::{Pod, Zeroable};
-use frit_quant::{Codes, Float, Format, GROUP, Min, PANEL_ROWS, Panels, SubScale, VECTOR, planes};
-use frit_simd::{Floats, Ints, Simd, prefetch};
+use frit_quant::{Codes, Float, Format, GROUP, Layout, Min, PANEL_ROWS, Panels, SubScale, VECTOR, planes};
+use frit_simd::{Dots, Floats, Ints, Simd, prefetch};
 
 use super::{AHEAD, CHUNK};
 
-/// A format's values as bytes that count from zero.
+/// A format's values as the bytes that a dot product takes. They count from zero, or from -128
+/// if they need all eight bits and the dot product is signed.
 #[derive(Clone, Copy)]
-pub struct Unsigned {
-    /// How many bits the largest needs.
+pub struct Values {
+    /// How many bits their range needs.
     pub bits: usize,
-    /// What was added to each value.
+    /// What was added to each.
     bias: f32,
     pub table: Option<[u8; 16]>,
+    /// The top bit of each byte, if they count from -128.
+    flip: u8,
 }
 
-impl Unsigned {
+impl Values {
     #[inline]
-    pub fn of(format: &Format) -> Self {
-        match format.codes {
-            Codes::Int { bits, zero } => Self { bits: bits.into(), bias: zero.into(), table: None },
+    pub fn of(format: &Format, dots: Dots) -> Self {
+        let (bits, bias, table) = match format.codes {
+            Codes::Int { bits, zero } => (bits.into(), zero, None),
             Codes::Table { values, .. } => {
                 let least = values.into_iter().fold(0, i8::min);
                 let table = values.map(|value| value.abs_diff(least));
-                let bits = 8 - table.into_iter().fold(0, u8::max).leading_zeros() as usize;
-                Self { bits, bias: -f32::from(least), table: Some(table) }
+                (8 - table.into_iter().fold(0, u8::max).leading_zeros() as usize, least.unsigned_abs(), Some(table))
             }
-            Codes::Float(float) => Self { bits: 8 * float.size(), bias: 0.0, table: None },
+            Codes::Float(float) => (8 * float.size(), 0, None),
+        };
+        let flip = if bits == 8 && dots == Dots::Signed { 128 } else { 0 };
+        Self {
+            bits,
+            bias: f32::from(bias) - f32::from(flip),
+            table: table.map(|table| table.map(|value| value ^ flip)),
+            flip,
         }
     }
 }
 
-/// What turns the unsigned values of 16 rows into weights, for 16 or 32 columns.
+/// What turns the bytes of 16 rows into weights, for 16 or 32 columns.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub struct Scale {
@@ -80,9 +89,48 @@ fn numbers<S: Simd>(s: S, float: Float, bytes: &[u8]) -> S::F {
 }
 
 /// Decodes the scales of the first `groups` groups of a chunk.
+pub type ScaleDecoder<S> = fn(S, &Panels, &Values, chunk: &[u8], groups: usize, &mut Scales);
+
+/// One routine decodes every format. For the common ones it is compiled with the format as a constant.
+pub fn scale_decoder<S: Simd>(format: &Format) -> ScaleDecoder<S> {
+    macro_rules! decoder {
+        (|$weight:pat_param| $format:expr, $layout:expr) => {
+            |s: S, weight, values, chunk, groups, out| {
+                let $weight = weight;
+                s.enter(
+                    #[inline(always)]
+                    || scales(s, $format, $layout, values, chunk, groups, out),
+                );
+            }
+        };
+    }
+    macro_rules! for_constants {
+        ($($name:ident)*) => {
+            match *format {
+                $(format if const { S::ACCUMULATORS >= 6 } && same_scales(&format, &Format::$name) => {
+                    decoder!(|weight| &Format::$name, &Layout { block: weight.layout().block, ..Layout::new(&Format::$name, 0) })
+                })*
+                _ => decoder!(|weight| weight.format(), weight.layout()),
+            }
+        };
+    }
+    for_constants!(Q4_0 Q4_K Q6_K Q3_K Q2_K)
+}
+
+fn same_scales(a: &Format, b: &Format) -> bool {
+    Format { codes: b.codes, ..*a } == *b
+}
+
 #[inline(always)]
-pub fn scales<S: Simd>(s: S, weight: &Panels, unsigned: &Unsigned, chunk: &[u8], groups: usize, out: &mut Scales) {
-    let (format, layout) = (weight.format(), weight.layout());
+fn scales<S: Simd>(
+    s: S,
+    format: &Format,
+    layout: &Layout,
+    values: &Values,
+    chunk: &[u8],
+    groups: usize,
+    out: &mut Scales,
+) {
     let (len, (scale_bits, min_bits)) = (format.sub_len().min(GROUP), format.field_bits());
     let (wanted, each) = (if len == GROUP { groups } else { 2 * groups }, format.block >> len.trailing_zeros());
     for (index, out) in out[..wanted].chunks_mut(each).enumerate() {
@@ -90,7 +138,7 @@ pub fn scales<S: Simd>(s: S, weight: &Panels, unsigned: &Unsigned, chunk: &[u8],
         let float = format.scale.unwrap_or(Float::F32);
         let scale =
             if format.scale.is_some() { numbers(s, float, block) } else { s.splat(1.0) } * s.splat(format.unit());
-        let (mut bias, mut min, mut min_step) = (s.splat(-unsigned.bias), s.splat(0.0), s.splat(0.0));
+        let (mut bias, mut min, mut min_step) = (s.splat(-values.bias), s.splat(0.0), s.splat(0.0));
         match format.min {
             Min::None => {}
             Min::Float => min = numbers(s, float, &block[layout.mins..]),
@@ -183,16 +231,8 @@ pub struct Unpacked {
 }
 
 impl Unpacked {
-    /// Unpacks the first `groups` groups of a chunk, and prefetches what lies `ahead` bytes on.
-    pub fn fill<S: Simd>(
-        &mut self,
-        s: S,
-        weight: &Panels,
-        unsigned: &Unsigned,
-        chunk: &[u8],
-        groups: usize,
-        ahead: usize,
-    ) {
+    /// Unpacks the codes of the first `groups` groups of a chunk, and prefetches what lies `ahead` bytes on.
+    pub fn fill<S: Simd>(&mut self, s: S, weight: &Panels, values: &Values, chunk: &[u8], groups: usize, ahead: usize) {
         with_bits!(weight.format().codes.bits(), |BITS| s.enter(
             #[inline(always)]
             || for (index, out) in self.codes[..groups].iter_mut().enumerate() {
@@ -200,21 +240,21 @@ impl Unpacked {
                 prefetch_group::<BITS>(vectors, ahead);
                 for (at, out) in out.iter_mut().enumerate() {
                     let codes = quad::<S, BITS>(s, vectors, at);
-                    let values = if let Some(table) = &unsigned.table { codes.look_up(table) } else { codes };
-                    *out = bytemuck::cast(values.to_array());
+                    let bytes = match &values.table {
+                        Some(table) if BITS <= 4 => codes.look_up(table),
+                        _ if BITS == 8 => codes ^ s.splat_int(i32::from_le_bytes([values.flip; 4])),
+                        _ => codes,
+                    };
+                    *out = bytemuck::cast(bytes.to_array());
                 }
             }
         ));
-        s.enter(
-            #[inline(always)]
-            || scales(s, weight, unsigned, chunk, groups, &mut self.scales),
-        );
     }
 }
 
 /// Decodes the first `columns` columns of a chunk to floats.
 pub fn to_floats<S: Simd>(s: S, weight: &Panels, chunk: &[u8], columns: usize, out: &mut [[f32; PANEL_ROWS]]) {
-    let (format, layout, unsigned) = (weight.format(), weight.layout(), Unsigned::of(weight.format()));
+    let (format, layout, values) = (weight.format(), weight.layout(), Values::of(weight.format(), Dots::Unsigned));
     if let Codes::Float(float) = format.codes {
         return s.enter(
             #[inline(always)]
@@ -231,7 +271,8 @@ pub fn to_floats<S: Simd>(s: S, weight: &Panels, chunk: &[u8], columns: usize, o
         );
     }
     let (mut unpacked, groups, len) = (Unpacked::zeroed(), columns.div_ceil(GROUP), format.sub_len().min(GROUP));
-    unpacked.fill(s, weight, &unsigned, chunk, groups, AHEAD);
+    unpacked.fill(s, weight, &values, chunk, groups, AHEAD);
+    scale_decoder(format)(s, weight, &values, chunk, groups, &mut unpacked.scales);
     s.enter(
         #[inline(always)]
         || {

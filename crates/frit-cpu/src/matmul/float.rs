@@ -26,6 +26,7 @@ macro_rules! columns {
 columns! {
     F32: [f32; LANES] = |s, column| s.load(column);
     F16: [u8; 2 * LANES] = |s, column| s.load_f16(column);
+    I8: [u8; LANES] = |s, column| s.load_i8(column).to_floats();
     Bf16: [u8; 2 * LANES] = |s, column| (s.load_u16(column) << 16).as_floats();
 }
 

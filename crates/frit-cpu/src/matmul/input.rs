@@ -6,10 +6,10 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use frit_base::Result;
 use frit_quant::{Format, GROUP, activations};
-use frit_simd::{Floats, Ints, Isa, LANES, Simd, math, vectorized, with_token};
+use frit_simd::{Dots, Floats, Ints, Isa, LANES, Simd, math, vectorized, with_dots};
 
 use super::CHUNK;
-use super::decode::Unsigned;
+use super::decode::Values;
 use crate::arena::{Disjoint, Room, Scratch};
 use crate::kernels::rows::normalize;
 use crate::pool::Pool;
@@ -33,13 +33,14 @@ pub enum Form {
 
 impl Form {
     pub fn of(isa: Isa, format: &Format, int8: bool) -> Self {
-        fn narrow<S: Simd>(_: S) -> bool {
-            S::NARROW_DOT
+        fn dots<S: Simd>(_: S) -> Dots {
+            S::DOTS
         }
+        let dots = with_dots!(isa, |s| dots(s));
         match (int8, format.is_integer()) {
             (false, _) => Self::Exact,
             (true, false) => Self::Rounded,
-            (true, true) if Unsigned::of(format).bits == 8 && with_token!(isa, |s| narrow(s)) => Self::Halves,
+            (true, true) if dots == Dots::Narrow && Values::of(format, dots).bits == 8 => Self::Halves,
             (true, true) => Self::Int8,
         }
     }

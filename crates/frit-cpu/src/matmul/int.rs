@@ -1,7 +1,7 @@
 //! Integer panels times int8 activations.
 //!
 //! For each sub-block, a result takes one step:
-//! `sum += (dot(unsigned, codes) * weight_scale + sum(codes) * weight_min) * activation_scale`.
+//! `sum += (dot(bytes, codes) * weight_scale + sum(codes) * weight_min) * activation_scale`.
 //! The dot product is exact, so only these steps round, and they always come in the same order.
 //!
 //! One token is bound by memory, and unpacks the weights in registers as they stream past. Several
@@ -9,9 +9,9 @@
 #![expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
 
 use frit_quant::{GROUP, PANEL_ROWS};
-use frit_simd::{Floats, Ints, Simd};
+use frit_simd::{Dots, Floats, Ints, Simd};
 
-use super::decode::{self, Scale, Scales, Unpacked, Unsigned, Vectors, with_bits};
+use super::decode::{self, Scale, Scales, Unpacked, Values, Vectors, with_bits};
 use super::input::{Chunk, Codes, Group};
 use super::{AHEAD, CHUNK, STRIP, Strip};
 use crate::arena::Scratch;
@@ -34,10 +34,18 @@ struct Stored<'a, const BITS: usize>(&'a Vectors);
 #[derive(Clone, Copy)]
 struct Indexed<'a, const BITS: usize>(&'a Vectors, &'a [u8; 16]);
 
+impl<S: Simd> Quads<S> for &Vectors {
+    #[inline(always)]
+    fn quad(self, s: S, quad: usize) -> S::I {
+        s.load_words(&self[quad])
+    }
+}
+
 impl<S: Simd, const BITS: usize> Quads<S> for Stored<'_, BITS> {
     #[inline(always)]
     fn quad(self, s: S, quad: usize) -> S::I {
-        decode::quad::<S, BITS>(s, self.0, quad)
+        let codes = decode::quad::<S, BITS>(s, self.0, quad);
+        if BITS == 8 && S::DOTS == Dots::Signed { codes ^ s.splat_int(i32::from_le_bytes([128; 4])) } else { codes }
     }
 }
 
@@ -57,20 +65,14 @@ macro_rules! unrolled {
 
 impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
     /// Each token comes as this many rows of codes; see [`Form::Halves`](super::Form::Halves).
-    const PARTS: usize = if S::NARROW_DOT && VALUE == 8 { 2 } else { 1 };
+    const PARTS: usize = if is_narrow::<S>() && VALUE == 8 { 2 } else { 1 };
     /// Quads in a sub-block.
     const QUADS: usize = GROUP / 4 / SUBS;
     /// Quads that can be summed before widening: 8 * 2 * 15 * 127 fits in 16 bits.
     const RUN: usize =
-        if S::NARROW_DOT && VALUE < 8 && 128 >> VALUE < Self::QUADS { 128 >> VALUE } else { Self::QUADS };
+        if is_narrow::<S>() && VALUE < 8 && 128 >> VALUE < Self::QUADS { 128 >> VALUE } else { Self::QUADS };
     /// Tokens in a tile.
-    const TOKENS: usize = if S::NARROW_DOT {
-        4 / Self::PARTS
-    } else if S::ACCUMULATORS < 6 {
-        1
-    } else {
-        6
-    };
+    const TOKENS: usize = S::DOT_TOKENS / Self::PARTS;
 
     /// Adds one group of `R` panels times `T` tokens to `sums`. Token `t` is `x[t * PARTS..]`.
     #[inline(always)]
@@ -93,9 +95,9 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
                 for part in 0..Self::PARTS {
                     let codes = s.splat_int(x[t * Self::PARTS + part][index].quads[quad]);
                     for r in 0..R {
-                        running[t][r][part] = running[t][r][part].dot(weights[r], codes);
+                        running[t][r][part] = s.dot(running[t][r][part], weights[r], codes);
                         if (quad + 1).is_multiple_of(Self::RUN) {
-                            whole[t][r] = whole[t][r] + std::mem::replace(&mut running[t][r][part], zero).widen(4 * part as u32);
+                            whole[t][r] = whole[t][r] + s.widen(std::mem::replace(&mut running[t][r][part], zero), 4 * part as u32);
                         }
                     }
                 }
@@ -119,12 +121,13 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
     fn stream<const BITS: usize, const TABLE: bool>(
         self,
         strip: Strip<'_>,
-        unsigned: &Unsigned,
+        values: &Values,
         x: Codes<'_>,
         scales: &mut Scales,
         out: &mut Sums,
     ) {
-        let (s, table) = (self.0, &unsigned.table.unwrap_or_default());
+        let (s, table) = (self.0, &values.table.unwrap_or_default());
+        let decode_scales = decode::scale_decoder(strip.weight.format());
         s.enter(
             #[inline(always)]
             || {
@@ -133,7 +136,7 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
                     for (chunk, columns) in strip.chunks() {
                         let (bytes, x) = (strip.chunk(panel, chunk), &x.chunk(chunk)[..Self::PARTS]);
                         let groups = columns.div_ceil(GROUP).min(CHUNK / GROUP);
-                        decode::scales(s, strip.weight, unsigned, bytes, groups, scales);
+                        decode_scales(s.plain(), strip.weight, values, bytes, groups, scales);
                         for index in 0..groups {
                             let (vectors, scales) =
                                 (decode::group::<BITS>(strip.weight, bytes, index), [&scales[index * SUBS..][..SUBS]]);
@@ -152,7 +155,8 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
     }
 
     /// Any number of tokens, through unpacked chunks.
-    fn tiles(self, strip: Strip<'_>, unsigned: &Unsigned, x: Codes<'_>, unpacked: &mut [Unpacked], out: &mut [Sums]) {
+    fn tiles(self, strip: Strip<'_>, values: &Values, x: Codes<'_>, unpacked: &mut [Unpacked], out: &mut [Sums]) {
+        let (plain, decode_scales) = (self.0.plain(), decode::scale_decoder(strip.weight.format()));
         out.fill(Sums::default());
         for (chunk, columns) in strip.chunks() {
             // After a panel's last chunk comes the first of the same panel in the next strip.
@@ -160,7 +164,8 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
             let ahead = if last { strip.bytes.len() - chunk * strip.chunk_size() } else { strip.chunk_size() };
             let groups = columns.div_ceil(GROUP);
             for (panel, unpacked) in unpacked.iter_mut().enumerate() {
-                unpacked.fill(self.0, strip.weight, unsigned, strip.chunk(panel, chunk), groups, ahead);
+                unpacked.fill(plain, strip.weight, values, strip.chunk(panel, chunk), groups, ahead);
+                decode_scales(plain, strip.weight, values, strip.chunk(panel, chunk), groups, &mut unpacked.scales);
             }
             for (x, out) in x.chunk(chunk).chunks(Self::TOKENS * Self::PARTS).zip(out.chunks_mut(Self::TOKENS)) {
                 match out.len() {
@@ -200,10 +205,10 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
                         }
                     }
                     for index in 0..groups.min(CHUNK / GROUP) {
-                        let (mut quads, mut scales) = ([Stored::<8>(&[]); R], [&[][..]; R]);
+                        let (mut quads, mut scales) = ([&[][..]; R], [&[][..]; R]);
                         for r in 0..R {
                             (quads[r], scales[r]) =
-                                (Stored(&panels[r].codes[index]), &panels[r].scales[index * SUBS..][..SUBS]);
+                                (&panels[r].codes[index][..], &panels[r].scales[index * SUBS..][..SUBS]);
                         }
                         self.group(quads, scales, x, index, &mut sums);
                     }
@@ -218,9 +223,13 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
     }
 }
 
+const fn is_narrow<S: Simd>() -> bool {
+    matches!(S::DOTS, Dots::Narrow)
+}
+
 /// The `VALUE` of the kernel for values of `bits` bits. Only narrow dot products tell them apart.
 const fn class<S: Simd>(bits: usize) -> usize {
-    if !S::NARROW_DOT {
+    if !is_narrow::<S>() {
         8
     } else if bits < 4 {
         4
@@ -230,17 +239,17 @@ const fn class<S: Simd>(bits: usize) -> usize {
 }
 
 pub(super) fn multiply<S: Simd>(s: S, strip: Strip<'_>, x: Codes<'_>, mut scratch: Scratch<'_>, sums: &mut [f32]) {
-    let (unsigned, unpacked) = (Unsigned::of(strip.weight.format()), scratch.take::<Unpacked>(strip.panels));
+    let (values, unpacked) = (Values::of(strip.weight.format(), S::DOTS), scratch.take::<Unpacked>(strip.panels));
     let (out, halved) = (bytemuck::cast_slice_mut(sums), strip.weight.format().sub_len() < GROUP);
     macro_rules! by_class {
         ($($value:literal)*) => {
-            match (class::<S>(unsigned.bits), halved) {
+            match (class::<S>(values.bits), halved) {
                 $(
-                    ($value, false) if const { S::NARROW_DOT } => run(Dot::<S, $value, 1>(s), strip, &unsigned, x, unpacked, out),
-                    ($value, true) if const { S::NARROW_DOT } => run(Dot::<S, $value, 2>(s), strip, &unsigned, x, unpacked, out),
+                    ($value, false) if const { is_narrow::<S>() } => run(Dot::<S, $value, 1>(s), strip, &values, x, unpacked, out),
+                    ($value, true) if const { is_narrow::<S>() } => run(Dot::<S, $value, 2>(s), strip, &values, x, unpacked, out),
                 )*
-                (_, false) => run(Dot::<S, 8, 1>(s), strip, &unsigned, x, unpacked, out),
-                (_, true) => run(Dot::<S, 8, 2>(s), strip, &unsigned, x, unpacked, out),
+                (_, false) => run(Dot::<S, 8, 1>(s), strip, &values, x, unpacked, out),
+                (_, true) => run(Dot::<S, 8, 2>(s), strip, &values, x, unpacked, out),
             }
         };
     }
@@ -250,20 +259,20 @@ pub(super) fn multiply<S: Simd>(s: S, strip: Strip<'_>, x: Codes<'_>, mut scratc
 fn run<S: Simd, const VALUE: usize, const SUBS: usize>(
     dot: Dot<S, VALUE, SUBS>,
     strip: Strip<'_>,
-    unsigned: &Unsigned,
+    values: &Values,
     x: Codes<'_>,
     unpacked: &mut [Unpacked],
     out: &mut [Sums],
 ) {
     // The conditions on constants keep kernels that no format needs from being compiled.
-    with_bits!(strip.weight.format().codes.bits(), |BITS| match (x.tokens, unsigned.table) {
+    with_bits!(strip.weight.format().codes.bits(), |BITS| match (x.tokens, values.table) {
         (1, None) if const { S::ACCUMULATORS >= 6 && class::<S>(BITS) == VALUE } => {
-            return dot.stream::<BITS, false>(strip, unsigned, x, &mut unpacked[0].scales, &mut out[0]);
+            return dot.stream::<BITS, false>(strip, values, x, &mut unpacked[0].scales, &mut out[0]);
         }
         (1, Some(_)) if const { S::ACCUMULATORS >= 6 && (BITS == 3 || BITS == 4) } => {
-            return dot.stream::<BITS, true>(strip, unsigned, x, &mut unpacked[0].scales, &mut out[0]);
+            return dot.stream::<BITS, true>(strip, values, x, &mut unpacked[0].scales, &mut out[0]);
         }
         _ => {}
     });
-    dot.tiles(strip, unsigned, x, unpacked, out);
+    dot.tiles(strip, values, x, unpacked, out);
 }

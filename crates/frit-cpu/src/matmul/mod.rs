@@ -13,7 +13,7 @@ use std::ops::Range;
 
 use frit_base::Result;
 use frit_quant::{Float, PANEL_ROWS, Panels};
-use frit_simd::{Isa, Simd, with_token};
+use frit_simd::{Isa, Simd, with_dots, with_token};
 
 pub use input::{Form, Input};
 
@@ -79,7 +79,7 @@ pub fn strip(
     let strip = Strip { weight, bytes: weight.get(matrix, strip * STRIP / PANEL_ROWS, panels)?, panels };
     match form {
         Form::Int8 | Form::Halves => {
-            with_token!(isa, |s| int::multiply(s, strip, input.codes(form, tokens), Scratch(scratch), sums))
+            with_dots!(isa, |s| int::multiply(s, strip, input.codes(form, tokens), Scratch(scratch), sums))
         }
         Form::Exact | Form::Rounded => {
             with_token!(isa, |s| by_floats(s, strip, input.floats(form, tokens), Scratch(scratch), sums));

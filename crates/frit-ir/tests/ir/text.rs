@@ -14,6 +14,9 @@ fn examples() -> Vec<&'static str> {
 const FUSED: &str = "frit graph 1
 state k: keys f16[1, 4]
 state v: values f16[1, 4]
+state window: recurrent f32[3, 4]
+state memory: recurrent f32[1, 4, 4]
+input gate: f32[n, 1]
 input x: f32[n, 4]
 input list: i64[s]
 param gain: f32[4]
@@ -21,6 +24,8 @@ param w: f32[4, 4]
 p = project(x, gain, w, w, x, norm=1e-5, members=[{int8=true, activation=silu}, {residual=true}])
 q = reshape(p[1], shape=[n, 1, 4])
 y = cached_attention(q, list, list, list, options={scale=0.5, causal=true, window=3}, keys=k, values=v)
+c = cached_conv(x, w, list, list, list, state=window)
+d = cached_delta_rule(q, q, q, gate, gate, list, list, list, state=memory, tiled=true)
 output y = y";
 
 fn read(text: &str) -> Function {

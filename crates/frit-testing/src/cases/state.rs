@@ -25,6 +25,7 @@ pub(super) fn cases() -> Vec<Case> {
     let kinds = [
         (Storage::F16, Attention::causal(0.9), [3, 1, 20, 70]),
         (Storage::F32, Attention::causal(2.0).window(Some(21)), [2, 2, 16, 5]),
+        (Storage::Q8, Attention::causal(1.5).window(Some(100)), [2, 1, 20, 17]),
         (Storage::F16, Attention::full(1.0), [4, 2, 3, 16]),
     ];
     for (storage, options, [heads, groups, width, out]) in kinds {

@@ -1,0 +1,60 @@
+//! Every operation of every instruction set here, against the portable one.
+
+use std::array::from_fn;
+
+use crate::portable::Portable;
+use crate::{Floats, Ints, Isa, Simd, with_dots};
+
+/// The bits of each result, with every NaN made the same.
+#[inline(always)]
+fn results<S: Simd>(s: S) -> Vec<[i32; 16]> {
+    let bytes: [u8; 64] = from_fn(|at| (at * 89 + 31) as u8);
+    let (words, halves, few) = (s.load_words(&bytes), &bytes.as_chunks().0[1], &bytes.as_chunks().0[2]);
+    let (a, b) =
+        (s.load(&from_fn(|lane| lane as f32 * 15.5 - 120.0)), s.load(&from_fn(|lane| (lane * 7 % 16) as f32 - 6.5)));
+    let (nan, nibbles) = (s.splat(f32::NAN), words & s.splat_int(0x0f0f_0f0f));
+    let floats = [
+        a + b,
+        a - b,
+        a * b,
+        a / b,
+        a.mul_add(b, a),
+        a.at_least(b),
+        a.at_most(b),
+        nan.at_least(b),
+        nan.at_most(b),
+        a.if_less(b, a * a, b),
+        nan.if_less(b, a, b),
+        a.sqrt(),
+        words.to_floats(),
+        s.load_f16(halves),
+        s.load_f16(&(a / b * s.splat(1e-4)).to_f16()),
+        s.load_part(&[1.0, 2.0, 3.0], 9.0),
+        s.splat(a.sum() + b.largest()),
+    ];
+    let integers = [
+        words + s.load_u16(halves),
+        words ^ s.load_i8(few),
+        words << 5 | words >> 27,
+        words.max(nibbles),
+        a.round(),
+        s.load_i8(&a.round().to_i8().map(i8::cast_unsigned)),
+        nibbles.look_up(few),
+        s.widen(s.dot(s.dot(s.splat_int(0), nibbles, words | s.splat_int(0x0101_0101)), nibbles, nibbles), 4),
+        s.splat_int(words.largest()),
+    ];
+    let canonical =
+        |lanes: S::F| lanes.to_array().map(|lane| if lane.is_nan() { -1 } else { lane.to_bits().cast_signed() });
+    floats.into_iter().map(canonical).chain(integers.into_iter().map(Ints::to_array)).collect()
+}
+
+#[test]
+fn every_operation_gives_the_portable_result() {
+    for isa in Isa::available() {
+        for (index, (found, wanted)) in
+            with_dots!(isa, |s| s.enter(|| results(s))).iter().zip(results(Portable)).enumerate()
+        {
+            assert_eq!(*found, wanted, "operation {index} on {}", isa.name());
+        }
+    }
+}
