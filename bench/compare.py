@@ -19,6 +19,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from chart import draw
+from resample import resample
 
 ROOT = Path(__file__).resolve().parent.parent
 PEERS = Path(os.environ.get("FRIT_PEERS", Path.home() / ".cache/frit-peers"))
@@ -58,6 +59,9 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
 def gguf(spec: str) -> Path:
     """The file for `MODEL:TYPE`. The smallest types need `+imatrix`, whose values do not affect speed."""
     model, _, kind = spec.partition(":")
+    if model == "qwen3-0.6b" and kind not in ("F16", "Q4_K_M"):
+        large, tiny = gguf(f"{model}:F16"), gguf(f"qwen3-tiny:{kind}")
+        return cached(f"{model}-{kind}-resampled.gguf", lambda out: resample(large, tiny, out))
     maker, source = ROOT / "bench/make_gguf.py", CHECKPOINTS.get(model, model)
 
     def f16() -> Path:

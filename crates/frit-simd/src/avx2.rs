@@ -61,10 +61,8 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             }
             sums
         };
-        fn widen(self, sums: I, shift: u32) -> I = {
-            let factor = _mm256_set1_epi16(1 << shift);
-            if VNNI { sums << shift } else { I([_mm256_madd_epi16(sums.0[0], factor), _mm256_madd_epi16(sums.0[1], factor)]) }
-        };
+        fn widen(self, sums: I, factors: I) -> I =
+            if VNNI { sums } else { I([_mm256_madd_epi16(sums.0[0], factors.0[0]), _mm256_madd_epi16(sums.0[1], factors.0[1])]) };
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Values {
     pub table: Option<[u8; 16]>,
     /// The top bit of each byte, if they count from -128.
     flip: u8,
+    /// Whether the sub-blocks' scales stay integers, to be applied for free while widening narrow sums.
+    pub whole: bool,
 }
 
 impl Values {
@@ -35,7 +37,10 @@ impl Values {
             Codes::Float(float) => (8 * float.size(), 0, None),
         };
         let flip = if bits == 8 && dots == Dots::Signed { 128 } else { 0 };
+        let small = |kind: SubScale| matches!(kind, SubScale::Int { step: ..=2, offset: -512..=512 });
+        let whole = dots == Dots::Narrow && format.block == CHUNK && format.sub.is_some_and(|sub| small(sub.kind));
         Self {
+            whole,
             bits,
             bias: f32::from(bias) - f32::from(flip),
             table: table.map(|table| table.map(|value| value ^ flip)),
@@ -52,8 +57,15 @@ pub struct Scale {
     pub min: [f32; PANEL_ROWS],
 }
 
-/// The scales of a chunk: one for each group, or two if sub-blocks are shorter.
-pub type Scales = [Scale; 2 * CHUNK / GROUP];
+/// The scales of a chunk.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Scales {
+    /// One for each group, or two if sub-blocks are shorter.
+    pub parts: [Scale; 2 * CHUNK / GROUP],
+    /// If the parts' scales are [whole](Values::whole) numbers, each twice as an `i16`: what multiplies them all.
+    pub block: [f32; PANEL_ROWS],
+}
 
 /// The codes of one group, as they are stored.
 pub type Vectors = [[u8; VECTOR]];
@@ -133,7 +145,8 @@ fn scales<S: Simd>(
 ) {
     let (len, (scale_bits, min_bits)) = (format.sub_len().min(GROUP), format.field_bits());
     let (wanted, each) = (if len == GROUP { groups } else { 2 * groups }, format.block >> len.trailing_zeros());
-    for (index, out) in out[..wanted].chunks_mut(each).enumerate() {
+    let Scales { parts, block: block_scale } = out;
+    for (index, out) in parts[..wanted].chunks_mut(each).enumerate() {
         let block = &chunk[index * layout.block..];
         let float = format.scale.unwrap_or(Float::F32);
         let scale =
@@ -161,17 +174,23 @@ fn scales<S: Simd>(
                 fields = fields | s.load_words(&words[word + 1]) << (32 - shift);
             }
             let field = fields & s.splat_int((1 << scale_bits) - 1);
-            let scale = scale
-                * match sub.kind {
-                    SubScale::Int { step, offset } => {
-                        field.to_floats().mul_add(s.splat(step.into()), s.splat(offset.into()))
-                    }
-                    SubScale::E4m3 => e4m3(s, field),
-                };
+            let own = match sub.kind {
+                SubScale::Int { step: 1, offset } => (field + s.splat_int(offset.into())).to_floats(),
+                SubScale::Int { step, offset } => {
+                    field.to_floats().mul_add(s.splat(step.into()), s.splat(offset.into()))
+                }
+                SubScale::E4m3 => e4m3(s, field),
+            };
             let min =
                 (fields >> scale_bits as u32 & s.splat_int((1 << min_bits) - 1)).to_floats().mul_add(min_step, min);
-            *out = Scale { scale: scale.to_array(), min: bias.mul_add(scale, min).to_array() };
+            let stored = if values.whole {
+                (own.round() << 16 | own.round() & s.splat_int(0xffff)).as_floats()
+            } else {
+                scale * own
+            };
+            *out = Scale { scale: stored.to_array(), min: bias.mul_add(scale * own, min).to_array() };
         }
+        *block_scale = scale.to_array();
     }
 }
 
@@ -277,7 +296,7 @@ pub fn to_floats<S: Simd>(s: S, weight: &Panels, chunk: &[u8], columns: usize, o
         #[inline(always)]
         || {
             let quads = unpacked.codes.as_flattened().chunks(len / 4);
-            for ((out, quads), scales) in out[..groups * GROUP].chunks_mut(len).zip(quads).zip(&unpacked.scales) {
+            for ((out, quads), scales) in out[..groups * GROUP].chunks_mut(len).zip(quads).zip(&unpacked.scales.parts) {
                 let (scale, min) = (s.load(&scales.scale), s.load(&scales.min));
                 for (out, quad) in out.as_chunks_mut::<4>().0.iter_mut().zip(quads) {
                     for (byte, out) in (0..).zip(out) {

@@ -53,7 +53,7 @@ pub struct Group {
     /// Four codes each.
     pub quads: [i32; GROUP / 4],
     pub scale: f32,
-    /// The sum of all codes, which meets a weight's minimum.
+    /// The sum of the rounded activations, which meets a weight's minimum.
     pub sum: f32,
     /// The sums of the first and the last 16.
     pub half_sums: [f32; 2],
@@ -165,7 +165,7 @@ fn quantize<S: Simd>(s: S, values: &[f32], out: &mut [Chunk]) {
         let peak = math::abs(s, first).to_bits().max(math::abs(s, second).to_bits()).largest();
         let (scale, factor) = activations::scale_and_factor(f32::from_bits(peak.cast_unsigned()));
         let codes = [(first * s.splat(factor)).round(), (second * s.splat(factor)).round()];
-        let half_sums = [codes[0].to_floats().sum(), codes[1].to_floats().sum()];
+        let [left, right] = [codes[0].to_floats().sum(), codes[1].to_floats().sum()];
         let mut bytes: [i8; GROUP] = bytemuck::cast([codes[0].to_i8(), codes[1].to_i8()]);
         if let [_, high] = out {
             // With the low half between -8 and 7, the high one lies between -8 and 8.
@@ -175,6 +175,11 @@ fn quantize<S: Simd>(s: S, values: &[f32], out: &mut [Chunk]) {
             }
             high[index].quads = bytemuck::cast(upper);
         }
-        out[0][index] = Group { quads: bytemuck::cast(bytes), scale, sum: half_sums[0] + half_sums[1], half_sums };
+        out[0][index] = Group {
+            quads: bytemuck::cast(bytes),
+            scale,
+            sum: (left + right) * scale,
+            half_sums: [left * scale, right * scale],
+        };
     }
 }

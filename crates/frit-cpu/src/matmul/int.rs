@@ -1,17 +1,17 @@
 //! Integer panels times int8 activations.
 //!
-//! For each sub-block, a result takes one step:
-//! `sum += (dot(bytes, codes) * weight_scale + sum(codes) * weight_min) * activation_scale`.
-//! The dot product is exact, so only these steps round, and they always come in the same order.
+//! For each chunk, a result first adds `dot(bytes, codes) * weight_scale * activation_scale` for every
+//! sub-block, and then `weight_min * sum(activations)`. The dot products are exact, and the steps that
+//! round always come in this order.
 //!
 //! One token is bound by memory, and unpacks the weights in registers as they stream past. Several
 //! tokens share a chunk that is unpacked once.
 #![expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
 
-use frit_quant::{GROUP, PANEL_ROWS};
+use frit_quant::{GROUP, PANEL_ROWS, Panels};
 use frit_simd::{Dots, Floats, Ints, Simd};
 
-use super::decode::{self, Scale, Scales, Unpacked, Values, Vectors, with_bits};
+use super::decode::{self, Scales, Unpacked, Values, Vectors, with_bits};
 use super::input::{Chunk, Codes, Group};
 use super::{AHEAD, CHUNK, STRIP, Strip};
 use crate::arena::Scratch;
@@ -19,40 +19,52 @@ use crate::arena::Scratch;
 /// The sums of one token, for each panel of a strip.
 type Sums = [[f32; PANEL_ROWS]; STRIP / PANEL_ROWS];
 
-/// How a kernel multiplies: values have up to `VALUE` bits, and a group has `SUBS` sub-blocks.
+/// How a kernel multiplies: values have up to `VALUE` bits, a group has `SUBS` sub-blocks, and
+/// their scales are `WHOLE` numbers or not.
 #[derive(Clone, Copy)]
-struct Dot<S, const VALUE: usize, const SUBS: usize>(S);
+struct Dot<S, const VALUE: usize, const SUBS: usize, const WHOLE: bool>(S);
 
-/// Where a kernel gets a group's values from.
-trait Quads<S: Simd>: Copy {
-    fn quad(self, s: S, quad: usize) -> S::I;
+/// Where a kernel gets the values of one panel's chunk from.
+trait Groups<S: Simd>: Copy {
+    fn group(&self, index: usize) -> &Vectors;
+    fn quad(self, s: S, group: &Vectors, quad: usize) -> S::I;
 }
 
-#[derive(Clone, Copy)]
-struct Stored<'a, const BITS: usize>(&'a Vectors);
-
-#[derive(Clone, Copy)]
-struct Indexed<'a, const BITS: usize>(&'a Vectors, &'a [u8; 16]);
-
-impl<S: Simd> Quads<S> for &Vectors {
+impl<S: Simd> Groups<S> for &Unpacked {
     #[inline(always)]
-    fn quad(self, s: S, quad: usize) -> S::I {
-        s.load_words(&self[quad])
+    fn group(&self, index: usize) -> &Vectors {
+        &self.codes[index]
+    }
+
+    #[inline(always)]
+    fn quad(self, s: S, group: &Vectors, quad: usize) -> S::I {
+        s.load_words(&group[quad])
     }
 }
 
-impl<S: Simd, const BITS: usize> Quads<S> for Stored<'_, BITS> {
-    #[inline(always)]
-    fn quad(self, s: S, quad: usize) -> S::I {
-        let codes = decode::quad::<S, BITS>(s, self.0, quad);
-        if BITS == 8 && S::DOTS == Dots::Signed { codes ^ s.splat_int(i32::from_le_bytes([128; 4])) } else { codes }
-    }
+/// A chunk as it is stored, with codes of `BITS` bits that index a `TABLE` or not.
+#[derive(Clone, Copy)]
+struct Stored<'a, const BITS: usize, const TABLE: bool> {
+    weight: &'a Panels,
+    bytes: &'a [u8],
+    table: &'a [u8; 16],
 }
 
-impl<S: Simd, const BITS: usize> Quads<S> for Indexed<'_, BITS> {
+impl<S: Simd, const BITS: usize, const TABLE: bool> Groups<S> for Stored<'_, BITS, TABLE> {
     #[inline(always)]
-    fn quad(self, s: S, quad: usize) -> S::I {
-        decode::quad::<S, BITS>(s, self.0, quad).look_up(self.1)
+    fn group(&self, index: usize) -> &Vectors {
+        let vectors = decode::group::<BITS>(self.weight, self.bytes, index);
+        decode::prefetch_group::<BITS>(vectors, AHEAD + CHUNK * BITS);
+        vectors
+    }
+
+    #[inline(always)]
+    fn quad(self, s: S, group: &Vectors, quad: usize) -> S::I {
+        match decode::quad::<S, BITS>(s, group, quad) {
+            codes if TABLE => codes.look_up(self.table),
+            codes if BITS == 8 && S::DOTS == Dots::Signed => codes ^ s.splat_int(i32::from_le_bytes([128; 4])),
+            codes => codes,
+        }
     }
 }
 
@@ -63,7 +75,7 @@ macro_rules! unrolled {
     };
 }
 
-impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
+impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, VALUE, SUBS, WHOLE> {
     /// Each token comes as this many rows of codes; see [`Form::Halves`](super::Form::Halves).
     const PARTS: usize = if is_narrow::<S>() && VALUE == 8 { 2 } else { 1 };
     /// Quads in a sub-block.
@@ -74,22 +86,59 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
     /// Tokens in a tile.
     const TOKENS: usize = S::DOT_TOKENS / Self::PARTS;
 
-    /// Adds one group of `R` panels times `T` tokens to `sums`. Token `t` is `x[t * PARTS..]`.
+    /// Adds the first `groups` groups of `R` panels' chunks times `T` tokens to `sums`. Token `t` is `x[t * PARTS..]`.
+    #[inline(always)]
+    fn chunk<const R: usize, const T: usize>(
+        self,
+        panels: [impl Groups<S>; R],
+        scales: [&Scales; R],
+        groups: usize,
+        x: &[Chunk],
+        sums: &mut [[S::F; R]; T],
+    ) {
+        let (s, groups) = (self.0, groups.min(CHUNK / GROUP));
+        let mut products = if WHOLE { [[s.splat(0.0); R]; T] } else { *sums };
+        for index in 0..groups {
+            self.group(panels, scales, x, index, &mut products);
+        }
+        for r in 0..R {
+            for t in 0..T {
+                sums[t][r] =
+                    if WHOLE { products[t][r].mul_add(s.load(&scales[r].block), sums[t][r]) } else { products[t][r] };
+            }
+        }
+        for index in 0..groups {
+            for sub in 0..SUBS {
+                for t in 0..T {
+                    let Group { sum, half_sums, .. } = &x[t * Self::PARTS][index];
+                    let sum = s.splat(if SUBS == 1 { *sum } else { half_sums[sub] });
+                    for r in 0..R {
+                        sums[t][r] = s.load(&scales[r].parts[index * SUBS + sub].min).mul_add(sum, sums[t][r]);
+                    }
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     fn group<const R: usize, const T: usize>(
         self,
-        quads: [impl Quads<S>; R],
-        scales: [&[Scale]; R],
+        panels: [impl Groups<S>; R],
+        scales: [&Scales; R],
         x: &[Chunk],
         index: usize,
-        sums: &mut [[S::F; R]; T],
+        products: &mut [[S::F; R]; T],
     ) {
         let (s, zero) = (self.0, self.0.splat_int(0));
-        let (mut running, mut whole) = ([[[zero; 2]; R]; T], [[zero; R]; T]);
+        let (mut running, mut totals, mut stored) = ([[[zero; 2]; R]; T], [[zero; R]; T], [&[][..]; R]);
+        for r in 0..R {
+            stored[r] = panels[r].group(index);
+        }
         unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let mut weights = [zero; R];
+            let (mut weights, mut scale) = ([zero; R], [s.splat(0.0); R]);
             for r in 0..R {
-                weights[r] = quads[r].quad(s, quad);
+                weights[r] = panels[r].quad(s, stored[r], quad);
+                scale[r] = s.load(&scales[r].parts[index * SUBS + quad / Self::QUADS].scale);
             }
             for t in 0..T {
                 for part in 0..Self::PARTS {
@@ -97,20 +146,19 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
                     for r in 0..R {
                         running[t][r][part] = s.dot(running[t][r][part], weights[r], codes);
                         if (quad + 1).is_multiple_of(Self::RUN) {
-                            whole[t][r] = whole[t][r] + s.widen(std::mem::replace(&mut running[t][r][part], zero), 4 * part as u32);
+                            let (run, shift) = (std::mem::replace(&mut running[t][r][part], zero), 4 * part as u32);
+                            let wide = if WHOLE { s.widen(run, scale[r].to_bits()) << shift } else { s.widen(run, s.splat_int(0x0001_0001 << shift)) };
+                            totals[t][r] = totals[t][r] + wide;
                         }
                     }
                 }
             }
-            if (quad + 1).is_multiple_of(Self::QUADS) {
-                let sub = quad / Self::QUADS;
-                for r in 0..R {
-                    let (scale, min) = (s.load(&scales[r][sub].scale), s.load(&scales[r][sub].min));
-                    for t in 0..T {
-                        let Group { scale: unit, sum, half_sums, .. } = &x[t * Self::PARTS][index];
-                        let product = std::mem::replace(&mut whole[t][r], zero).to_floats() * scale;
-                        let product = min.mul_add(s.splat(if SUBS == 1 { *sum } else { half_sums[sub] }), product);
-                        sums[t][r] = product.mul_add(s.splat(*unit), sums[t][r]);
+            if quad == 7 || !WHOLE && (quad + 1).is_multiple_of(Self::QUADS) {
+                for t in 0..T {
+                    let unit = s.splat(x[t * Self::PARTS][index].scale);
+                    for r in 0..R {
+                        let total = std::mem::replace(&mut totals[t][r], zero).to_floats();
+                        products[t][r] = if WHOLE { total } else { total * scale[r] }.mul_add(unit, products[t][r]);
                     }
                 }
             }
@@ -135,18 +183,15 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
                     let mut sums = [[s.splat(0.0)]];
                     for (chunk, columns) in strip.chunks() {
                         let (bytes, x) = (strip.chunk(panel, chunk), &x.chunk(chunk)[..Self::PARTS]);
-                        let groups = columns.div_ceil(GROUP).min(CHUNK / GROUP);
+                        let groups = columns.div_ceil(GROUP);
                         decode_scales(s.plain(), strip.weight, values, bytes, groups, scales);
-                        for index in 0..groups {
-                            let (vectors, scales) =
-                                (decode::group::<BITS>(strip.weight, bytes, index), [&scales[index * SUBS..][..SUBS]]);
-                            decode::prefetch_group::<BITS>(vectors, AHEAD + CHUNK * BITS);
-                            if TABLE {
-                                self.group([Indexed::<BITS>(vectors, table)], scales, x, index, &mut sums);
-                            } else {
-                                self.group([Stored::<BITS>(vectors)], scales, x, index, &mut sums);
-                            }
-                        }
+                        self.chunk(
+                            [Stored::<BITS, TABLE> { weight: strip.weight, bytes, table }],
+                            [scales],
+                            groups,
+                            x,
+                            &mut sums,
+                        );
                     }
                     out[panel] = sums[0][0].to_array();
                 }
@@ -204,14 +249,7 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize> Dot<S, VALUE, SUBS> {
                             sums[t][r] = s.load(&out[t][first + r]);
                         }
                     }
-                    for index in 0..groups.min(CHUNK / GROUP) {
-                        let (mut quads, mut scales) = ([&[][..]; R], [&[][..]; R]);
-                        for r in 0..R {
-                            (quads[r], scales[r]) =
-                                (&panels[r].codes[index][..], &panels[r].scales[index * SUBS..][..SUBS]);
-                        }
-                        self.group(quads, scales, x, index, &mut sums);
-                    }
+                    self.chunk(panels.each_ref(), panels.each_ref().map(|panel| &panel.scales), groups, x, &mut sums);
                     for t in 0..T {
                         for r in 0..R {
                             out[t][first + r] = sums[t][r].to_array();
@@ -240,24 +278,24 @@ const fn class<S: Simd>(bits: usize) -> usize {
 
 pub(super) fn multiply<S: Simd>(s: S, strip: Strip<'_>, x: Codes<'_>, mut scratch: Scratch<'_>, sums: &mut [f32]) {
     let (values, unpacked) = (Values::of(strip.weight.format(), S::DOTS), scratch.take::<Unpacked>(strip.panels));
-    let (out, halved) = (bytemuck::cast_slice_mut(sums), strip.weight.format().sub_len() < GROUP);
-    macro_rules! by_class {
-        ($($value:literal)*) => {
-            match (class::<S>(values.bits), halved) {
-                $(
-                    ($value, false) if const { is_narrow::<S>() } => run(Dot::<S, $value, 1>(s), strip, &values, x, unpacked, out),
-                    ($value, true) if const { is_narrow::<S>() } => run(Dot::<S, $value, 2>(s), strip, &values, x, unpacked, out),
-                )*
-                (_, false) => run(Dot::<S, 8, 1>(s), strip, &values, x, unpacked, out),
-                (_, true) => run(Dot::<S, 8, 2>(s), strip, &values, x, unpacked, out),
+    let (out, subs) = (bytemuck::cast_slice_mut(sums), GROUP.div_ceil(strip.weight.format().sub_len()));
+    macro_rules! choose {
+        ($($value:literal $subs:literal $whole:literal),*) => {
+            match (class::<S>(values.bits), subs, values.whole) {
+                $(($value, $subs, $whole) if const { is_narrow::<S>() } => run(Dot::<S, $value, $subs, $whole>(s), strip, &values, x, unpacked, out),)*
+                (_, 1, _) => run(Dot::<S, 8, 1, false>(s), strip, &values, x, unpacked, out),
+                _ => run(Dot::<S, 8, 2, false>(s), strip, &values, x, unpacked, out),
             }
         };
+        ($($value:literal)*) => {
+            choose!($($value 1 false, $value 2 false, $value 1 true, $value 2 true),*)
+        };
     }
-    by_class!(4 5 6 7);
+    choose!(4 5 6 7 8);
 }
 
-fn run<S: Simd, const VALUE: usize, const SUBS: usize>(
-    dot: Dot<S, VALUE, SUBS>,
+fn run<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool>(
+    dot: Dot<S, VALUE, SUBS, WHOLE>,
     strip: Strip<'_>,
     values: &Values,
     x: Codes<'_>,

@@ -18,6 +18,7 @@ pub fn formats() -> Vec<Format> {
     formats.extend([Format::Q2_K, Format::Q3_K, Format::Q4_K, Format::Q5_K, Format::Q6_K]);
     formats.extend([
         Format::int(1, 0, 128),
+        Format { codes: table(4, 15), sub: sub(32, 6, SubScale::Int { step: 1, offset: -32 }), ..Format::Q6_K },
         Format { scale: Some(Float::Bf16), min: Min::Float, ..Format::int(7, 0, 64) },
         Format { scale: Some(Float::F32), min: Min::ZeroPoint, ..Format::int(8, 0, 128) },
         Format { scale: None, ..Format::int(2, 1, 256) },
