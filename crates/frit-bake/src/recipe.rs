@@ -74,6 +74,13 @@ impl Recipe {
             let before = std::mem::replace(&mut totals, Totals::of(package));
             report.passes.push(PassReport { pass, changed, before, after: totals });
         }
+        // Passes have made new weights for each function by itself.
+        if package.functions.len() > 1 {
+            let mut equals = Equals::default();
+            for function in package.functions.values_mut().filter(|_| self.runs(Pass::Share) || converts) {
+                *function = equals.share(function)?;
+            }
+        }
         self.progress.report("optimizing", 1, 1, Unit::Steps);
         report.finish(package);
         Ok(report)

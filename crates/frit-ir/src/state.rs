@@ -52,6 +52,19 @@ impl State {
 }
 
 impl Storage {
+    /// Refuses what would be stored as infinity or NaN, and so spoil even the tokens that do not see it.
+    #[inline(always)]
+    pub fn check(self, values: &[f32]) -> Result<()> {
+        let peak = frit_quant::activations::peak(values);
+        ensure!(peak < 1e36, Numeric, "a key or value is {peak:e}, which no cache holds");
+        ensure!(
+            self != Self::F16 || peak < 65520.0,
+            Numeric,
+            "a key or value is {peak:e}, which needs a cache of f32, not f16"
+        );
+        Ok(())
+    }
+
     /// Replaces one head of one token by what is read back after storing it.
     pub fn round_trip(self, head: &mut [f32]) {
         match self {

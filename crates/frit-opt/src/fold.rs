@@ -10,9 +10,14 @@ pub(crate) const REPEATED: usize = 64 << 10;
 
 /// Computes the nodes whose inputs are all constants, and picks the branches that are known.
 pub fn fold(function: &Function) -> Result<Function> {
-    fold_where(function, &|node, _, size| {
-        size <= REPEATED || !matches!(node.op, Op::Broadcast { .. } | Op::Iota { .. })
-    })
+    fold_where(function, &|node, inputs, size| !only_repeats(node, inputs, size))
+}
+
+/// Whether a node makes something large by repeating what is small.
+pub(crate) fn only_repeats(node: &Node, inputs: &[Weight], size: usize) -> bool {
+    let given: usize = inputs.iter().map(|input| input.shape().iter().product::<usize>() * input.dtype().size()).sum();
+    matches!(node.op, Op::Broadcast { .. } | Op::Iota { .. } | Op::Binary { .. } | Op::Select)
+        && size > REPEATED.max(given)
 }
 
 /// Decides from a node, its inputs and the bytes of its results.

@@ -103,9 +103,13 @@ impl Kernel {
     }
 }
 
-/// Whether a composite stays whole. Attention does, to be fused with its cache.
+/// Whether a composite stays whole. Those over segments always do, since their parts do not check the lengths.
 pub fn covers(node: &Node) -> bool {
-    gives_floats(node) && !matches!(node.op, Op::Dequantize { .. } | Op::FakeQuantize { .. })
+    match node.op {
+        Op::Attention { .. } | Op::CausalConv | Op::DeltaRule { .. } => true,
+        Op::Dequantize { .. } | Op::FakeQuantize { .. } => false,
+        _ => gives_floats(node),
+    }
 }
 
 fn gives_floats(node: &Node) -> bool {
@@ -123,6 +127,16 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
             Box::new(move |call| rows::reduce(call, kind))
         }
         Op::Reduce { kind: Reduction::Sum, axis } if floats => Box::new(move |call| rows::sum_rows(call, axis)),
+        Op::RmsNorm { .. }
+        | Op::LayerNorm { .. }
+        | Op::Softmax
+        | Op::Rope { .. }
+        | Op::CausalConv
+        | Op::DeltaRule { .. }
+            if !floats =>
+        {
+            return Ok(Kernel::Reference);
+        }
         Op::RmsNorm { epsilon } | Op::LayerNorm { epsilon } => Box::new(move |call| rows::norm(call, epsilon)),
         Op::Softmax => Box::new(rows::softmax),
         Op::Rope { adjacent } => Box::new(move |call| rows::rope(call, adjacent)),

@@ -4,13 +4,16 @@
 use frit_base::{Context, Result, error};
 use frit_ir::{Function, Member, Node, Weight};
 use frit_quant::Panels;
-use frit_simd::{Simd, vectorized};
+use frit_simd::{Floats, LANES, Simd, prefetch, vectorized};
 
 use super::elementwise::{activate, map};
 use super::{Call, Tuned};
 use crate::Cpu;
 use crate::arena::{Disjoint, Scratch, cast};
 use crate::matmul::{self, BLOCK, Form, Input, STRIP};
+
+/// How many tokens ahead the rows of a result are asked for.
+const ROWS_AHEAD: usize = 6;
 
 struct Matmul {
     member: Member,
@@ -85,20 +88,45 @@ fn run(call: Call<'_>, norm: Option<f32>, matmuls: &[Matmul], gated: bool, strip
         let Matmul { member, position, .. } = &matmuls[index];
         let (sums, factors) = (compute(&matmuls[index])?, if gated { compute(&matmuls[1])? } else { &[] });
         let residual = if member.residual { operand(position + 1 + usize::from(member.bias)) } else { &[] };
-        vectorized!(isa, |s| for (row, token) in tokens.clone().enumerate() {
+        vectorized!(isa, |s| for ((row, token), sums) in tokens.clone().enumerate().zip(sums.as_chunks::<STRIP>().0) {
             // SAFETY: each task has its own tokens and columns of one result.
-            let (out, sums) = (unsafe { outputs[index].part(token * rows + left, len) }, &sums[row * STRIP..]);
-            if gated {
-                map!(s, out, |_old, at| s.load_part(&sums[at..], 0.0) * s.load_part(&factors[row * STRIP + at..], 0.0));
-            } else if member.residual {
-                map!(s, out, |_old, at| s.load_part(&sums[at..], 0.0)
-                    + s.load_part(&residual[token * rows + left + at..], 0.0));
+            let out = unsafe { outputs[index].part(token * rows + left, len) };
+            // Rows lie too far apart for the hardware to foresee them.
+            for at in (0..STRIP).step_by(LANES).map(|at| at + ROWS_AHEAD * rows) {
+                prefetch(out.as_ptr().wrapping_add(at));
+                if member.residual {
+                    prefetch(residual.as_ptr().wrapping_add(token * rows + left + at));
+                }
+            }
+            let other = match (gated, member.residual) {
+                (true, _) => &factors[row * STRIP..],
+                (_, true) => &residual[token * rows + left..],
+                _ => sums,
+            };
+            if len == STRIP {
+                deliver(s, gated, member.residual, sums, &other[..STRIP], &mut out[..STRIP]);
             } else {
-                map!(s, out, |_old, at| s.load_part(&sums[at..], 0.0));
+                deliver(s, gated, member.residual, sums, &other[..len], out);
             }
         });
         Ok(())
     })
+}
+
+/// Writes one token's sums: times the `other` side of a gate, plus a residual, or as they are.
+#[inline(always)]
+fn deliver<S: Simd>(s: S, gated: bool, adds: bool, sums: &[f32; STRIP], other: &[f32], out: &mut [f32]) {
+    for at in (0..out.len()).step_by(LANES) {
+        let (sum, other) = (s.load_part(&sums[at..], 0.0), s.load_part(&other[at..], 0.0));
+        if gated {
+            sum * other
+        } else if adds {
+            sum + other
+        } else {
+            sum
+        }
+        .store_part(&mut out[at..]);
+    }
 }
 
 /// Adds the bias to the first `len` sums of each token, and applies the activation.

@@ -20,8 +20,10 @@ pub(super) fn append(call: Call<'_>, state: usize) -> Result<()> {
         call.pool.chunks(pages, 1, 0, |page, pages, _| {
             let (first, end) = (skipped.max(page * PAGE), (skipped + len).min((page + 1) * PAGE));
             let rows = &rows[(first - skipped) * row..(end - skipped) * row];
-            vectorized!(isa, |s| region.write(s, &mut pages[0], first % PAGE, rows));
-            Ok(())
+            vectorized!(isa, |s| {
+                region.write(s, &mut pages[0], first % PAGE, rows);
+                region.storage.check(rows)
+            })
         })?;
         (*total, rows) = (past[segment] + lengths[segment], &rows[len * row..]);
     }

@@ -54,7 +54,11 @@ impl<S: Simd, const BITS: usize, const TABLE: bool> Groups<S> for Stored<'_, BIT
     #[inline(always)]
     fn group(&self, index: usize) -> &Vectors {
         let vectors = decode::group::<BITS>(self.weight, self.bytes, index);
-        decode::prefetch_group::<BITS>(vectors, AHEAD + CHUNK * BITS);
+        // After a panel comes the next but one, since its neighbour is read beside it.
+        let (left, panel) =
+            (self.bytes.as_ptr_range().end.addr() - vectors.as_ptr().addr(), self.weight.layout().panel);
+        let ahead = panel.min(AHEAD + CHUNK * BITS / 2);
+        decode::prefetch_group::<BITS>(vectors, if ahead < left { ahead } else { ahead + panel });
         vectors
     }
 
@@ -147,8 +151,11 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
                         running[t][r][part] = s.dot(running[t][r][part], weights[r], codes);
                         if (quad + 1).is_multiple_of(Self::RUN) {
                             let (run, shift) = (std::mem::replace(&mut running[t][r][part], zero), 4 * part as u32);
-                            let wide = if WHOLE { s.widen(run, scale[r].to_bits()) << shift } else { s.widen(run, s.splat_int(0x0001_0001 << shift)) };
-                            totals[t][r] = totals[t][r] + wide;
+                            totals[t][r] = match (WHOLE, shift) {
+                                (false, _) => s.widen(totals[t][r], run, s.splat_int(0x0001_0001 << shift)),
+                                (true, 0) => s.widen(totals[t][r], run, scale[r].to_bits()),
+                                (true, _) => totals[t][r] + (s.widen(zero, run, scale[r].to_bits()) << shift),
+                            };
                         }
                     }
                 }
@@ -165,35 +172,34 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
         });
     }
 
-    /// One token, straight from panels of `BITS` bits.
+    /// One token, straight from panels of `BITS` bits. Two panels at once keep more reads under way than one.
     fn stream<const BITS: usize, const TABLE: bool>(
         self,
         strip: Strip<'_>,
         values: &Values,
         x: Codes<'_>,
-        scales: &mut Scales,
+        scales: &mut [Scales; 2],
         out: &mut Sums,
     ) {
-        let (s, table) = (self.0, &values.table.unwrap_or_default());
-        let decode_scales = decode::scale_decoder(strip.weight.format());
+        let (s, weight, table) = (self.0, strip.weight, &values.table.unwrap_or_default());
+        let decode_scales = decode::scale_decoder(weight.format());
         s.enter(
             #[inline(always)]
             || {
-                for panel in 0..strip.panels {
-                    let mut sums = [[s.splat(0.0)]];
+                for first in (0..strip.panels).step_by(2) {
+                    let (pair, mut sums) = ([first, (first + 1).min(strip.panels - 1)], [[s.splat(0.0); 2]]);
                     for (chunk, columns) in strip.chunks() {
-                        let (bytes, x) = (strip.chunk(panel, chunk), &x.chunk(chunk)[..Self::PARTS]);
-                        let groups = columns.div_ceil(GROUP);
-                        decode_scales(s.plain(), strip.weight, values, bytes, groups, scales);
-                        self.chunk(
-                            [Stored::<BITS, TABLE> { weight: strip.weight, bytes, table }],
-                            [scales],
-                            groups,
-                            x,
-                            &mut sums,
-                        );
+                        let (groups, x) = (columns.div_ceil(GROUP), &x.chunk(chunk)[..Self::PARTS]);
+                        let panels =
+                            pair.map(|panel| Stored::<BITS, TABLE> { weight, bytes: strip.chunk(panel, chunk), table });
+                        for r in 0..2 {
+                            decode_scales(s.plain(), weight, values, panels[r].bytes, groups, &mut scales[r]);
+                        }
+                        self.chunk(panels, scales.each_ref(), groups, x, &mut sums);
                     }
-                    out[panel] = sums[0][0].to_array();
+                    for r in 0..2 {
+                        out[pair[r]] = sums[0][r].to_array();
+                    }
                 }
             },
         );
@@ -276,15 +282,15 @@ const fn class<S: Simd>(bits: usize) -> usize {
     }
 }
 
-pub(super) fn multiply<S: Simd>(s: S, strip: Strip<'_>, x: Codes<'_>, mut scratch: Scratch<'_>, sums: &mut [f32]) {
-    let (values, unpacked) = (Values::of(strip.weight.format(), S::DOTS), scratch.take::<Unpacked>(strip.panels));
+pub(super) fn multiply<S: Simd>(s: S, strip: Strip<'_>, x: Codes<'_>, scratch: Scratch<'_>, sums: &mut [f32]) {
+    let values = Values::of(strip.weight.format(), S::DOTS);
     let (out, subs) = (bytemuck::cast_slice_mut(sums), GROUP.div_ceil(strip.weight.format().sub_len()));
     macro_rules! choose {
         ($($value:literal $subs:literal $whole:literal),*) => {
             match (class::<S>(values.bits), subs, values.whole) {
-                $(($value, $subs, $whole) if const { is_narrow::<S>() } => run(Dot::<S, $value, $subs, $whole>(s), strip, &values, x, unpacked, out),)*
-                (_, 1, _) => run(Dot::<S, 8, 1, false>(s), strip, &values, x, unpacked, out),
-                _ => run(Dot::<S, 8, 2, false>(s), strip, &values, x, unpacked, out),
+                $(($value, $subs, $whole) if const { is_narrow::<S>() } => run(Dot::<S, $value, $subs, $whole>(s), strip, &values, x, scratch, out),)*
+                (_, 1, _) => run(Dot::<S, 8, 1, false>(s), strip, &values, x, scratch, out),
+                _ => run(Dot::<S, 8, 2, false>(s), strip, &values, x, scratch, out),
             }
         };
         ($($value:literal)*) => {
@@ -299,18 +305,18 @@ fn run<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool>(
     strip: Strip<'_>,
     values: &Values,
     x: Codes<'_>,
-    unpacked: &mut [Unpacked],
+    mut scratch: Scratch<'_>,
     out: &mut [Sums],
 ) {
     // The conditions on constants keep kernels that no format needs from being compiled.
     with_bits!(strip.weight.format().codes.bits(), |BITS| match (x.tokens, values.table) {
         (1, None) if const { S::ACCUMULATORS >= 6 && class::<S>(BITS) == VALUE } => {
-            return dot.stream::<BITS, false>(strip, values, x, &mut unpacked[0].scales, &mut out[0]);
+            return dot.stream::<BITS, false>(strip, values, x, &mut scratch.take(1)[0], &mut out[0]);
         }
         (1, Some(_)) if const { S::ACCUMULATORS >= 6 && (BITS == 3 || BITS == 4) } => {
-            return dot.stream::<BITS, true>(strip, values, x, &mut unpacked[0].scales, &mut out[0]);
+            return dot.stream::<BITS, true>(strip, values, x, &mut scratch.take(1)[0], &mut out[0]);
         }
         _ => {}
     });
-    dot.tiles(strip, values, x, unpacked, out);
+    dot.tiles(strip, values, x, scratch.take(strip.panels), out);
 }

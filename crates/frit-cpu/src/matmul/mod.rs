@@ -46,7 +46,8 @@ impl<'a> Strip<'a> {
     /// The bytes of a panel from chunk `chunk` on.
     #[inline(always)]
     fn chunk(&self, panel: usize, chunk: usize) -> &'a [u8] {
-        &self.bytes[panel * self.weight.layout().panel + chunk * self.chunk_size()..]
+        let size = self.weight.layout().panel;
+        &self.bytes[panel * size..][chunk * self.chunk_size()..size]
     }
 
     #[inline(always)]

@@ -69,3 +69,23 @@ fn rounding_to_int8_does_not_hide_a_nan() {
         assert!(executor.output(0).values::<f32>().unwrap().iter().all(|value| value.is_nan()));
     }
 }
+
+#[test]
+fn a_value_too_large_for_the_cache_is_refused() {
+    let graph = Graph::new();
+    let x = graph.input("x", DType::F32, [1, 1, 2]);
+    let [slots, past, lengths] = [0i64, 0, 1].map(|value| graph.constant(Tensor::vector(vec![value])));
+    graph.output(
+        "y",
+        graph.cache("cache", 1, 2, 2).attend(x, x, x, Segments { slots, past, lengths }, Attention::causal(1.0)),
+    );
+    assert_fails(&graph, &[Tensor::new(&[1, 1, 2], vec![1.0f32, -1e5]).unwrap()], "is 1e5, which needs a cache of f32");
+}
+
+#[test]
+fn segment_lengths_are_checked_in_any_type() {
+    let graph = Graph::new();
+    let (x, lengths) = (graph.input("x", DType::F64, [3, 1, 1]), graph.constant(Tensor::vector(vec![5i64])));
+    graph.output("y", x.attention(x, x, lengths, lengths, None, Attention::full(1.0)));
+    assert_fails(&graph, &[Tensor::new(&[3, 1, 1], vec![0.0f64; 3]).unwrap()], "do not add up to 3 tokens");
+}

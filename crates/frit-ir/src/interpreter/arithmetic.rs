@@ -6,7 +6,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use frit_base::{Result, ensure};
 use frit_quant::activations;
 
-use super::movement::{around, broadcast};
+use super::movement::around;
 use crate::{Binary, DType, Reduction, Tensor, Unary};
 
 /// A type that is wide enough to compute in.
@@ -190,27 +190,35 @@ pub(super) fn cumsum(x: &Tensor, axis: usize) -> Tensor {
     widened!(x, each(x, axis))
 }
 
+/// Which matrix of `x` is broadcast to matrix `index` of a `stack`.
+fn matrix_of(x: &Tensor, stack: &[usize], mut index: usize) -> usize {
+    let (mut matrix, mut stride) = (0, 1);
+    for (own, size) in x.shape().iter().rev().skip(2).zip(stack.iter().rev()) {
+        (matrix, stride, index) = (matrix + index % size % own * stride, stride * own, index / size);
+    }
+    matrix
+}
+
 pub(super) fn matmul(a: &Tensor, b: &Tensor, transposed: bool, int8: bool, shape: &[usize]) -> Result<Tensor> {
     fn each<N: Number>(a: &Tensor, b: &Tensor, transposed: bool, shape: &[usize]) -> Tensor {
-        let last = shape.len() - 1;
-        let (m, k, n) = (shape[last - 1], a.shape()[last], shape[last]);
-        let (dtype, a, b) = (a.dtype(), N::read(a), N::read(b));
+        let (stack, &[m, n]) = shape.split_last_chunk().unwrap_or((&[], &[0, 0]));
+        let (k, left, right) = (a.shape()[a.shape().len() - 1], N::read(a), N::read(b));
         let (column_step, inner_step) = if transposed { (k, 1) } else { (1, n) };
         let dot = |index: usize| {
-            let (row, column) = (index / n * k, index / n / m * k * n + index % n * column_step);
-            let products = (0..k).map(|i| a[row + i].calculate(Binary::Mul, b[column + i * inner_step]));
+            let [first, second] = [a, b].map(|x| matrix_of(x, stack, index / n / m));
+            let (row, column) = ((first * m + index / n % m) * k, second * k * n + index % n * column_step);
+            let products = (0..k).map(|i| left[row + i].calculate(Binary::Mul, right[column + i * inner_step]));
             products.fold(N::from(false), |sum, product| sum.calculate(Binary::Add, product))
         };
-        N::write(dtype, shape, (0..shape.iter().product()).map(dot).collect())
+        N::write(a.dtype(), shape, (0..shape.iter().product()).map(dot).collect())
     }
-    let stacked = |x: &Tensor| broadcast(x, &[&shape[..shape.len() - 2], &x.shape()[x.shape().len() - 2..]].concat());
-    let (mut a, b) = (stacked(a)?, stacked(b)?);
+    let mut a = a.clone();
     if int8 {
         let mut values = a.values::<f32>()?.to_vec();
-        values.chunks_mut(a.shape()[shape.len() - 1].max(1)).for_each(activations::round_trip);
+        values.chunks_mut(a.shape()[a.shape().len() - 1].max(1)).for_each(activations::round_trip);
         a = Tensor::new(a.shape(), values)?;
     }
-    Ok(widened!(a, each(&a, &b, transposed, shape)))
+    Ok(widened!(a, each(&a, b, transposed, shape)))
 }
 
 pub(super) fn argsort(x: &Tensor, descending: bool) -> Tensor {

@@ -23,6 +23,7 @@ impl Memory {
                 let (slots, past, lengths) = (slots.values::<i64>()?, past.values::<i64>()?, lengths.values::<i64>()?);
                 check_slots(slots).and(check_lengths(lengths, rows.shape()[0]))?;
                 let (State { shape, storage, .. }, mut values) = (&states[state], rows.values::<f32>()?.to_vec());
+                storage.check(&values)?;
                 values.chunks_mut(shape[1]).for_each(|head| storage.round_trip(head));
                 let mut rows = values.chunks(shape[0] * shape[1]).map(<[f32]>::to_vec);
                 let mut totals = Vec::new();

@@ -13,7 +13,7 @@ pub use dead::{drop_dead_units, skip_zero_matmuls};
 pub use equal::Equals;
 pub use scales::fold_scales;
 
-use crate::fold::{REPEATED, fold_where};
+use crate::fold::{REPEATED, fold_where, only_repeats};
 use crate::pack::{matrix, pack_where};
 use crate::rewrite::rewrite;
 
@@ -33,9 +33,8 @@ fn is_narrow(value: &Weight) -> bool {
 pub fn fold_weights(function: &Function, may_copy: bool) -> Result<Function> {
     fold_where(function, &move |node, inputs, size| match node.op {
         _ if !may_copy && size > REPEATED => false,
-        Op::Cast { .. } => size <= inputs[0].size() || inputs[0].shape().is_empty(),
-        Op::Broadcast { .. } | Op::Iota { .. } => size <= REPEATED,
-        _ => !inputs.iter().any(is_narrow),
+        Op::Cast { .. } | Op::Dequantize { .. } => size <= inputs[0].size() || inputs[0].shape().is_empty(),
+        _ => !only_repeats(node, inputs, size) && !inputs.iter().any(is_narrow),
     })
 }
 

@@ -131,3 +131,14 @@ fn weights_are_shared_only_if_every_row_is_equal() {
     );
     assert_eq!(weights(&function).len(), 2);
 }
+
+#[test]
+fn folding_neither_widens_codes_nor_stores_a_mask() {
+    let function = after(prune, 300, |g, x| {
+        let codes = g.constant(matrix(DType::I8, 300, 300, |row, column| 99.0 * wavy(row, column)));
+        let weight = codes.dequantize(g.scalar(DType::F32, 0.01), g.scalar(DType::I8, 0.0), 0);
+        x.linear(g.iota(300).unsqueeze(1).less(g.iota(300)).select(weight, 0.0))
+    });
+    let stored = |op: &Op| if let Op::Constant { value } = op { value.size() } else { 0 };
+    assert!(function.nodes().iter().map(|node| stored(&node.op)).sum::<usize>() < 100_000);
+}

@@ -136,6 +136,8 @@ fn control(noise: &mut Noise) -> Vec<Case> {
         let any = x[0].greater(0);
         let mut results = g.branch(any, &x[1..], |v| vec![v[0].exp(), v[0].sum(0)], |v| vec![-v[0], v[0].max(0)]);
         results.extend(g.repeat(any, &[x[0], x[1], x[1]], |v| vec![v[0].greater(1), v[0] - 1, v[1] * 0.5 + v[2]]));
+        let known = g.scalar(DType::Bool, 1.0);
+        results.extend(g.branch(known, &[x[1].cast(DType::F64)], |v| vec![v[0].softmax()], |v| vec![v[0]]));
         results
     })]
 }
