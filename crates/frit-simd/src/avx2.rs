@@ -61,10 +61,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             }
             sums
         };
-        fn widen(self, totals: I, sums: I, factors: I) -> I = if VNNI { totals + sums } else {
-            let wide = totals + I([_mm256_madd_epi16(sums.0[0], factors.0[0]), _mm256_madd_epi16(sums.0[1], factors.0[1])]);
-            I([in_order(wide.0[0]), in_order(wide.0[1])])
-        };
+        fn widen(self, sums: I, factors: I) -> I =
+            if VNNI { sums } else { I([_mm256_madd_epi16(sums.0[0], factors.0[0]), _mm256_madd_epi16(sums.0[1], factors.0[1])]) };
+        fn settle(self, value: I) -> I = I([in_order(value.0[0]), in_order(value.0[1])]);
     }
 }
 

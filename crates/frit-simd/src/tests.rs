@@ -41,7 +41,6 @@ fn results<S: Simd>(s: S) -> Vec<[i32; 16]> {
         s.load_i8(&a.round().to_i8().map(i8::cast_unsigned)),
         nibbles.look_up(few),
         s.widen(
-            words,
             s.dot(s.dot(s.splat_int(0), nibbles, words | s.splat_int(0x0101_0101)), nibbles, nibbles),
             s.splat_int(0x0001_0001),
         ),

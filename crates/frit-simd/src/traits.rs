@@ -54,11 +54,17 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Adds to each lane of `sums` the products of its four bytes of `weights` and of `codes`. No code is -128.
     fn dot(self, sums: Self::I, weights: Self::I, codes: Self::I) -> Self::I;
 
-    /// Adds [narrow](Dots::Narrow) sums to 32-bit `totals`, times the `i16` that each lane of `factors`
+    /// Turns [narrow](Dots::Narrow) sums into 32-bit integers, times the `i16` that each lane of `factors`
     /// holds twice. Other sums need no widening, and their factors must be 1.
     #[inline(always)]
-    fn widen(self, totals: Self::I, sums: Self::I, _factors: Self::I) -> Self::I {
-        totals + sums
+    fn widen(self, sums: Self::I, _factors: Self::I) -> Self::I {
+        sums
+    }
+
+    /// Makes the optimizer compute `value` here, where putting it off would take more registers.
+    #[inline(always)]
+    fn settle(self, value: Self::I) -> Self::I {
+        value
     }
 
     /// Reads the first 16 of `values`, with `filler` in place of those that are missing.

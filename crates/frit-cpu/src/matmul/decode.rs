@@ -202,14 +202,6 @@ pub fn group<'a, const BITS: usize>(weight: &Panels, chunk: &'a [u8], group: usi
     chunk[start..start + BITS * VECTOR].as_chunks().0
 }
 
-/// Asks for the bytes that lie `ahead` of a group, its share of the scales included.
-#[inline(always)]
-pub fn prefetch_group<const BITS: usize>(vectors: &Vectors, ahead: usize) {
-    for line in 0..=BITS {
-        prefetch(vectors.as_ptr().wrapping_byte_add(ahead).wrapping_add(line));
-    }
-}
-
 /// Four columns of 16 rows, a byte each.
 #[inline(always)]
 pub fn quad<S: Simd, const BITS: usize>(s: S, vectors: &Vectors, quad: usize) -> S::I {
@@ -250,13 +242,12 @@ pub struct Unpacked {
 }
 
 impl Unpacked {
-    /// Unpacks the codes of the first `groups` groups of a chunk, and prefetches what lies `ahead` bytes on.
-    pub fn fill<S: Simd>(&mut self, s: S, weight: &Panels, values: &Values, chunk: &[u8], groups: usize, ahead: usize) {
+    /// Unpacks the codes of the first `groups` groups of a chunk.
+    pub fn fill<S: Simd>(&mut self, s: S, weight: &Panels, values: &Values, chunk: &[u8], groups: usize) {
         with_bits!(weight.format().codes.bits(), |BITS| s.enter(
             #[inline(always)]
             || for (index, out) in self.codes[..groups].iter_mut().enumerate() {
                 let vectors = group::<BITS>(weight, chunk, index);
-                prefetch_group::<BITS>(vectors, ahead);
                 for (at, out) in out.iter_mut().enumerate() {
                     let codes = quad::<S, BITS>(s, vectors, at);
                     let bytes = match &values.table {
@@ -290,7 +281,7 @@ pub fn to_floats<S: Simd>(s: S, weight: &Panels, chunk: &[u8], columns: usize, o
         );
     }
     let (mut unpacked, groups, len) = (Unpacked::zeroed(), columns.div_ceil(GROUP), format.sub_len().min(GROUP));
-    unpacked.fill(s, weight, &values, chunk, groups, AHEAD);
+    unpacked.fill(s, weight, &values, chunk, groups);
     scale_decoder(format)(s, weight, &values, chunk, groups, &mut unpacked.scales);
     s.enter(
         #[inline(always)]

@@ -8,12 +8,15 @@
 //! tokens share a chunk that is unpacked once.
 #![expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
 
-use frit_quant::{GROUP, PANEL_ROWS, Panels};
+use std::array::from_fn;
+
+use frit_quant::{GROUP, PANEL_ROWS};
 use frit_simd::{Dots, Floats, Ints, Simd};
 
-use super::decode::{self, Scales, Unpacked, Values, Vectors, with_bits};
+use super::decode::{self, Scales, Unpacked, Values, with_bits};
+use super::groups::{CACHE_LINE, Groups, Ready, Stored};
 use super::input::{Chunk, Codes, Group};
-use super::{AHEAD, CHUNK, STRIP, Strip};
+use super::{CHUNK, STRIP, Strip};
 use crate::arena::Scratch;
 
 /// The sums of one token, for each panel of a strip.
@@ -24,52 +27,14 @@ type Sums = [[f32; PANEL_ROWS]; STRIP / PANEL_ROWS];
 #[derive(Clone, Copy)]
 struct Dot<S, const VALUE: usize, const SUBS: usize, const WHOLE: bool>(S);
 
-/// Where a kernel gets the values of one panel's chunk from.
-trait Groups<S: Simd>: Copy {
-    fn group(&self, index: usize) -> &Vectors;
-    fn quad(self, s: S, group: &Vectors, quad: usize) -> S::I;
-}
-
-impl<S: Simd> Groups<S> for &Unpacked {
-    #[inline(always)]
-    fn group(&self, index: usize) -> &Vectors {
-        &self.codes[index]
-    }
-
-    #[inline(always)]
-    fn quad(self, s: S, group: &Vectors, quad: usize) -> S::I {
-        s.load_words(&group[quad])
-    }
-}
-
-/// A chunk as it is stored, with codes of `BITS` bits that index a `TABLE` or not.
-#[derive(Clone, Copy)]
-struct Stored<'a, const BITS: usize, const TABLE: bool> {
-    weight: &'a Panels,
-    bytes: &'a [u8],
-    table: &'a [u8; 16],
-}
-
-impl<S: Simd, const BITS: usize, const TABLE: bool> Groups<S> for Stored<'_, BITS, TABLE> {
-    #[inline(always)]
-    fn group(&self, index: usize) -> &Vectors {
-        let vectors = decode::group::<BITS>(self.weight, self.bytes, index);
-        // After a panel comes the next but one, since its neighbour is read beside it.
-        let (left, panel) =
-            (self.bytes.as_ptr_range().end.addr() - vectors.as_ptr().addr(), self.weight.layout().panel);
-        let ahead = panel.min(AHEAD + CHUNK * BITS / 2);
-        decode::prefetch_group::<BITS>(vectors, if ahead < left { ahead } else { ahead + panel });
-        vectors
-    }
-
-    #[inline(always)]
-    fn quad(self, s: S, group: &Vectors, quad: usize) -> S::I {
-        match decode::quad::<S, BITS>(s, group, quad) {
-            codes if TABLE => codes.look_up(self.table),
-            codes if BITS == 8 && S::DOTS == Dots::Signed => codes ^ s.splat_int(i32::from_le_bytes([128; 4])),
-            codes => codes,
-        }
-    }
+/// One unpacked chunk of a strip, a few tokens, and their share of prefetching; see [`Ready`].
+struct Tile<'a> {
+    unpacked: &'a [Unpacked],
+    groups: usize,
+    x: &'a [Chunk],
+    next: *const u8,
+    lines: usize,
+    panel_size: usize,
 }
 
 /// Repeats a block for each of a few constants. A loop would do, if the compiler always unrolled it.
@@ -139,28 +104,33 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
             stored[r] = panels[r].group(index);
         }
         unrolled!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
-            let (mut weights, mut scale) = ([zero; R], [s.splat(0.0); R]);
-            for r in 0..R {
-                weights[r] = panels[r].quad(s, stored[r], quad);
-                scale[r] = s.load(&scales[r].parts[index * SUBS + quad / Self::QUADS].scale);
-            }
-            for t in 0..T {
-                for part in 0..Self::PARTS {
-                    let codes = s.splat_int(x[t * Self::PARTS + part][index].quads[quad]);
-                    for r in 0..R {
-                        running[t][r][part] = s.dot(running[t][r][part], weights[r], codes);
-                        if (quad + 1).is_multiple_of(Self::RUN) {
+            let (end, mut weights, mut scale) = (quad + 1, [[zero; 2]; R], [s.splat(0.0); R]);
+            // A run of two is finished a token at a time, so that only the totals stay in registers.
+            let step = if Self::RUN == 2 { 2 } else { 1 };
+            if end.is_multiple_of(step) {
+                for r in 0..R {
+                    for at in 0..step {
+                        weights[r][at] = panels[r].quad(s, stored[r], end - step + at);
+                    }
+                    scale[r] = s.load(&scales[r].parts[index * SUBS + quad / Self::QUADS].scale);
+                }
+                for t in 0..T {
+                    for part in 0..Self::PARTS {
+                        for at in 0..step {
+                            let codes = s.splat_int(x[t * Self::PARTS + part][index].quads[end - step + at]);
+                            for r in 0..R {
+                                running[t][r][part] = s.dot(running[t][r][part], weights[r][at], codes);
+                            }
+                        }
+                        for r in 0..if end.is_multiple_of(Self::RUN) { R } else { 0 } {
                             let (run, shift) = (std::mem::replace(&mut running[t][r][part], zero), 4 * part as u32);
-                            totals[t][r] = match (WHOLE, shift) {
-                                (false, _) => s.widen(totals[t][r], run, s.splat_int(0x0001_0001 << shift)),
-                                (true, 0) => s.widen(totals[t][r], run, scale[r].to_bits()),
-                                (true, _) => totals[t][r] + (s.widen(zero, run, scale[r].to_bits()) << shift),
-                            };
+                            let wide = if WHOLE { s.widen(run, scale[r].to_bits()) << shift } else { s.widen(run, s.splat_int(0x0001_0001 << shift)) };
+                            totals[t][r] = if end < 8 { s.settle(totals[t][r] + wide) } else { totals[t][r] + wide };
                         }
                     }
                 }
             }
-            if quad == 7 || !WHOLE && (quad + 1).is_multiple_of(Self::QUADS) {
+            if end == 8 || !WHOLE && end.is_multiple_of(Self::QUADS) {
                 for t in 0..T {
                     let unit = s.splat(x[t * Self::PARTS][index].scale);
                     for r in 0..R {
@@ -182,7 +152,7 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
         out: &mut Sums,
     ) {
         let (s, weight, table) = (self.0, strip.weight, &values.table.unwrap_or_default());
-        let decode_scales = decode::scale_decoder(weight.format());
+        let (decode_scales, chunk_size) = (decode::scale_decoder(weight.format()), strip.chunk_size());
         s.enter(
             #[inline(always)]
             || {
@@ -190,8 +160,12 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
                     let (pair, mut sums) = ([first, (first + 1).min(strip.panels - 1)], [[s.splat(0.0); 2]]);
                     for (chunk, columns) in strip.chunks() {
                         let (groups, x) = (columns.div_ceil(GROUP), &x.chunk(chunk)[..Self::PARTS]);
-                        let panels =
-                            pair.map(|panel| Stored::<BITS, TABLE> { weight, bytes: strip.chunk(panel, chunk), table });
+                        let panels = pair.map(|panel| Stored::<BITS, TABLE> {
+                            weight,
+                            bytes: strip.chunk(panel, chunk),
+                            chunk_size,
+                            table,
+                        });
                         for r in 0..2 {
                             decode_scales(s.plain(), weight, values, panels[r].bytes, groups, &mut scales[r]);
                         }
@@ -208,24 +182,30 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
     /// Any number of tokens, through unpacked chunks.
     fn tiles(self, strip: Strip<'_>, values: &Values, x: Codes<'_>, unpacked: &mut [Unpacked], out: &mut [Sums]) {
         let (plain, decode_scales) = (self.0.plain(), decode::scale_decoder(strip.weight.format()));
+        // The first tiles of a chunk share the work of asking for the next.
+        let (size, tiles) = (strip.chunk_size(), x.tokens.div_ceil(Self::TOKENS));
+        let lines = size.div_ceil(tiles * CHUNK / GROUP * CACHE_LINE);
         out.fill(Sums::default());
         for (chunk, columns) in strip.chunks() {
-            // After a panel's last chunk comes the first of the same panel in the next strip.
-            let last = columns + chunk * CHUNK == strip.weight.columns();
-            let ahead = if last { strip.bytes.len() - chunk * strip.chunk_size() } else { strip.chunk_size() };
             let groups = columns.div_ceil(GROUP);
             for (panel, unpacked) in unpacked.iter_mut().enumerate() {
-                unpacked.fill(plain, strip.weight, values, strip.chunk(panel, chunk), groups, ahead);
+                unpacked.fill(plain, strip.weight, values, strip.chunk(panel, chunk), groups);
                 decode_scales(plain, strip.weight, values, strip.chunk(panel, chunk), groups, &mut unpacked.scales);
             }
-            for (x, out) in x.chunk(chunk).chunks(Self::TOKENS * Self::PARTS).zip(out.chunks_mut(Self::TOKENS)) {
+            // After a panel's last chunk comes the first of the same panel in the next strip.
+            let is_last = columns + chunk * CHUNK == strip.weight.columns();
+            let next = strip.bytes.as_ptr().wrapping_add(if is_last { strip.bytes.len() } else { (chunk + 1) * size });
+            let tiles = x.chunk(chunk).chunks(Self::TOKENS * Self::PARTS).zip(out.chunks_mut(Self::TOKENS));
+            for (asked, (x, out)) in (0..).step_by(lines * CHUNK / GROUP * CACHE_LINE).zip(tiles) {
+                let (next, lines) = (next.wrapping_add(asked), if asked < size { lines } else { 0 });
+                let tile = Tile { unpacked, groups, x, next, lines, panel_size: strip.weight.layout().panel };
                 match out.len() {
-                    2 if const { Self::TOKENS >= 2 } => self.row::<2>(unpacked, groups, x, out),
-                    3 if const { Self::TOKENS >= 3 } => self.row::<3>(unpacked, groups, x, out),
-                    4 if const { Self::TOKENS >= 4 } => self.row::<4>(unpacked, groups, x, out),
-                    5 if const { Self::TOKENS >= 5 } => self.row::<5>(unpacked, groups, x, out),
-                    6 if const { Self::TOKENS >= 6 } => self.row::<6>(unpacked, groups, x, out),
-                    _ => self.row::<1>(unpacked, groups, x, out),
+                    2 if const { Self::TOKENS >= 2 } => self.row::<2>(&tile, out),
+                    3 if const { Self::TOKENS >= 3 } => self.row::<3>(&tile, out),
+                    4 if const { Self::TOKENS >= 4 } => self.row::<4>(&tile, out),
+                    5 if const { Self::TOKENS >= 5 } => self.row::<5>(&tile, out),
+                    6 if const { Self::TOKENS >= 6 } => self.row::<6>(&tile, out),
+                    _ => self.row::<1>(&tile, out),
                 }
             }
         }
@@ -233,17 +213,17 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
 
     /// Takes `T` tokens through the panels, two at once if the registers hold the sums as well.
     #[inline(always)]
-    fn row<const T: usize>(self, unpacked: &[Unpacked], groups: usize, x: &[Chunk], out: &mut [Sums]) {
-        if const { S::ACCUMULATORS >= 24 } && unpacked.len().is_multiple_of(2) {
-            self.tile::<2, T>(unpacked, groups, x, out);
+    fn row<const T: usize>(self, tile: &Tile<'_>, out: &mut [Sums]) {
+        if const { S::ACCUMULATORS >= 24 } && tile.unpacked.len().is_multiple_of(2) {
+            self.tile::<2, T>(tile, out);
         } else {
-            self.tile::<1, T>(unpacked, groups, x, out);
+            self.tile::<1, T>(tile, out);
         }
     }
 
     #[inline(always)]
-    fn tile<const R: usize, const T: usize>(self, unpacked: &[Unpacked], groups: usize, x: &[Chunk], out: &mut [Sums]) {
-        let s = self.0;
+    fn tile<const R: usize, const T: usize>(self, tile: &Tile<'_>, out: &mut [Sums]) {
+        let (s, &Tile { unpacked, groups, x, next, lines, panel_size }) = (self.0, tile);
         s.enter(
             #[inline(always)]
             || {
@@ -255,7 +235,12 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
                             sums[t][r] = s.load(&out[t][first + r]);
                         }
                     }
-                    self.chunk(panels.each_ref(), panels.each_ref().map(|panel| &panel.scales), groups, x, &mut sums);
+                    let ready = from_fn(|r| Ready {
+                        unpacked: &panels[r],
+                        next: next.wrapping_add((first + r) * panel_size),
+                        lines,
+                    });
+                    self.chunk(ready, panels.each_ref().map(|panel| &panel.scales), groups, x, &mut sums);
                     for t in 0..T {
                         for r in 0..R {
                             out[t][first + r] = sums[t][r].to_array();

@@ -6,6 +6,7 @@
 
 mod decode;
 pub mod float;
+mod groups;
 mod input;
 mod int;
 
