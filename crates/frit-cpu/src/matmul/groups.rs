@@ -43,7 +43,6 @@ impl<S: Simd> Groups<S> for Ready<'_> {
 #[derive(Clone, Copy)]
 pub struct Stored<'a, const BITS: usize, const TABLE: bool> {
     pub weight: &'a Panels,
-    /// From the chunk to the end of its panel.
     pub bytes: &'a [u8],
     pub chunk_size: usize,
     pub table: &'a [u8; 16],
@@ -52,10 +51,9 @@ pub struct Stored<'a, const BITS: usize, const TABLE: bool> {
 impl<S: Simd, const BITS: usize, const TABLE: bool> Groups<S> for Stored<'_, BITS, TABLE> {
     #[inline(always)]
     fn group(&self, index: usize) -> &Vectors {
-        let panel = self.weight.layout().panel;
-        let at = index * self.chunk_size / (CHUNK / GROUP) + panel.min(AHEAD + CHUNK * BITS / 2);
-        // After a panel comes the next but one, since its neighbour is read beside it.
-        let next = self.bytes.as_ptr().wrapping_add(if at < self.bytes.len() { at } else { at + panel });
+        // A chunk's scales are read before its codes, so all of it has to be there by then.
+        let next =
+            self.bytes.as_ptr().wrapping_add(index * self.chunk_size / (CHUNK / GROUP) + self.chunk_size + AHEAD);
         for line in 0..=BITS {
             prefetch(next.wrapping_add(line * CACHE_LINE));
         }

@@ -142,13 +142,13 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
         });
     }
 
-    /// One token, straight from panels of `BITS` bits. Two panels at once keep more reads under way than one.
+    /// One token, straight from panels of `BITS` bits.
     fn stream<const BITS: usize, const TABLE: bool>(
         self,
         strip: Strip<'_>,
         values: &Values,
         x: Codes<'_>,
-        scales: &mut [Scales; 2],
+        scales: &mut Scales,
         out: &mut Sums,
     ) {
         let (s, weight, table) = (self.0, strip.weight, &values.table.unwrap_or_default());
@@ -156,24 +156,21 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
         s.enter(
             #[inline(always)]
             || {
-                for first in (0..strip.panels).step_by(2) {
-                    let (pair, mut sums) = ([first, (first + 1).min(strip.panels - 1)], [[s.splat(0.0); 2]]);
+                for panel in 0..strip.panels {
+                    let mut sums = [[s.splat(0.0)]];
                     for (chunk, columns) in strip.chunks() {
-                        let (groups, x) = (columns.div_ceil(GROUP), &x.chunk(chunk)[..Self::PARTS]);
-                        let panels = pair.map(|panel| Stored::<BITS, TABLE> {
-                            weight,
-                            bytes: strip.chunk(panel, chunk),
-                            chunk_size,
-                            table,
-                        });
-                        for r in 0..2 {
-                            decode_scales(s.plain(), weight, values, panels[r].bytes, groups, &mut scales[r]);
-                        }
-                        self.chunk(panels, scales.each_ref(), groups, x, &mut sums);
+                        let (bytes, groups, x) =
+                            (strip.chunk(panel, chunk), columns.div_ceil(GROUP), &x.chunk(chunk)[..Self::PARTS]);
+                        decode_scales(s.plain(), weight, values, bytes, groups, scales);
+                        self.chunk(
+                            [Stored::<BITS, TABLE> { weight, bytes, chunk_size, table }],
+                            [scales],
+                            groups,
+                            x,
+                            &mut sums,
+                        );
                     }
-                    for r in 0..2 {
-                        out[pair[r]] = sums[0][r].to_array();
-                    }
+                    out[panel] = sums[0][0].to_array();
                 }
             },
         );
