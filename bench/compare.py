@@ -37,7 +37,9 @@ Comparison = dict[str, tuple[float, float, float]]
 
 
 def run(*command: object) -> str:
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, errors="replace", check=False)
+    done = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, errors="replace", check=False
+    )
     if done.returncode:
         sys.exit(f"{done.stderr[-2000:]}\nfailed: {' '.join(map(str, command))}")
     return done.stdout
@@ -59,7 +61,7 @@ def cached(name: str, make: Callable[[Path], object]) -> Path:
 def gguf(spec: str) -> Path:
     """The file for `MODEL:TYPE`. The smallest types need `+imatrix`, whose values do not affect speed."""
     model, _, kind = spec.partition(":")
-    if model == "qwen3-0.6b" and kind not in ("F16", "Q4_K_M"):
+    if model == "qwen3-0.6b" and kind not in ("F16", "Q4_K_M", "Q2_0", "Q1_0"):
         large, tiny = gguf(f"{model}:F16"), gguf(f"qwen3-tiny:{kind}")
         return cached(f"{model}-{kind}-resampled.gguf", lambda out: resample(large, tiny, out))
     maker, source = ROOT / "bench/make_gguf.py", CHECKPOINTS.get(model, model)
