@@ -1,7 +1,7 @@
 """Time frit beside llama.cpp on the same GGUF files, in interleaved rounds.
 
     cargo build --release
-    "$(bench/setup.sh)" bench/compare.py speed batch depth start encodings
+    "$(bench/setup.sh)" bench/compare.py speed batch depth start encodings crowded
 
 Each suite prints a Markdown table of medians. `speed` also draws docs/performance.svg.
 """
@@ -177,8 +177,26 @@ def start(args: argparse.Namespace) -> None:
         show("smol-1.7b:Q4_K_M", {"file MB": (*sizes, sizes[1] / sizes[0])})
 
 
+def crowded(args: argparse.Namespace) -> None:
+    """frit against itself. The first figure is its speed alone, with one thread a core."""
+    with files("smol-360m:Q4_0") as (_, baked):
+
+        def on(threads: int) -> Figures:
+            return frit_bench(baked, "-p", 256, "-n", 64, "-t", threads)
+
+        def beside_a_busy_process() -> Figures:
+            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+                try:
+                    return on(args.threads)
+                finally:
+                    busy.kill()
+
+        show("twice the threads", interleave(args.rounds, lambda: on(args.threads), lambda: on(2 * args.threads)))
+        show("a busy process", interleave(args.rounds, lambda: on(args.threads), beside_a_busy_process))
+
+
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (speed, depth, batch, start, encodings)}
+    suites = {suite.__name__: suite for suite in (speed, depth, batch, start, encodings, crowded)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=suites)
     parser.add_argument("--models", nargs="+", metavar="MODEL:TYPE", help="in place of the suite's own")
