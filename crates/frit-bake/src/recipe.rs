@@ -43,6 +43,11 @@ impl Recipe {
 
     /// Rewrites the package's functions. Weights are converted later, as they are read.
     pub fn apply(&self, package: &mut Package) -> Result<BakeReport> {
+        ensure!(
+            self.quant.is_none() || self.runs(Pass::Quantize),
+            Input,
+            "a type to quantize to needs the pass 'quantize'"
+        );
         let converts = self.runs(Pass::Quantize) || self.weights_policy != WeightsPolicy::Keep;
         ensure!(!converts || self.runs(Pass::Bind), Input, "weights cannot be converted without the pass 'bind'");
         ensure!(

@@ -28,7 +28,7 @@ pub struct Global {
 pub struct Origin {
     /// A .frit or GGUF file, a checkpoint folder, a graph in text form or a Hugging Face id
     pub model: PathBuf,
-    /// The safetensors file with the params of a graph in text form
+    /// The weights of a graph in text form: a safetensors file, or the model that it was printed from
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
     #[command(flatten)]
@@ -77,7 +77,7 @@ impl Source {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Generation (defaults come from the model)")]
+#[command(next_help_heading = "Generation (defaults come from the model)", allow_negative_numbers = true)]
 pub struct Generating {
     /// The most tokens to generate
     #[arg(long, value_name = "N")]

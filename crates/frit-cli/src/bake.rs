@@ -18,7 +18,7 @@ pub struct Bake {
     /// The file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// merge only packages, fold cleans up, exact adds the lossless weight passes, size adds q8_0
+    /// merge only packages, fold cleans up, exact adds the passes on weights' values, size adds q8_0
     #[arg(long, value_name = "PROFILE", default_value = "exact")]
     opt: Profile,
     /// Quantize matmul weights and embedding tables, such as to q8_0 or q4_k
@@ -87,6 +87,7 @@ impl Bake {
         options.threads = global.threads.map(usize::from);
         // What was sealed stays sealed; `decrypt` is the way out.
         options.password = if frit::is_sealed(&model) { secret.to_open(&model) } else { secret.to_seal() }?;
+        output::clean_up_on_interrupt()?;
         let report = frit::bake(model, &self.output, &options)?;
         if global.json {
             return output::line(as_json(&report));

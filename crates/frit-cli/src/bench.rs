@@ -46,6 +46,7 @@ impl Bench {
     }
 
     fn time_tokens(&self, model: &Model, json: bool) -> Result<()> {
+        frit_base::ensure!(model.context().is_some(), Input, "this is not a language model, so give it inputs with -i");
         let tests = |sizes: &[usize], test: fn(usize) -> Benchmark| {
             Vec::from_iter(sizes.iter().filter(|&&size| size > 0).map(|&size| test(size)))
         };

@@ -10,9 +10,6 @@ use serde_json::{Value, json};
 use crate::arguments::{Generating, Global, Input, Source};
 use crate::output;
 
-/// The exit status of a process that Ctrl-C ended.
-const INTERRUPTED: i32 = 130;
-
 /// Get one reply, or hold a conversation
 #[derive(clap::Args)]
 pub struct Chat {
@@ -96,7 +93,8 @@ fn converse(model: &Model, mut conversation: Conversation, options: &GenerateOpt
     let mut editor = DefaultEditor::new().map_err(std::io::Error::other)?;
     if interactive {
         // A second Ctrl-C finds no reply, and so ends a step that takes too long.
-        let interrupt = || under_way().take().map_or_else(|| std::process::exit(INTERRUPTED), |reply| reply.cancel());
+        let interrupt =
+            || under_way().take().map_or_else(|| std::process::exit(output::INTERRUPTED), |reply| reply.cancel());
         ctrlc::set_handler(interrupt).map_err(std::io::Error::other)?;
         output::note("Ctrl-C ends a reply, and Ctrl-D the conversation.");
     }
@@ -123,6 +121,11 @@ fn converse(model: &Model, mut conversation: Conversation, options: &GenerateOpt
             // A turn that fails, such as one too long for the context, does not cost the conversation.
             Err(error) if interactive => {
                 output::note(format_args!("error: {error}"));
+                if error.kind() == frit::ErrorKind::Limit {
+                    output::note(
+                        "Try a shorter message, or leave with Ctrl-D and start again with a larger --context.",
+                    );
+                }
                 conversation.messages.pop();
             }
             Err(error) => return Err(error),

@@ -6,6 +6,14 @@ use std::io::{ErrorKind, Write};
 use frit::{Finish, Generation, Result};
 use serde_json::json;
 
+/// The exit status of a process that Ctrl-C ended.
+pub const INTERRUPTED: i32 = 130;
+
+/// Makes Ctrl-C delete a half-written file.
+pub fn clean_up_on_interrupt() -> Result<()> {
+    Ok(ctrlc::set_handler(|| frit_base::files::abandon_and_exit(INTERRUPTED)).map_err(std::io::Error::other)?)
+}
+
 /// Writes at once. If the reader has gone, as `head` does, the command has nothing left to do.
 pub fn write(text: impl Display) -> Result<()> {
     let mut out = std::io::stdout().lock();

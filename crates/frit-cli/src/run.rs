@@ -2,6 +2,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use frit::{Result, tensors};
+use frit_base::ensure;
 use serde_json::{Value, json};
 
 use crate::arguments::{Global, Input, Source, read_inputs};
@@ -27,6 +28,8 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, global: &Global) -> Result<()> {
+        let is_npy = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
+        ensure!(!self.output.iter().any(is_npy), Input, "outputs are written as safetensors, not as .npy");
         let inputs = read_inputs(&self.input)?;
         let model = self.source.open(global, Input::Tensors)?;
         let outputs = match self.chunk {

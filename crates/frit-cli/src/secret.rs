@@ -15,7 +15,7 @@ pub struct Secret {
     /// Take the password from this environment variable
     #[arg(long, value_name = "NAME")]
     password_env: Option<String>,
-    /// The password itself, which other users of the machine can see. With no TEXT, ask for it
+    /// The password itself, which other users of the machine can see. Put last with no TEXT, it asks
     #[arg(long, value_name = "TEXT")]
     password: Option<Option<String>>,
 }
@@ -78,6 +78,7 @@ impl Decrypt {
     pub fn run(self, global: &Global) -> Result<()> {
         // With no password the file is not sealed, or not there, and the library says which.
         let password = self.secret.to_open(&self.model)?.unwrap_or_else(|| String::new().into());
+        output::clean_up_on_interrupt()?;
         frit::decrypt(&self.model, &self.output, &password)?;
         if global.json { output::line(json!({"output": self.output.to_string_lossy()})) } else { Ok(()) }
     }

@@ -1,4 +1,5 @@
 use frit::{Result, Tokenizer};
+use frit_base::Context;
 use serde_json::json;
 
 use crate::arguments::{Global, Origin};
@@ -19,7 +20,7 @@ pub struct Tokenize {
 impl Tokenize {
     pub fn run(self, global: &Global) -> Result<()> {
         let tokenizer = Tokenizer::open(&self.origin.model, &self.origin.options()?)?;
-        let text = self.text.map_or_else(standard_input, Ok)?;
+        let text = self.text.map_or_else(standard_input, Ok).at(|| "standard input")?;
         let ids = if self.no_special { tokenizer.encode_plain(&text)? } else { tokenizer.encode(&text)? };
         if global.json {
             return output::line(json!(ids));

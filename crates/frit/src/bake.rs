@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use frit_bake::Recipe;
-use frit_base::Result;
+use frit_base::{Result, ensure};
 use frit_package::{Package, WriteOptions};
 
 use crate::session::named;
@@ -33,7 +33,14 @@ pub fn bake(source: impl AsRef<Path>, out: impl AsRef<Path>, options: &BakeOptio
         progress: options.progress.clone(),
         ..ModelOptions::default()
     };
-    write(source::open(source.as_ref(), &opening)?, out.as_ref(), options)
+    let (source, out) = (source.as_ref(), out.as_ref());
+    let package = source::open(source, &opening)?;
+    // Only a baked file holds all that its own bake needs.
+    let needed =
+        package.sources.iter().map(|(path, _)| path.as_path()).chain(package.stored.is_none().then_some(source));
+    let is_needed = out.canonicalize().is_ok_and(|out| needed.flat_map(Path::canonicalize).any(|path| path == out));
+    ensure!(!is_needed, Input, "will not replace {}, which the model is read from", out.display());
+    write(package, out, options)
 }
 
 /// [`bake`]s a graph built in code, with a value for each of its params.

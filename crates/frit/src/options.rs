@@ -66,7 +66,7 @@ options! {
         lazy_tokenizer: bool,
         /// Opens a sealed file.
         password: Option<Password>,
-        /// The safetensors file that holds the params of a graph in text form.
+        /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
         weights: Option<PathBuf>,
         /// Hears of downloads and other long work.
         progress: Progress,
@@ -92,7 +92,7 @@ options! {
         password: Option<Password>,
         /// Opens a sealed source.
         source_password: Option<Password>,
-        /// The safetensors file that holds the params of a graph in text form.
+        /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
         weights: Option<PathBuf>,
         /// The model's name on its card, in place of the source's.
         name: Option<String>,

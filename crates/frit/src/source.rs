@@ -3,13 +3,19 @@
 use std::path::Path;
 
 use frit_base::{Files, Result, ensure};
+use frit_import::graph;
 use frit_package::Package;
 
 use crate::ModelOptions;
 
 pub(crate) fn open(source: &Path, options: &ModelOptions) -> Result<Package> {
-    if frit_import::graph::is_graph(source) {
-        return frit_import::graph::import(source, options.weights.as_deref());
+    if graph::is_graph(source) {
+        return match options.weights.as_deref() {
+            Some(model) if is_model(model) => {
+                graph::revise(source, open(model, &ModelOptions { weights: None, ..options.clone() })?)
+            }
+            weights => graph::import(source, weights),
+        };
     }
     ensure!(
         options.weights.is_none(),
@@ -22,6 +28,13 @@ pub(crate) fn open(source: &Path, options: &ModelOptions) -> Result<Package> {
     } else {
         frit_import::import(source, &options.progress)
     }
+}
+
+/// Whether `path` is a whole model rather than a file of tensors.
+fn is_model(path: &Path) -> bool {
+    path.is_dir()
+        || frit_package::is_package(path)
+        || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf"))
 }
 
 pub(crate) fn text_files(source: &Path, options: &ModelOptions) -> Result<Files> {

@@ -150,3 +150,28 @@ fn a_graph_in_text_form_bakes_with_its_weights() {
     write("w.safetensors", "wieght", &[2, 1], [0.0; 2]);
     assert!(folder.error("bake graph.txt --weights w.safetensors -o graph.frit").contains("did you mean 'weight'?"));
 }
+
+#[test]
+fn a_printed_graph_can_be_edited_and_run_with_its_models_weights() {
+    let folder = Folder::new();
+    stdout(&mut folder.frit("bake tiny --quant q4_0 -o tiny.frit"));
+    for model in ["tiny", "tiny.gguf", "tiny.frit"] {
+        let text = stdout(&mut folder.frit(&format!("inspect {model} --graph")));
+        fs::write(folder.path("same.txt"), &text).unwrap();
+        fs::write(folder.path("edited.txt"), text.replace("silu", "relu")).unwrap();
+        stdout(&mut folder.frit(&format!("bake same.txt --weights {model} -o same.frit")));
+        assert!(folder.logits("same.frit") == folder.logits(model), "{model}");
+        assert!(folder.logits(&format!("edited.txt --weights {model}")) != folder.logits(model), "{model}");
+    }
+}
+
+#[test]
+fn a_bake_replaces_neither_its_source_nor_what_is_no_file() {
+    let folder = Folder::new();
+    for source in ["tiny.gguf -o tiny.gguf", "tiny -o tiny/model.safetensors"] {
+        assert!(folder.error(&format!("bake {source}")).contains("which the model is read from"));
+    }
+    folder.logits("tiny.gguf");
+    assert!(folder.error("run tiny.gguf -i in.safetensors -o tiny").contains("not a regular file"));
+    assert!(folder.error("bake tiny -o out.frit --quant q8_0 --no-quantize").contains("needs the pass 'quantize'"));
+}

@@ -49,7 +49,11 @@ impl Header {
     fn parse(bytes: Bytes) -> Result<Self> {
         let mut reader = Reader(&bytes);
         ensure!(!bytes.is_empty(), Format, "the file is empty");
-        ensure!(reader.fixed()? == *b"GGUF", Format, "not a GGUF file; for a checkpoint, give its folder");
+        ensure!(
+            reader.fixed()? == *b"GGUF",
+            Format,
+            "not a GGUF file, a .frit file or a graph that starts with `frit graph 1`; for a checkpoint, give its folder"
+        );
         match reader.u32()? {
             2 | 3 => {}
             version if matches!(version.swap_bytes(), 2 | 3) => {
