@@ -126,7 +126,7 @@ def show(name: str, comparison: Comparison) -> Comparison:
 
 def speed(args: argparse.Namespace) -> None:
     specs = args.models or MODELS.split()
-    results = {spec: rates(spec, args, *((128, 32) if "4b" in spec else (512, 128))) for spec in specs}
+    results = {spec: rates(spec, args, *((128, 16) if "4b" in spec else (512, 128))) for spec in specs}
     if not args.models:
         ratios = {spec: [ratio for _, _, ratio in tests.values()] for spec, tests in results.items()}
         (ROOT / "docs/performance.svg").write_text(draw(ratios))
