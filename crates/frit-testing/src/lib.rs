@@ -1,14 +1,15 @@
 //! What the other crates' tests share: op cases, random graphs and tiny models.
 //!
 //! This crate is internal to frit and is not published.
-#![forbid(unsafe_code)]
 
 pub mod cases;
 mod compare;
+mod counting;
 pub mod models;
 mod noise;
 mod random_graph;
 
 pub use compare::{assert_agree, assert_close};
+pub use counting::Counting;
 pub use noise::Noise;
 pub use random_graph::random_graph;

@@ -1,33 +1,9 @@
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use frit_base::Progress;
 use frit_cpu::Cpu;
 use frit_ir::{Backend, Executor, Function, View};
 use frit_quant::Format;
+use frit_testing::Counting;
 use frit_testing::models::Llama;
-
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-// SAFETY: every request goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
@@ -42,9 +18,9 @@ fn tiny_decoder() -> Function {
 /// Decodes one token, and returns how often this thread allocated.
 fn decode(executor: &mut dyn Executor, position: i64) -> usize {
     let values = [[position % 50], [position], [0], [position], [1], [0]];
-    let (inputs, before) = (values.each_ref().map(|values| View::new(&[1], values)), ALLOCATIONS.get());
+    let (inputs, before) = (values.each_ref().map(|values| View::new(&[1], values)), Counting::so_far());
     executor.run(&inputs).unwrap();
-    ALLOCATIONS.get() - before
+    Counting::so_far() - before
 }
 
 #[test]
