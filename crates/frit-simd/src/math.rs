@@ -34,6 +34,18 @@ pub fn exp<S: Simd>(s: S, x: S::F) -> S::F {
     twice * (shifted.to_bits() << 23).as_floats()
 }
 
+/// `2^x` for `x` up to zero, in half the operations of [`exp`]. Results too small for a normal number are zero.
+#[inline(always)]
+pub fn exp2<S: Simd>(s: S, x: S::F) -> S::F {
+    // Adding this rounds to an integer n, and leaves the exponent field of 2^n in the low bits.
+    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    let x = x.at_least(s.splat(-127.0));
+    let shifted = x + s.splat(ROUNDER);
+    #[expect(clippy::approx_constant, reason = "a fit, not the series")]
+    let minimax = [0.001_326_472_7, 0.009_671_513, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
+    polynomial(s, x - (shifted - s.splat(ROUNDER)), minimax) * (shifted.to_bits() << 23).as_floats()
+}
+
 /// `numerator / (1 + e^-x)`.
 #[inline(always)]
 pub fn times_sigmoid<S: Simd>(s: S, numerator: S::F, x: S::F) -> S::F {

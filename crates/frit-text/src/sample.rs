@@ -6,6 +6,7 @@
 //! so draw one, check it, and if it fails draw again among the likelier.
 
 use frit_base::{Result, bail, ensure};
+use frit_simd::{Isa, vectorized};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -75,7 +76,8 @@ impl Sampler {
         let mut seen = if sampling.repetition_penalty == 1.0 { Vec::new() } else { prompt.to_vec() };
         seen.sort_unstable();
         seen.dedup();
-        Ok(Self { sampling, random, seen, penalized: Vec::new(), blocks: Blocks::default() })
+        let blocks = Blocks { isa: Isa::best(), peaks: Vec::new(), ends: Vec::new(), ranked: Vec::new() };
+ Ok(Self { sampling, random, seen, penalized: Vec::new(), blocks })
     }
 
     /// Chooses the next token. A logit of minus infinity rules its token out.
@@ -121,8 +123,9 @@ impl Scale {
 }
 
 /// What is known of each block of logits.
-#[derive(Default)]
 struct Blocks {
+    /// Wider vectors change no result here, only the time.
+    isa: Isa,
     peaks: Vec<f32>,
     /// The running sum of the peaks' weights.
     ends: Vec<f64>,
@@ -154,11 +157,11 @@ impl Blocks {
     fn find_peaks(&mut self, logits: &[f32]) -> Result<f32> {
         let mut suspect = false;
         self.peaks.clear();
-        self.peaks.extend(logits.chunks(BLOCK).map(|block| {
+        vectorized!(self.isa, |_s| for block in logits.chunks(BLOCK) {
             // A sum carries a NaN along, and costs less than a comparison.
             suspect |= reduce(block, 0.0, |logit| logit, |a, b| a + b).is_nan();
-            reduce(block, f32::NEG_INFINITY, |logit| logit, larger)
-        }));
+            self.peaks.push(reduce(block, f32::NEG_INFINITY, |logit| logit, larger));
+        });
         let best = reduce(&self.peaks, f32::NEG_INFINITY, |peak| peak, larger);
         if (suspect || best == f32::INFINITY)
             && let Some(id) = logits.iter().position(|logit| logit.is_nan() || *logit == f32::INFINITY)
@@ -212,10 +215,14 @@ impl Blocks {
         let (own, mut weights) = (scale.weight(logit), [0.0; BLOCK]);
         // A block's weight above `own`, and all of it.
         let mut weigh = |block: &[f32]| {
-            let weights = &mut weights[..block.len()];
-            weights.iter_mut().zip(block).for_each(|(weight, &logit)| *weight = scale.weight(logit));
-            let above = |floor| reduce(weights, 0.0, |weight| if weight > floor { weight } else { 0.0 }, |a, b| a + b);
-            (f64::from(above(own)), f64::from(above(0.0)))
+            vectorized!(self.isa, |_s| {
+                let weights = &mut weights[..block.len()];
+                for (weight, &logit) in weights.iter_mut().zip(block) {
+                    *weight = scale.weight(logit);
+                }
+                let above = reduce(weights, 0.0, |weight| if weight > own { weight } else { 0.0 }, |a, b| a + b);
+                (f64::from(above), f64::from(reduce(weights, 0.0, |weight| weight, |a, b| a + b)))
+            })
         };
         let blocks = || logits.chunks(BLOCK).zip(self.peaks.iter().copied()).filter(|&(_, peak)| peak >= scale.least);
         let likely = blocks().filter(|&(_, peak)| peak >= logit).map(|(block, _)| weigh(block));

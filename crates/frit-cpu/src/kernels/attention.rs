@@ -3,8 +3,10 @@
 //! Keys are cut into *spans* at fixed positions. Each span yields its own maximum, sum and weighted
 //! values for a query, and these are merged from left to right. A prompt merges as it goes; a
 //! decoded token spreads its spans over the threads and merges afterwards, to the same bits.
+//! Scores are counted in halvings, since powers of two cost less than powers of e.
 #![allow(unsafe_code)]
 
+use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -14,7 +16,6 @@ use frit_ir::{Attention, Storage};
 use frit_simd::{Floats, LANES, Simd, math, vectorized, with_token};
 
 use super::elementwise::map;
-use super::rows::{exponentiate, largest};
 use super::{Call, GRAIN};
 use crate::arena::{Disjoint, Scratch, cast};
 use crate::cache::{PAGE, Region};
@@ -135,7 +136,7 @@ pub(super) fn cached(call: Call<'_>, options: Attention, key_state: usize, value
         let queries = scratch.take::<f32>(rows * keys.width);
         for (token, queries) in (block.first..).zip(queries.chunks_mut(shape.group * keys.width)) {
             let source = &q[(token * heads + head * shape.group) * keys.width..];
-            queries.iter_mut().zip(source).for_each(|(query, value)| *query = value * options.scale);
+            queries.iter_mut().zip(source).for_each(|(query, value)| *query = value * (options.scale * LOG2_E));
         }
         let mut task = Task {
             shape: &shape,
@@ -188,6 +189,21 @@ pub(super) fn cached(call: Call<'_>, options: Attention, key_state: usize, value
     )
 }
 
+/// Turns scores into weights, and returns the largest score and the sum of the weights.
+#[inline(always)]
+fn weigh<S: Simd>(s: S, scores: &mut [[f32; LANES]]) -> (f32, f32) {
+    let (mut peaks, mut sums) = (s.splat(f32::NEG_INFINITY), s.splat(0.0));
+    for scores in &*scores {
+        peaks = peaks.at_least(s.load(scores));
+    }
+    let peak = peaks.largest();
+    for scores in scores {
+        let weights = math::exp2(s, s.load(scores) - s.splat(peak));
+        (*scores, sums) = (weights.to_array(), sums + weights);
+    }
+    (peak, sums.sum())
+}
+
 /// Adds one span's result to a running one. A total of zero means that no key was seen.
 #[inline(always)]
 fn merge<S: Simd>(s: S, result: &mut [f32], mixed: &[f32], peak: f32, total: f32) {
@@ -201,7 +217,7 @@ fn merge<S: Simd>(s: S, result: &mut [f32], mixed: &[f32], peak: f32, total: f32
         return;
     }
     let highest = statistics[PEAK].max(peak);
-    let (old, new) = (math::exp(s, s.splat(statistics[PEAK] - highest)), math::exp(s, s.splat(peak - highest)));
+    let (old, new) = (math::exp2(s, s.splat(statistics[PEAK] - highest)), math::exp2(s, s.splat(peak - highest)));
     for (values, mixed) in values.as_chunks_mut().0.iter_mut().zip(mixed.as_chunks().0) {
         *values = s.load(values).mul_add(old, s.load(mixed) * new).to_array();
     }
@@ -266,8 +282,7 @@ impl Task<'_> {
                     }
                     scores[vectors.start..own.start].fill(f32::NEG_INFINITY);
                     scores[own.end..vectors.end].fill(f32::NEG_INFINITY);
-                    let peak = largest(s, &scores[vectors.clone()]);
-                    statistics[index] = (peak, exponentiate(s, &mut scores[vectors.clone()], peak));
+                    statistics[index] = weigh(s, scores[vectors.clone()].as_chunks_mut().0);
                 }
             },
         );

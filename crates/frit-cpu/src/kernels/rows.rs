@@ -17,7 +17,7 @@ fn sum<S: Simd>(s: S, row: &[f32]) -> f32 {
 }
 
 #[inline(always)]
-pub(super) fn largest<S: Simd>(s: S, row: &[f32]) -> f32 {
+fn largest<S: Simd>(s: S, row: &[f32]) -> f32 {
     let mut most = s.splat(f32::NEG_INFINITY);
     for part in row.chunks(LANES) {
         most = most.at_least(s.load_part(part, f32::NEG_INFINITY));
@@ -27,7 +27,7 @@ pub(super) fn largest<S: Simd>(s: S, row: &[f32]) -> f32 {
 
 /// Replaces `row` by `exp(row - peak)`, and returns the sum.
 #[inline(always)]
-pub(super) fn exponentiate<S: Simd>(s: S, row: &mut [f32], peak: f32) -> f32 {
+fn exponentiate<S: Simd>(s: S, row: &mut [f32], peak: f32) -> f32 {
     let mut sums = s.splat(0.0);
     for part in row.chunks_mut(LANES) {
         let weights = math::exp(s, s.load_part(part, f32::NEG_INFINITY) - s.splat(peak));

@@ -63,17 +63,27 @@ impl<C: Column> Product<'_, C> {
     /// Takes `T` tokens through the panels, as many at once as the registers hold.
     #[inline(always)]
     fn row<S: Simd, const T: usize>(&self, s: S, token: usize, resume: bool, out: &mut [f32], stride: usize) {
-        let mut panel = 0;
-        while panel < self.panels {
-            let (left, out) = (self.panels - panel, &mut out[panel * LANES..]);
-            panel += if const { 4 * T <= S::ACCUMULATORS } && left >= 4 {
-                self.tile::<S, 4, T>(s, panel, token, resume, out, stride)
-            } else if const { 2 * T <= S::ACCUMULATORS } && left >= 2 {
-                self.tile::<S, 2, T>(s, panel, token, resume, out, stride)
-            } else {
-                self.tile::<S, 1, T>(s, panel, token, resume, out, stride)
-            };
-        }
+        s.enter(
+            #[inline(always)]
+            || {
+                let (mut x, mut rows) = ([&[][..]; T], out.chunks_mut(stride));
+                let mut out = [(); T].map(|()| &mut rows.next().unwrap_or_default().as_chunks_mut().0[..self.panels]);
+                for (t, x) in x.iter_mut().enumerate() {
+                    *x = &self.x[(token + t) * self.x_stride..][..self.columns];
+                }
+                let mut panel = 0;
+                while panel < self.panels {
+                    let left = self.panels - panel;
+                    panel += if const { 4 * T <= S::ACCUMULATORS } && left >= 4 {
+                        self.tile::<S, 4, T>(s, panel, x, resume, &mut out)
+                    } else if const { 2 * T <= S::ACCUMULATORS } && left >= 2 {
+                        self.tile::<S, 2, T>(s, panel, x, resume, &mut out)
+                    } else {
+                        self.tile::<S, 1, T>(s, panel, x, resume, &mut out)
+                    };
+                }
+            },
+        );
     }
 
     /// Multiplies `R` panels by `T` tokens, and returns `R`.
@@ -83,46 +93,39 @@ impl<C: Column> Product<'_, C> {
         &self,
         s: S,
         panel: usize,
-        token: usize,
+        x: [&[f32]; T],
         resume: bool,
-        out: &mut [f32],
-        stride: usize,
+        out: &mut [&mut [[f32; LANES]]; T],
     ) -> usize {
-        s.enter(
-            #[inline(always)]
-            || {
-                let (columns, ahead) = (self.columns, self.ahead);
-                let (mut weights, mut x) = ([&[][..]; R], [&[][..]; T]);
-                let mut sums = [[s.splat(0.0); R]; T];
+        let (mut weights, mut sums) = ([&[][..]; R], [[s.splat(0.0); R]; T]);
+        for r in 0..R {
+            weights[r] = &self.weights[(panel + r) * self.panel_stride..][..self.columns];
+        }
+        if resume {
+            for t in 0..T {
                 for r in 0..R {
-                    weights[r] = &self.weights[(panel + r) * self.panel_stride..][..columns];
+                    sums[t][r] = s.load(&out[t][panel + r]);
                 }
-                for t in 0..T {
-                    x[t] = &self.x[(token + t) * self.x_stride..][..columns];
-                    for r in 0..if resume { R } else { 0 } {
-                        sums[t][r] = s.load_part(&out[t * stride + r * LANES..][..LANES], 0.0);
-                    }
+            }
+        }
+        for column in 0..self.columns {
+            let mut loaded = [s.splat(0.0); R];
+            for r in 0..R {
+                prefetch((&raw const weights[r][column]).wrapping_byte_add(self.ahead));
+                loaded[r] = C::load(s, &weights[r][column]);
+            }
+            for t in 0..T {
+                let factor = s.splat(x[t][column]);
+                for r in 0..R {
+                    sums[t][r] = loaded[r].mul_add(factor, sums[t][r]);
                 }
-                for column in 0..columns {
-                    let mut loaded = [s.splat(0.0); R];
-                    for r in 0..R {
-                        prefetch((&raw const weights[r][column]).wrapping_byte_add(ahead));
-                        loaded[r] = C::load(s, &weights[r][column]);
-                    }
-                    for t in 0..T {
-                        let factor = s.splat(x[t][column]);
-                        for r in 0..R {
-                            sums[t][r] = loaded[r].mul_add(factor, sums[t][r]);
-                        }
-                    }
-                }
-                for t in 0..T {
-                    for r in 0..R {
-                        sums[t][r].store_part(&mut out[t * stride + r * LANES..][..LANES]);
-                    }
-                }
-            },
-        );
+            }
+        }
+        for t in 0..T {
+            for r in 0..R {
+                out[t][panel + r] = sums[t][r].to_array();
+            }
+        }
         R
     }
 }
