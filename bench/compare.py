@@ -80,9 +80,17 @@ def gguf(spec: str) -> Path:
     return f16() if kind == "F16" else cached(f"{model}-{kind}.gguf", quantize)
 
 
+def fitted(model: str, size: str) -> Path:
+    return cached(f"{model}-{size}.frit", lambda out: run(FRIT, "bake", CHECKPOINTS[model], "--size", size, "-o", out))
+
+
 @contextmanager
 def files(spec: str) -> Iterator[tuple[Path, Path]]:
-    """The GGUF file, and its bake."""
+    """The GGUF file, and its bake. With `@SIZE` after it, the checkpoint's bake to that budget."""
+    spec, _, size = spec.partition("@")
+    if size:
+        yield gguf(spec), fitted(spec.partition(":")[0], size)
+        return
     with tempfile.TemporaryDirectory() as folder:
         baked = Path(folder, "model.frit")
         run(FRIT, "bake", gguf(spec), "-o", baked)
@@ -199,7 +207,7 @@ def main() -> None:
     suites = {suite.__name__: suite for suite in (speed, depth, batch, start, encodings, crowded)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("suites", nargs="+", choices=suites)
-    parser.add_argument("--models", nargs="+", metavar="MODEL:TYPE", help="in place of the suite's own")
+    parser.add_argument("--models", nargs="+", metavar="MODEL:TYPE[@SIZE]", help="in place of the suite's own")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()

@@ -15,6 +15,8 @@ pub struct Recipe {
     pub skip: Vec<Pass>,
     /// The format to round weights to, whatever the profile.
     pub quant: Option<Format>,
+    /// Whether to leave the weights ready for [`Study::fit`](crate::Study::fit), which rounds them.
+    pub budgeted: bool,
     /// What becomes of weights that arrive packed.
     pub weights_policy: WeightsPolicy,
     /// Whether weights must stay as their source files hold them.
@@ -26,8 +28,8 @@ pub struct Recipe {
 impl Recipe {
     fn runs(&self, pass: Pass) -> bool {
         let asked = match pass {
-            Pass::Quantize => self.quant.is_some(),
-            Pass::Bind => self.quant.is_some() || self.weights_policy != WeightsPolicy::Keep,
+            Pass::Quantize => self.quant.is_some() || self.budgeted,
+            Pass::Bind => self.quant.is_some() || self.budgeted || self.weights_policy != WeightsPolicy::Keep,
             _ => false,
         };
         let harms = match pass {
@@ -44,9 +46,14 @@ impl Recipe {
     /// Rewrites the package's functions. Weights are converted later, as they are read.
     pub fn apply(&self, package: &mut Package) -> Result<BakeReport> {
         ensure!(
-            self.quant.is_none() || self.runs(Pass::Quantize),
+            self.quant.is_none() && !self.budgeted || self.runs(Pass::Quantize),
             Input,
-            "a type to quantize to needs the pass 'quantize'"
+            "a budget or a type to quantize to needs the pass 'quantize'"
+        );
+        ensure!(
+            self.quant.is_none() || !self.budgeted,
+            Input,
+            "a budget chooses its own encodings, so it takes no type to quantize to"
         );
         let converts = self.runs(Pass::Quantize) || self.weights_policy != WeightsPolicy::Keep;
         ensure!(!converts || self.runs(Pass::Bind), Input, "weights cannot be converted without the pass 'bind'");
@@ -75,6 +82,12 @@ impl Recipe {
             }
             if pass == Pass::Bind {
                 package.weights.clear();
+            }
+            if pass == Pass::Quantize && self.budgeted {
+                continue;
+            }
+            if pass == Pass::Quantize && changed {
+                package.card.fidelity = None;
             }
             let before = std::mem::replace(&mut totals, Totals::of(package));
             report.passes.push(PassReport { pass, changed, before, after: totals });
@@ -110,8 +123,9 @@ impl Recipe {
             Pass::Ternary => weights::pack_few_valued(function),
             Pass::Scales => tidy(weights::fold_scales(function)?),
             Pass::Quantize => {
-                let choose =
-                    |format: Format| self.quant.unwrap_or(if format.plain().is_some() { Format::Q8_0 } else { format });
+                let choose = |format: Format| {
+                    self.quant.unwrap_or(if format.plain().is_some() && !self.budgeted { Format::Q8_0 } else { format })
+                };
                 tidy(frit_opt::quantize(&weights::lay_out(&weights::fold_weights(function, true)?)?, choose)?)
             }
             Pass::Simplify => tidy(frit_opt::simplify_arithmetic(function)?),

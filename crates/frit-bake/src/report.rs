@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use frit_ir::{Function, Op, Weight};
-use frit_package::Package;
+use frit_package::{Fidelity, Package};
 use frit_quant::Source;
 
 use crate::Pass;
@@ -18,6 +18,8 @@ pub struct BakeReport {
     pub after: Totals,
     /// The encodings that take more room as panels than in their source.
     pub growth: Vec<Growth>,
+    /// What a lossy bake lost, if that was measured.
+    pub fidelity: Option<Fidelity>,
     /// Bytes written.
     pub file_size: u64,
 }
@@ -104,6 +106,19 @@ impl BakeReport {
             before: Totals { bytes: weights(package).into_iter().map(size).sum(), ..Totals::of(package) },
             ..Self::default()
         }
+    }
+
+    /// Whether weights were rounded.
+    pub fn is_lossy(&self) -> bool {
+        self.passes.iter().any(|report| report.pass == Pass::Quantize && report.changed)
+    }
+
+    /// Adds the pass that fitted the package to a budget.
+    #[doc(hidden)]
+    pub fn fitted(&mut self, package: &Package) {
+        let (before, after) = (self.after, Totals::of(package));
+        self.passes.push(PassReport { pass: Pass::Quantize, changed: before != after, before, after });
+        self.finish(package);
     }
 
     pub(crate) fn finish(&mut self, package: &Package) {

@@ -26,10 +26,28 @@ pub fn map(path: &Path) -> Result<Bytes> {
     mapped().at(|| path.display())
 }
 
+/// Writes a file with no name in `folder`, and maps it. It takes room on the disk until the bytes are dropped.
+#[allow(unsafe_code)]
+pub fn spool(folder: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Bytes> {
+    let file = tempfile::tempfile_in(folder)
+        .map_err(crate::Error::from)
+        .at(|| format!("making a temporary file in {}", folder.display()))?;
+    let mut writer = BufWriter::new(&file);
+    write(&mut writer)?;
+    writer.flush()?;
+    // SAFETY: nothing else can open the file, and it is not written again.
+    Ok(Bytes::new(unsafe { memmap2::Mmap::map(&file) }?))
+}
+
 /// The text in `bytes`, without a byte-order mark.
 pub fn text(bytes: &[u8]) -> Result<&str> {
     let text = str::from_utf8(bytes).map_err(|cause| error!(Format, "not UTF-8 text: {cause}"))?;
     Ok(text.strip_prefix('\u{feff}').unwrap_or(text))
+}
+
+/// The text of a file, with its lines ended by `\n` alone.
+pub fn read_text(path: &Path) -> Result<String> {
+    text(&map(path)?).map(|text| text.replace("\r\n", "\n")).at(|| path.display())
 }
 
 /// The folder that holds `path`.

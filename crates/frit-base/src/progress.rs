@@ -9,6 +9,8 @@ pub enum Unit {
     Bytes,
     /// Steps of work.
     Steps,
+    /// Equal parts of the time that the task is expected to take.
+    Shares,
 }
 
 /// How far a long task has come.

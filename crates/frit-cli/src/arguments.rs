@@ -1,7 +1,7 @@
 //! The arguments that several commands share.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use frit::{Device, GenerateOptions, KvCache, Model, ModelOptions, Quant, Result, Tensor, tensors};
@@ -67,6 +67,13 @@ pub enum Input {
 }
 
 impl Source {
+    /// Another model as it is, opened with the same password.
+    pub fn other(&self, model: &Path, global: &Global) -> Result<Model> {
+        let mut options = ModelOptions::default().progress(progress::bars()).device(global.device);
+        (options.password, options.threads) = (self.origin.secret.to_open(model)?, global.threads.map(usize::from));
+        Model::open(model, &options)
+    }
+
     pub fn open(&self, global: &Global, input: Input) -> Result<Model> {
         let mut options = self.origin.options()?.device(global.device).kv(self.kv);
         options.threads = global.threads.map(usize::from);

@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use frit::{BakeOptions, BakeReport, Container, Pass, PassReport, Profile, Quant, Result, Totals, WeightsPolicy};
+use frit::{
+    BakeOptions, BakeReport, Budget, Container, Pass, PassReport, Profile, Quant, Result, Totals, WeightsPolicy,
+};
 use serde_json::{Value, json};
 
 use crate::arguments::{Global, Origin};
 use crate::output::{self, amount};
-use crate::progress;
+use crate::{eval, progress};
 
 /// Merge a model's graph and weights into one optimized file
 ///
@@ -22,8 +24,26 @@ pub struct Bake {
     #[arg(long, value_name = "PROFILE", default_value = "exact")]
     opt: Profile,
     /// Quantize matmul weights and embedding tables, such as to q8_0 or q4_k
-    #[arg(long, value_name = "TYPE")]
+    #[arg(long, value_name = "TYPE", conflicts_with = "budget")]
     quant: Option<Quant>,
+    /// The most faithful model whose file has at most this size, such as 300MB
+    #[arg(long, value_name = "BYTES", value_parser = parse_size, group = "budget")]
+    size: Option<u64>,
+    /// The same, for a file of N bits a parameter
+    #[arg(long, value_name = "N", group = "budget")]
+    bits: Option<f64>,
+    /// The smallest model whose mean KL divergence from its source is at most X
+    #[arg(long, value_name = "X", group = "budget")]
+    max_kl: Option<f64>,
+    /// Text to calibrate on, or a safetensors file of a graph's inputs; may be repeated [default: the model's own text]
+    #[arg(long, value_name = "FILE")]
+    calibrate: Vec<PathBuf>,
+    /// How many tokens to calibrate on [default: 16384]
+    #[arg(long, value_name = "N", requires = "budget")]
+    calibration_tokens: Option<usize>,
+    /// Do not measure what --quant or --opt size has lost
+    #[arg(long, conflicts_with = "budget")]
+    no_measure: bool,
     /// keep leaves packed weights packed; f32 widens them
     #[arg(long, value_name = "POLICY", default_value = "keep")]
     weights_policy: WeightsPolicy,
@@ -44,6 +64,11 @@ pub struct Bake {
     license: Option<String>,
     #[command(flatten)]
     skipped: Skipped,
+}
+
+/// Bytes, with a decimal prefix such as MB or a binary one such as MiB.
+fn parse_size(text: &str) -> Result<u64, String> {
+    parse_size::parse_size(text).map_err(|cause| format!("{cause}; write a size such as 300MB, 1.5GiB or 90000000"))
 }
 
 /// A `--no-…` switch for each pass.
@@ -81,9 +106,14 @@ impl Bake {
             .container(self.container)
             .link_weights(self.link_weights)
             .authors(self.author)
+            .calibrate(self.calibrate)
+            .skip_measuring(self.no_measure)
             .progress(progress::bars());
         (options.quant, options.weights, options.name, options.license) =
             (self.quant, weights, self.name, self.license);
+        options.budget =
+            self.size.map(Budget::Bytes).or(self.bits.map(Budget::Bits)).or(self.max_kl.map(Budget::MaxKl));
+        options.calibration_tokens = self.calibration_tokens;
         options.threads = global.threads.map(usize::from);
         // What was sealed stays sealed; `decrypt` is the way out.
         options.password = if frit::is_sealed(&model) { secret.to_open(&model) } else { secret.to_seal() }?;
@@ -108,6 +138,9 @@ impl Bake {
             amount(before.multiply_adds, ""),
             amount(after.multiply_adds, "")
         ))?;
+        for (label, value) in report.fidelity.iter().flat_map(eval::rows) {
+            output::line(format_args!("{label:<15}{value}"))?;
+        }
         output::line(format_args!("wrote {}, {}", self.output.display(), amount(report.file_size, "B")))
     }
 }
@@ -137,6 +170,7 @@ fn as_json(report: &BakeReport) -> Value {
         "growth": report.growth.iter().map(|it| json!({"encoding": it.encoding, "from": it.from, "to": it.to})).collect::<Value>(),
         "before": totals(report.before),
         "after": totals(report.after),
+        "fidelity": report.fidelity,
         "file_size": report.file_size,
     })
 }

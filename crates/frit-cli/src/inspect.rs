@@ -51,6 +51,7 @@ fn show(model: &Inspection) -> Result<()> {
         value.iter().try_for_each(|value| row(label, value))?;
     }
     card.metadata.iter().try_for_each(|(key, value)| row(key, value))?;
+    card.fidelity.iter().flat_map(crate::eval::rows).try_for_each(|(label, value)| row(label, value))?;
     if let Some(file) = &model.file {
         let sealed = if file.sealed { ", sealed" } else { "" };
         let linked = if file.linked { ", with linked weights" } else { "" };

@@ -5,6 +5,7 @@ mod arguments;
 mod bake;
 mod bench;
 mod chat;
+mod eval;
 mod generate;
 mod inspect;
 mod output;
@@ -43,6 +44,7 @@ enum Command {
     Bake(bake::Bake),
     Inspect(inspect::Inspect),
     Verify(verify::Verify),
+    Eval(eval::Eval),
     Decrypt(secret::Decrypt),
     Bench(bench::Bench),
 }
@@ -58,6 +60,7 @@ fn main() -> ExitCode {
         Command::Bake(command) => command.run(&global),
         Command::Inspect(command) => command.run(&global),
         Command::Verify(command) => command.run(&global),
+        Command::Eval(command) => command.run(&global),
         Command::Decrypt(command) => command.run(&global),
         Command::Bench(command) => command.run(&global),
     };

@@ -22,6 +22,7 @@ pub fn bars() -> Progress {
 fn new_bar(report: Report<'_>) -> ProgressBar {
     let template = match report.unit {
         Unit::Bytes => "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}",
+        Unit::Shares => "{msg} {wide_bar} {percent}% {eta} left",
         _ => "{msg} {wide_bar} {pos}/{len} {eta}",
     };
     let style = ProgressStyle::with_template(template).expect("a valid template");

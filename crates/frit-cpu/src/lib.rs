@@ -17,6 +17,7 @@
 //!
 //! This crate is internal to frit and has no stable interface.
 
+pub mod algebra;
 mod arena;
 mod backend;
 mod cache;

@@ -8,6 +8,7 @@
 mod bench;
 mod decoder;
 mod generation;
+mod improvise;
 mod language;
 mod session;
 mod text;
@@ -15,5 +16,5 @@ mod text;
 pub use bench::{Benchmark, median_time};
 pub use generation::{Cancel, Finish, Generation, Request};
 pub use language::LanguageModel;
-pub use session::{Session, Tensors};
+pub use session::{Session, Tensors, in_order};
 pub use text::Text;

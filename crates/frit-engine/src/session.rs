@@ -67,7 +67,7 @@ impl Session {
 }
 
 /// The `given` tensors in the order of the `declared` inputs, which they must match one to one.
-pub(crate) fn in_order<'a>(declared: &[(Name, Type)], given: &'a Tensors) -> Result<Vec<&'a Tensor>> {
+pub fn in_order<'a>(declared: &[(Name, Type)], given: &'a Tensors) -> Result<Vec<&'a Tensor>> {
     let names = || declared.iter().map(|(name, _)| &**name);
     if let Some(stray) = given.keys().find(|given| !names().any(|name| name == *given)) {
         bail!(Input, "{}", unknown("input", stray, names()));

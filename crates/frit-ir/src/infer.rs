@@ -4,6 +4,8 @@ use frit_base::{Result, bail, ensure, error};
 
 use crate::{Attention, Binary, DType, Dim, Function, Op, State, StateKind, Type, Unary};
 
+const MAX_HADAMARD: usize = 256;
+
 pub(crate) fn infer(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Vec<Type>> {
     let types = match (op, inputs) {
         (Op::If { then, otherwise }, [condition, arguments @ ..]) => {
@@ -143,6 +145,16 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
                 .zip(["the gain", "the bias"])
                 .try_for_each(|(ty, what)| expect(what, ty, row.clone()))?;
             (*x).clone()
+        }
+        (&Op::Hadamard { block }, &[x]) => {
+            ensure!(
+                block.is_power_of_two() && block <= MAX_HADAMARD,
+                Graph,
+                "the block must be a power of two up to {MAX_HADAMARD}"
+            );
+            let width = float(x).and(rows(x))?.1;
+            ensure!((width % block).as_number() == Some(0), Graph, "a row of {width} is not whole blocks of {block}");
+            x.clone()
         }
         (Op::Rope { .. }, &[x, cos, sin]) => {
             let ([tokens, _, width], [_, pairs]) = (float(x).and(axes("x", x))?, axes("cos", cos)?);

@@ -38,6 +38,7 @@ mod weight;
 pub use backend::{Backend, Executor, Limits, Span};
 pub use bindings::Bindings;
 pub use builder::{Cache, Graph, Operand, Segments, Value};
+pub use compose::partition;
 pub use dim::{Dim, Name};
 pub use dtype::{DType, Element};
 pub use function::{Function, Id, Node};

@@ -225,6 +225,9 @@ ops! {
     LayerNorm "layer_norm" { epsilon: f32 },
     /// `x`: the softmax of each row.
     Softmax "softmax",
+    /// `x`: each `block` elements of a row times Sylvester's Hadamard matrix, scaled to keep their length.
+    /// The op is its own inverse. `block` is a power of two.
+    Hadamard "hadamard" { block: usize },
     /// `x[tokens, heads, width], cos[tokens, pairs], sin[tokens, pairs]`: rotates the first `2 * pairs`
     /// elements of each head. Element `i` pairs with its neighbour if `adjacent`, else with `i + pairs`.
     Rope "rope" { adjacent: bool },
@@ -265,9 +268,9 @@ ops! {
 
     // Fusions. The compiler makes them, each is defined by its decomposition, and none is stored.
 
-    /// `x`, a gain if `x` goes through an RMS `norm` first, then each member's inputs: one result a
-    /// member, or if `gated` the product of the two.
-    Project "project" { norm: Option<f32>, members: Vec<Member>, gated: bool },
+    /// `x`, a gain if `x` goes through an RMS `norm`, factors if it is then multiplied by them and goes through
+    /// a `hadamard` of that block, and each member's inputs: one result a member, or if `gated` their product.
+    Project "project" { norm: Option<f32>, hadamard: Option<usize>, members: Vec<Member>, gated: bool },
     /// `q, slots, lengths, totals`: attention that reads its keys and values where they are cached.
     CachedAttention "cached_attention" { options: Attention, keys: usize as StateName, values: usize as StateName },
     /// `x, weights, slots, past, lengths`: a causal convolution that updates its window where it is kept.

@@ -1,6 +1,6 @@
 //! Passes from graph to graph, and the memory plan.
 //!
-//! No pass here but [`quantize`] changes a result by more than the sign of a zero or the rounding
+//! No pass here but [`quantize`] and [`substitute`] changes a result by more than the sign of a zero or the rounding
 //! of one operation. Each is tested against the reference interpreter on random graphs.
 //!
 //! ```
@@ -26,6 +26,7 @@ mod prune;
 mod rewrite;
 mod share;
 mod simplify;
+mod substitute;
 pub mod weights;
 
 use frit_base::Result;
@@ -40,6 +41,7 @@ pub use plan::Plan;
 pub use prune::prune;
 pub use share::share;
 pub use simplify::{simplify, simplify_arithmetic, simplify_transposes};
+pub use substitute::{Choice, Reader, Rotation, Substitute, readers, substitute};
 
 /// What every backend does first: computes all that is known, and cleans up.
 pub fn optimize(function: &Function) -> Result<Function> {

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use frit_base::{Context, Result};
+use frit_base::Result;
 use frit_ir::{DType, Function, Id, Op, Weight};
 use frit_quant::ggml::Encoding;
 use frit_quant::{Format, Packed};
 
-use crate::prune;
 use crate::rewrite::{Uses, rewrite};
+use crate::{Substitute, prune, substitute};
 
 /// The constant `f32` matrix at `id`, if that is what it is.
 pub(crate) fn matrix(function: &Function, id: Id) -> Option<&Weight> {
@@ -39,8 +39,8 @@ fn transposed(value: &Weight) -> Result<Packed> {
 fn reads_rows(function: &Function, user: usize, id: Id) -> bool {
     let (user, rank) = (&function.nodes()[user], function.ty(id).rank());
     match user.op {
-        Op::MatMul { transposed, .. } => transposed && user.inputs[1] == id && rank == 2,
-        Op::RoutedMatMul { .. } => user.inputs[1] == id,
+        Op::MatMul { transposed, .. } => transposed && user.inputs[0] != id && rank == 2,
+        Op::RoutedMatMul { .. } => user.inputs[0] != id,
         Op::Gather { axis } => axis == 0 && rank == 2,
         _ => false,
     }
@@ -76,28 +76,21 @@ pub(crate) fn pack_where(function: &Function, may_transpose: &dyn Fn(&Weight) ->
     })?)
 }
 
+/// The weight at `id`, if matmuls and look-ups read its rows and nothing else uses it. One with another kind of
+/// user, such as an output, keeps its values.
+pub(crate) fn roundable(function: &Function, uses: &Uses, id: Id) -> Option<Packed> {
+    let weight = matrices(function, id)?;
+    let by_rows = uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(function, user, id)));
+    packed(by_rows.then_some(weight)?).ok()
+}
+
 /// Rounds the packed weights of matmuls and the embedding tables to the format that `choose` gives
 /// for their present one. Integer formats meet int8 activations.
 pub fn quantize(function: &Function, choose: impl Fn(Format) -> Format) -> Result<Function> {
-    let uses = Uses::of(function);
-    // A weight with another kind of user, such as an output, keeps its values.
-    let chosen = |id: Id| {
-        let weight = matrices(function, id)?;
-        let by_rows = uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(function, user, id)));
-        let weight = packed(by_rows.then_some(weight)?).ok()?;
-        Some((choose(*weight.format()), weight))
-    };
     let mut converted = HashMap::new();
-    rewrite(function, |out, index, mut node| {
-        if let Some((format, source)) = chosen(Id::of(index)) {
-            let rounded = source.converted(format).at(|| node.describe())?;
-            let (_, rounded) = converted.entry(source.identity()).or_insert((source, rounded));
-            node.op = Op::Constant { value: rounded.clone().into() };
-        } else if let Op::MatMul { int8, .. } | Op::RoutedMatMul { int8 } = &mut node.op
-            && let Some((format, _)) = chosen(function.nodes()[index].inputs[1])
-        {
-            *int8 = format.is_integer();
-        }
-        out.add(node)
+    substitute(function, &mut |source| {
+        let rounded = source.converted(choose(*source.format()))?;
+        let (_, weight) = converted.entry(source.identity()).or_insert((source.clone(), rounded));
+        Ok(Some(Substitute { weight: weight.clone(), rotation: None, int8: Some(weight.format().is_integer()) }))
     })
 }

@@ -20,6 +20,7 @@ const MAX_HEADER: u64 = 128 << 20;
 const MAX_ITEMS: usize = 1 << 20;
 const MAX_RANK: usize = 32;
 const MAX_SOURCES: usize = 4096;
+pub const MAX_INFLATED: usize = 256 << 20;
 pub const MAX_SELECTIONS: usize = 8;
 
 /// Where the header is, and its checksum.
@@ -82,6 +83,8 @@ pub struct Header {
 #[serde(rename_all = "snake_case")]
 pub enum File {
     Part(String),
+    /// A part that holds the file as a raw DEFLATE stream.
+    Deflated(String),
     /// Why frit could not make this file from the model's source.
     Unsupported(String),
 }

@@ -23,13 +23,14 @@ mod link;
 mod package;
 mod read;
 mod seal;
+mod tally;
 mod write;
 
 pub use container::is_package;
-pub use package::{Card, Container, Entry, Package, Stored};
+pub use package::{Card, Container, Entry, Fidelity, Package, Stored};
 pub use read::{open, verify};
 pub use seal::{Password, decrypt, is_sealed};
-pub use write::{WriteOptions, write};
+pub use write::{WriteOptions, size, write};
 
 /// The threads that work uses if the caller names no number.
 fn all_threads() -> usize {

@@ -95,6 +95,38 @@ pub struct Card {
     pub license: Option<String>,
     /// What else its source says of it, such as its Hub id and revision.
     pub metadata: BTreeMap<String, String>,
+    /// What its last lossy bake lost, if that was measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fidelity: Option<Fidelity>,
+}
+
+/// How close a model is to its source.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Fidelity {
+    /// A language model's predictions of the next token.
+    Language {
+        /// How many predictions were compared.
+        tokens: u64,
+        /// Their mean Kullback-Leibler divergence from the source's, in nats.
+        mean_kl: f64,
+        /// The divergence that 99 in 100 stay within.
+        p99_kl: f64,
+        /// The share of them that find the same token likeliest as the source does.
+        top1_agreement: f64,
+        /// The model's perplexity on the text.
+        perplexity: f64,
+        /// The source's.
+        source_perplexity: f64,
+    },
+    /// The float outputs of any other graph.
+    Outputs {
+        /// How many runs were compared.
+        runs: u64,
+        /// The length of an output's error over that of the source's output, as a root mean square.
+        relative_error: f64,
+    },
 }
 
 impl Entry {

@@ -10,7 +10,7 @@ use frit_quant::Packed;
 use frit_quant::ggml::Encoding;
 
 use crate::container::{Contents, dir, flat, zip};
-use crate::header::{Data, File, Header, Record, Span, VERSION};
+use crate::header::{Data, File, Header, MAX_INFLATED, Record, Span, VERSION};
 use crate::{Container, Package, Password, Stored, all_threads, link, seal};
 
 /// Opens the package at `path`. Its packed weights and its files are mapped, and checked as they are used.
@@ -95,11 +95,15 @@ impl Reader<'_> {
             package.functions.insert(name.clone(), function.at(|| format!("function '{name}'"))?);
         }
         for (name, file) in &header.files {
+            let (what, deflated) =
+                (format!("the file '{name}' in {}", self.path.display()), matches!(file, File::Deflated(_)));
             let bytes = match file {
-                File::Part(part) => Ok(self.claim(part, format!("the file '{name}' in {}", self.path.display()))?),
+                File::Part(part) | File::Deflated(part) => Ok(self.claim(part, what.clone())?),
                 File::Unsupported(cause) => Err(error!(Unsupported, "{cause}")),
             };
-            package.files.insert(name.clone(), Deferred::new(move || bytes?.all(1)));
+            let read =
+                move || bytes?.all(1).and_then(|bytes| if deflated { inflate(&bytes).at(|| what) } else { Ok(bytes) });
+            package.files.insert(name.clone(), Deferred::new(read));
         }
         package.sources = self.sources.values().cloned().collect();
         Ok(package)
@@ -148,6 +152,13 @@ impl Reader<'_> {
         }
         Ok(self.claimed)
     }
+}
+
+fn inflate(bytes: &[u8]) -> Result<Bytes> {
+    let inflated = miniz_oxide::inflate::decompress_to_vec_with_limit(bytes, MAX_INFLATED);
+    inflated
+        .map(Bytes::new)
+        .map_err(|cause| error!(Format, "does not inflate to at most {MAX_INFLATED} bytes: {cause}"))
 }
 
 fn dense(dtype: &str, shape: &[usize], bytes: Bytes) -> Result<Weight> {

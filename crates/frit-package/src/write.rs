@@ -7,16 +7,18 @@ use std::path::Path;
 use frit_base::checksum::Summer;
 use frit_base::{Context, ErrorKind, Progress, Result, Unit, ensure, files};
 use frit_ir::{Weight, Weights, text};
-use frit_quant::{Layout, Packed, Source};
+use miniz_oxide::deflate::compress_to_vec;
 
 use crate::container::{Sink, dir, flat, zip};
-use crate::header::{Data, File, Header, LINKED_WEIGHTS, Part, Record, is_plain_char};
+use crate::header::{Data, File, Header, LINKED_WEIGHTS, MAX_INFLATED, Part, Record, is_plain_char};
 use crate::link::Linker;
 use crate::seal::Sealer;
+use crate::tally::Tally;
 use crate::{Container, Package, Password, all_threads};
 
-/// Bytes of a weight that are in memory at a time, unless one panel is larger.
+/// Bytes of a dense weight between two reports of progress.
 const PIECE: usize = 8 << 20;
+static ZEROS: [u8; 4096] = [0; 4096];
 
 /// How to store a package.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,8 @@ pub struct WriteOptions {
     pub container: Container,
     /// Refer to the package's [sources](Package::sources) for the weights that lie in them.
     pub link_weights: bool,
+    /// Compress the tokenizer and the other carried files.
+    pub deflate_files: bool,
     /// Seal the file with this password.
     pub password: Option<Password>,
     /// The threads to use, or 0 for one a core. The file does not depend on it.
@@ -35,119 +39,140 @@ pub struct WriteOptions {
 
 /// Stores `package` at `path`, which keeps what it held until the new one is whole. Returns the bytes written.
 pub fn write(package: &Package, path: &Path, options: &WriteOptions) -> Result<u64> {
-    let WriteOptions { container, link_weights, ref password, .. } = *options;
-    if password.is_some() {
-        ensure!(container != Container::Dir, Input, "a folder cannot be sealed; choose the container flat or zip");
-        ensure!(!link_weights, Input, "a sealed file cannot link its weights, which would stay readable");
+    let writer = Writer::new(package, path, options)?;
+    if options.container == Container::Dir {
+        return dir::write(path, |sink| writer.run(sink));
     }
-    let linkable = !link_weights || !package.sources.is_empty();
-    ensure!(linkable, Input, "there is nothing to link to: the weights are not from safetensors or GGUF files");
-    let linker = Linker::new(if link_weights { &package.sources } else { &[] }, path)?;
-    let threads = if options.threads == 0 { all_threads() } else { options.threads };
-    let fill = |sink: &mut dyn Sink| {
-        let (header, taken) = Default::default();
-        Writer { sink, header, taken, threads, progress: &options.progress, done: 0, total: 0 }.run(package, linker)
-    };
-    if container == Container::Dir {
-        return dir::write(path, fill);
-    }
-    ensure!(!path.is_dir(), Input, "will not replace {}: it is a folder, and the output is a file", path.display());
+    files::replace(path, |out| stream(writer, out))
+}
+
+/// The bytes that [`write`] would write, or for a folder a few more. No weight is read.
+pub fn size(package: &Package, path: &Path, options: &WriteOptions) -> Result<u64> {
+    stream(Writer { blank: true, ..Writer::new(package, path, options)? }, &mut Tally::default())
+}
+
+/// Writes a flat file, or else an archive.
+fn stream(writer: Writer<'_>, out: &mut (impl Write + Seek)) -> Result<u64> {
+    let (options, threads) = (writer.options, writer.threads);
     // Gives what is to go over the first bytes, once the rest is known.
-    let stream = |out: &mut dyn Write| match container {
-        Container::Zip => zip::write(out, fill).map(|()| Vec::new()),
-        _ => flat::write(out, fill),
+    let fill = |out: &mut dyn Write| match options.container {
+        Container::Flat => flat::write(out, |sink| writer.run(sink)),
+        _ => zip::write(out, |sink| writer.run(sink)).map(|()| Vec::new()),
     };
-    files::replace(path, |out| {
-        if let Some(password) = password {
-            let mut sealer = Sealer::new(&mut *out, password, threads)?;
-            let start = stream(&mut sealer)?;
-            sealer.finish(&start)?;
-        } else {
-            let start = stream(out)?;
-            out.rewind()?;
-            out.write_all(&start)?;
-        }
-        Ok(out.seek(SeekFrom::End(0))?)
-    })
+    if let Some(password) = &options.password {
+        let mut sealer = Sealer::new(&mut *out, password, threads)?;
+        let start = fill(&mut sealer)?;
+        sealer.finish(&start)?;
+    } else {
+        let start = fill(out)?;
+        out.rewind()?;
+        out.write_all(&start)?;
+    }
+    Ok(out.seek(SeekFrom::End(0))?)
 }
 
 type Append<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
 
 struct Writer<'a> {
+    package: &'a Package,
+    options: &'a WriteOptions,
+    linker: Linker<'a>,
+    threads: usize,
+    /// Whether zeros stand in for the weights.
+    blank: bool,
+}
+
+/// A package under way.
+struct Parts<'a> {
     sink: &'a mut dyn Sink,
     header: Header,
     /// The names of parts in lower case, as some file systems compare them.
     taken: HashSet<String>,
-    threads: usize,
-    progress: &'a Progress,
-    done: u64,
-    total: u64,
 }
 
-impl Writer<'_> {
-    fn run(mut self, package: &Package, mut linker: Linker<'_>) -> Result<Header> {
+impl<'a> Writer<'a> {
+    fn new(package: &'a Package, path: &Path, options: &'a WriteOptions) -> Result<Self> {
+        let WriteOptions { container, link_weights, .. } = *options;
+        if options.password.is_some() {
+            ensure!(container != Container::Dir, Input, "a folder cannot be sealed; choose the container flat or zip");
+            ensure!(!link_weights, Input, "a sealed file cannot link its weights, which would stay readable");
+        }
+        let linkable = !link_weights || !package.sources.is_empty();
+        ensure!(linkable, Input, "there is nothing to link to: the weights are not from safetensors or GGUF files");
+        let is_free = container == Container::Dir || !path.is_dir();
+        ensure!(is_free, Input, "will not replace {}: it is a folder, and the output is a file", path.display());
+        let linker = Linker::new(if link_weights { &package.sources } else { &[] }, path)?;
+        let threads = if options.threads == 0 { all_threads() } else { options.threads };
+        Ok(Self { package, options, linker, threads, blank: false })
+    }
+
+    fn run(self, sink: &mut dyn Sink) -> Result<Header> {
+        let Self { package, options, mut linker, threads, blank } = self;
+        let mut parts = Parts { sink, header: Header::default(), taken: HashSet::new() };
         let mut table = package.weights.clone();
         for (name, function) in &package.functions {
             let part =
-                self.add_bytes("functions", &format!("{name}.txt"), text::print(function, &mut table).as_bytes())?;
-            self.header.functions.insert(name.clone(), part);
+                parts.add_bytes("functions", &format!("{name}.txt"), text::print(function, &mut table).as_bytes())?;
+            parts.header.functions.insert(name.clone(), part);
         }
         for (name, file) in &package.files {
             let file = match file.get() {
                 // The model still runs on token ids, and whatever needs this file gets the error that the source gave.
                 Err(cause) if cause.kind() == ErrorKind::Unsupported => {
-                    tracing::warn!("the package will have no {name}: {cause}");
+                    if !blank {
+                        tracing::warn!("the package will have no {name}: {cause}");
+                    }
                     File::Unsupported(cause.to_string())
                 }
-                bytes => File::Part(self.add_bytes("files", name, &bytes.at(|| name)?)?),
+                Ok(bytes) if options.deflate_files && bytes.len() <= MAX_INFLATED => {
+                    File::Deflated(parts.add_bytes("files", &format!("{name}.deflate"), &compress_to_vec(&bytes, 6))?)
+                }
+                bytes => File::Part(parts.add_bytes("files", name, &bytes.at(|| name)?)?),
             };
-            self.header.files.insert(name.clone(), file);
+            parts.header.files.insert(name.clone(), file);
         }
         let weights: Vec<_> =
             distinct(&table).into_iter().map(|(weight, names)| (weight, names, linker.link(weight))).collect();
-        self.total = weights.iter().filter(|(.., link)| link.is_none()).map(|(weight, ..)| weight.size() as u64).sum();
+        let stored = weights.iter().filter(|(.., link)| link.is_none());
+        let (mut done, total) = (0, stored.map(|(weight, ..)| weight.size() as u64).sum());
         for (weight, names, link) in weights {
+            let produce = |append: &mut Append<'_>| match weight {
+                _ if blank => (0..weight.size())
+                    .step_by(ZEROS.len())
+                    .try_for_each(|at| append(&ZEROS[..ZEROS.len().min(weight.size() - at)])),
+                _ => pieces(weight, threads, &mut |piece| {
+                    done += piece.len() as u64;
+                    append(piece).map(|()| options.progress.report("writing weights", done, total, Unit::Bytes))
+                }),
+            };
             let (shape, data) = match link {
                 Some(link) => link,
                 None => {
-                    (weight.shape().into(), self.add_weight(&names[0], weight).at(|| format!("weight '{}'", names[0]))?)
+                    let part = parts.add("weights", &format!("{}.bin", names[0]), weight.size(), produce);
+                    let part = part.at(|| format!("weight '{}'", names[0]))?;
+                    let data = match weight {
+                        Weight::Dense(tensor) => Data::Dense { dtype: tensor.dtype().name().into(), part },
+                        Weight::Packed(packed) => Data::Panels { format: *packed.format(), part },
+                    };
+                    (weight.shape().into(), data)
                 }
             };
             let (params, constants) = names.into_iter().partition(|name| package.weights.contains_key(name));
-            self.header.weights.push(Record { params, constants, shape, data });
+            parts.header.weights.push(Record { params, constants, shape, data });
         }
-        let sources = linker.finish(self.threads)?;
+        let sources = linker.finish(threads)?;
         Ok(Header {
             writer: concat!("frit ", env!("CARGO_PKG_VERSION")).into(),
             features: Vec::from_iter((!sources.is_empty()).then(|| LINKED_WEIGHTS.into())),
             card: package.card.clone(),
             entries: package.entries.clone(),
             sources,
-            ..self.header
+            ..parts.header
         })
     }
+}
 
-    fn add_weight(&mut self, name: &str, weight: &Weight) -> Result<Data> {
-        let Self { threads, progress, total, mut done, .. } = *self;
-        let part = self.add("weights", &format!("{name}.bin"), weight.size(), |append| {
-            let mut append = |piece: &[u8]| {
-                append(piece)?;
-                done += piece.len() as u64;
-                progress.report("writing weights", done, total, Unit::Bytes);
-                Ok(())
-            };
-            match weight {
-                Weight::Dense(tensor) => tensor.bytes().chunks(PIECE).try_for_each(append),
-                Weight::Packed(packed) => stream_panels(packed, threads, &mut append),
-            }
-        })?;
-        self.done = done;
-        Ok(match weight {
-            Weight::Dense(tensor) => Data::Dense { dtype: tensor.dtype().name().into(), part },
-            Weight::Packed(packed) => Data::Panels { format: *packed.format(), part },
-        })
-    }
-
+impl Parts<'_> {
     fn add_bytes(&mut self, folder: &str, name: &str, bytes: &[u8]) -> Result<String> {
         self.add(folder, name, bytes.len(), |append| append(bytes))
     }
@@ -201,21 +226,9 @@ fn distinct(table: &Weights) -> Vec<(&Weight, Vec<String>)> {
     weights
 }
 
-/// Gives a weight's panels a piece at a time, and keeps none of them.
-fn stream_panels(packed: &Packed, threads: usize, append: &mut Append<'_>) -> Result<()> {
-    let panel = Layout::new(packed.format(), packed.columns()).panel;
-    let (total, per_piece) = (packed.size() / panel, (PIECE / panel).max(1));
-    let mut piece = Vec::new();
-    for first in (0..total).step_by(per_piece) {
-        let count = per_piece.min(total - first);
-        if let Source::Panels(panels) = packed.source() {
-            append(panels.get(0, first, count)?)?;
-        } else {
-            piece.clear();
-            piece.resize(count * panel, 0);
-            packed.lay_out(first, &mut piece, threads)?;
-            append(&piece)?;
-        }
+fn pieces(weight: &Weight, threads: usize, append: &mut Append<'_>) -> Result<()> {
+    match weight {
+        Weight::Dense(tensor) => tensor.bytes().chunks(PIECE).try_for_each(append),
+        Weight::Packed(packed) => packed.stream(threads, append),
     }
-    Ok(())
 }

@@ -7,7 +7,8 @@ use frit_base::{Result, bail, ensure};
 use crate::{Derivation, Float, Format, Packed, Row, Source};
 
 impl Packed {
-    pub(crate) fn derived(
+    /// The weight whose rows `fill` gives, by their index.
+    pub fn derived(
         shape: &[usize],
         format: Format,
         fill: impl Fn(usize, &mut Row) -> Result<()> + Send + Sync + 'static,

@@ -73,6 +73,11 @@ pub enum SubScale {
         /// The scale of a field of zero.
         offset: i16,
     },
+    /// The top bit of a 4-bit field is a sign, and the others are added to `least` to give the magnitude.
+    Signed {
+        /// The smallest magnitude.
+        least: u8,
+    },
     /// The field is a [`Float::E4m3`].
     E4m3,
 }
@@ -111,6 +116,9 @@ impl SubScale {
     pub fn decode(self, field: u8) -> f32 {
         match self {
             Self::Int { step, offset } => (i32::from(field) * i32::from(step) + i32::from(offset)) as f32,
+            Self::Signed { least } => {
+                (f32::from(field & 7) + f32::from(least)) * if field & 8 == 0 { 1.0 } else { -1.0 }
+            }
             Self::E4m3 => Float::E4m3.decode(field.into()),
         }
     }
@@ -174,8 +182,12 @@ impl Format {
         };
         let block = (GROUP..=256).contains(&self.block) && self.block.is_power_of_two();
         let sub = self.sub.is_none_or(|sub| {
-            let fewest = if sub.kind == SubScale::E4m3 { 8 } else { 1 };
-            [16, 32].contains(&sub.len) && (fewest..=8).contains(&sub.bits)
+            let bits = match sub.kind {
+                SubScale::Int { .. } => 1..=8,
+                SubScale::Signed { .. } => 4..=4,
+                SubScale::E4m3 => 8..=8,
+            };
+            [16, 32].contains(&sub.len) && bits.contains(&sub.bits)
         });
         let min = match self.min {
             Min::None => true,

@@ -13,8 +13,29 @@ const IQ3_S: &[i8] = &[1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, 
 const IQ4: &[i8] = &[-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 /// OCP's E2M1 numbers, in halves.
 const FP4: &[i8] = &[0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
+// Levels for bell-shaped values. Their ranges are kept to 4 or 5 bits, which 16-bit dot products sum quickly.
+const BELL2: &[i8] = &[-9, -3, 1, 6];
+const BELL3: &[i8] = &[-9, -6, -4, -2, 0, 2, 4, 6];
+const BELL4: &[i8] = &[-17, -14, -11, -9, -7, -5, -3, -2, 0, 1, 3, 5, 7, 9, 11, 14];
 
 impl Format {
+    /// The format of rotated weights at 2 to 8 `bits`, and 3/16 of a bit more for the scales.
+    ///
+    /// After a rotation all parts of a row look alike, so their scales need no range and no minimum. What pays is
+    /// a sign, which turns the longer side of the levels to where a sub-block needs it.
+    pub const fn rung(bits: u8) -> Self {
+        let codes = match bits {
+            2 => Self::table(BELL2, 256),
+            3 => Self::table(BELL3, 256),
+            4 => Self::table(BELL4, 256),
+            _ => Self::int(bits, 1 << (bits - 1), 256),
+        };
+        Self {
+            sub: Some(SubScales { len: 32, bits: 4, kind: SubScale::Signed { least: 8 } }),
+            ..codes.scale(Some(Float::Bf16))
+        }
+    }
+
     /// Numbers stored as they are.
     pub const fn float(float: Float) -> Self {
         Self { codes: Codes::Float(float), block: 256, scale: None, exponent: 0, sub: None, min: Min::None }
@@ -88,6 +109,13 @@ named! {
     IQ2_XXS "iq2_xxs" = Self::table(IQ2, 256).sub(32, 4, 2, 1).exponent(-3);
     IQ1_M "iq1_m" = Self::table(IQ1, 256).sub(16, 3, 2, 1).exponent(-3);
     IQ1_S "iq1_s" = Self::table(IQ1, 256).sub(32, 3, 2, 1).exponent(-3);
+    R2 "r2" = Self::rung(2);
+    R3 "r3" = Self::rung(3);
+    R4 "r4" = Self::rung(4);
+    R5 "r5" = Self::rung(5);
+    R6 "r6" = Self::rung(6);
+    R7 "r7" = Self::rung(7);
+    R8 "r8" = Self::rung(8);
     F8_E4M3 "f8_e4m3" = Self::float(Float::E4m3);
     MXFP8 "mxfp8" = Self { block: 32, ..Self::F8_E4M3 }.scale(Some(Float::E8m0));
     MXFP4 "mxfp4" = Self::table(FP4, 32).scale(Some(Float::E8m0)).exponent(-1);

@@ -9,6 +9,8 @@ use crate::{Format, Layout, PANEL_ROWS, Panels, Row, Source};
 
 /// Bytes of panels that one thread lays out at a time.
 const SHARE: usize = 256 << 10;
+/// Bytes of a streamed weight that are in memory at a time, unless one panel is larger.
+const PIECE: usize = 8 << 20;
 
 /// An `f32` matrix, or a stack of them, held in some [`Format`].
 ///
@@ -90,7 +92,7 @@ impl Packed {
     }
 
     /// Rows in each matrix.
-    pub(crate) fn matrix_rows(&self) -> usize {
+    pub fn matrix_rows(&self) -> usize {
         split(self.shape()).1
     }
 
@@ -176,8 +178,38 @@ impl Packed {
         Ok(self.0.panels.get_or_init(|| panels))
     }
 
+    /// Gives the panels a piece at a time, and keeps none of them.
+    pub fn stream(&self, threads: usize, append: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let panel = Layout::new(self.format(), self.columns()).panel;
+        let (total, per_piece, mut piece) = (self.size() / panel, (PIECE / panel).max(1), Vec::new());
+        for first in (0..total).step_by(per_piece) {
+            let count = per_piece.min(total - first);
+            if let Source::Panels(panels) = self.source() {
+                append(panels.get(0, first, count)?)?;
+            } else {
+                piece.clear();
+                piece.resize(count * panel, 0);
+                self.lay_out(first, &mut piece, threads)?;
+                append(&piece)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The same weight with panels of its own, so that laying them out holds memory only while it lives.
+    pub fn detached(&self) -> Self {
+        let Inner { shape, format, size, source, .. } = &*self.0;
+        Self(Arc::new(Inner {
+            shape: shape.clone(),
+            format: *format,
+            size: *size,
+            source: source.clone(),
+            panels: OnceLock::new(),
+        }))
+    }
+
     /// Fills the zeroed `out` with whole panels, from panel `first` of all the matrices' panels.
-    pub fn lay_out(&self, first: usize, out: &mut [u8], threads: usize) -> Result<()> {
+    fn lay_out(&self, first: usize, out: &mut [u8], threads: usize) -> Result<()> {
         let panel = Layout::new(self.format(), self.columns()).panel;
         let per_share = SHARE.div_ceil(panel);
         parallel::for_each(threads, out.chunks_mut(per_share * panel).enumerate(), |(share, out)| {

@@ -59,7 +59,7 @@ impl Layout {
     }
 
     /// Lays `row` into lane `lane` of a zeroed panel.
-    pub(crate) fn write(&self, format: &Format, row: &Row, lane: usize, panel: &mut [u8]) {
+    pub fn write(&self, format: &Format, row: &Row, lane: usize, panel: &mut [u8]) {
         let (scale, min) = format.header_sizes();
         let (scale_bits, min_bits) = format.field_bits();
         let subs = format.block / format.sub_len();

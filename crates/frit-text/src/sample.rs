@@ -77,7 +77,7 @@ impl Sampler {
         seen.sort_unstable();
         seen.dedup();
         let blocks = Blocks { isa: Isa::best(), peaks: Vec::new(), ends: Vec::new(), ranked: Vec::new() };
- Ok(Self { sampling, random, seen, penalized: Vec::new(), blocks })
+        Ok(Self { sampling, random, seen, penalized: Vec::new(), blocks })
     }
 
     /// Chooses the next token. A logit of minus infinity rules its token out.

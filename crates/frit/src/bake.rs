@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use frit_bake::Recipe;
-use frit_base::{Result, ensure};
+use frit_bake::{Calibration, Profile, Recipe, Study};
+use frit_base::{Result, ensure, files};
+use frit_cpu::Cpu;
 use frit_package::{Package, WriteOptions};
 
 use crate::session::named;
@@ -36,8 +37,8 @@ pub fn bake(source: impl AsRef<Path>, out: impl AsRef<Path>, options: &BakeOptio
     let (source, out) = (source.as_ref(), out.as_ref());
     let package = source::open(source, &opening)?;
     // Only a baked file holds all that its own bake needs.
-    let needed =
-        package.sources.iter().map(|(path, _)| path.as_path()).chain(package.stored.is_none().then_some(source));
+    let needed = package.sources.iter().map(|(path, _)| path).chain(&options.calibrate).map(|path| path.as_path());
+    let needed = needed.chain(package.stored.is_none().then_some(source));
     let is_needed = out.canonicalize().is_ok_and(|out| needed.flat_map(Path::canonicalize).any(|path| path == out));
     ensure!(!is_needed, Input, "will not replace {}, which the model is read from", out.display());
     write(package, out, options)
@@ -55,31 +56,42 @@ pub fn bake_graph(
 }
 
 fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<BakeReport> {
-    let BakeOptions {
-        profile,
-        skip,
-        quant,
-        weights_policy,
-        link_weights,
-        password,
-        progress,
-        name,
-        authors,
-        license,
-        ..
-    } = options.clone();
+    let BakeOptions { profile, skip, budget, weights_policy, link_weights, password, progress, name, license, .. } =
+        options.clone();
     let card = &mut package.card;
     (card.name, card.license) = (name.or(card.name.take()), license.or(card.license.take()));
-    if !authors.is_empty() {
-        card.authors = authors;
+    if !options.authors.is_empty() {
+        card.authors.clone_from(&options.authors);
     }
-    let quant = quant.map(|quant| quant.0);
-    let mut report = Recipe { profile, skip, quant, weights_policy, linked: link_weights, progress: progress.clone() }
-        .apply(&mut package)?;
-    let threads = options.threads.unwrap_or(WriteOptions::default().threads);
-    let writing = WriteOptions { container: options.container.stored(), link_weights, password, threads, progress };
+    let (quant, budgeted, source) = (options.quant.map(|quant| quant.0), budget.is_some(), package.clone());
+    let calibrates = budgeted || quant.is_some() || profile == Profile::Size;
+    ensure!(calibrates || options.calibrate.is_empty(), Input, "only a lossy bake has a use for files to calibrate on");
+    let recipe =
+        Recipe { profile, skip, quant, budgeted, weights_policy, linked: link_weights, progress: progress.clone() };
+    let mut report = recipe.apply(&mut package)?;
+
+    let (container, threads) = (options.container.stored(), options.threads.unwrap_or(0));
+    let writing = WriteOptions { container, link_weights, deflate_files: budgeted, password, threads, progress };
+    if let Some(budget) = budget {
+        package = study(out, options)?.fit(&package, budget, &|package| frit_package::size(package, out, &writing))?;
+        report.fitted(&package);
+    } else if report.is_lossy() && !options.skip_measuring {
+        study(out, options)?.measure(&source, &mut package)?;
+    }
+    report.fidelity = package.card.fidelity.filter(|_| report.is_lossy());
     report.file_size = frit_package::write(&package, out, &writing)?;
     Ok(report)
+}
+
+fn study(out: &Path, options: &BakeOptions) -> Result<Study> {
+    let is_secret = options.password.is_some() || options.source_password.is_some();
+    Ok(Study {
+        calibration: Calibration { files: options.calibrate.clone(), tokens: options.calibration_tokens },
+        cpu: Cpu::new(options.threads)?,
+        // Weights that are to be sealed never reach the disk unsealed.
+        scratch: (!is_secret).then(|| files::folder_of(out).into()),
+        progress: options.progress.clone(),
+    })
 }
 
 /// Checks every byte of a `.frit` file, and of the files that it links to. Of the options, it uses the password and the progress.

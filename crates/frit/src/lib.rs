@@ -43,6 +43,7 @@ struct Readme;
 
 mod bake;
 mod choices;
+mod compare;
 mod inspect;
 mod model;
 mod options;
@@ -53,16 +54,16 @@ mod tokenizer;
 
 pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
 pub use choices::{Container, Device, KvCache, Quant};
-pub use frit_bake::{BakeReport, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
+pub use frit_bake::{BakeReport, Budget, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
 pub use frit_engine::{Benchmark, Cancel, Finish, Generation, Tensors};
 pub use frit_ir::{
     Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Segments, Span, Tensor, Type, Value, dims,
 };
-pub use frit_package::{Card, Password};
+pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Message, ToolCall};
 pub use inspect::{EntryInfo, FileInfo, Inspection, WeightGroup, inspect};
 pub use model::Model;
-pub use options::{BakeOptions, GenerateOptions, ModelOptions, SessionOptions};
+pub use options::{BakeOptions, CompareOptions, GenerateOptions, ModelOptions, SessionOptions};
 pub use session::Session;
 pub use tokenizer::Tokenizer;

@@ -158,7 +158,7 @@ impl Model {
         median_time(repeats, || self.run(inputs.clone()).map(drop))
     }
 
-    fn language(&self) -> Result<&Arc<LanguageModel>> {
+    pub(crate) fn language(&self) -> Result<&Arc<LanguageModel>> {
         let Runner::Language(model) = &self.runner else { bail!(Unsupported, "this is not a language model") };
         Ok(model)
     }

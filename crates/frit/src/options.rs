@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use frit_base::Progress;
 use frit_text::Sampling;
 
-use crate::{Container, Device, KvCache, Pass, Password, Profile, Quant, WeightsPolicy};
+use crate::{Budget, Container, Device, KvCache, Pass, Password, Profile, Quant, WeightsPolicy};
 
 /// Declares a struct of options, with a builder method for each field. The method of an `Option` takes its value.
 macro_rules! options {
@@ -82,6 +82,15 @@ options! {
         skip: Vec<Pass>,
         /// Quantizes the weights of matmuls and the embedding tables.
         quant: Option<Quant>,
+        /// Chooses each weight's encoding, by calibrating on samples, so that the whole meets this budget.
+        budget: Option<Budget>,
+        /// Files to calibrate and measure on: text for a language model, which otherwise writes its own, and
+        /// safetensors files of inputs for any other graph.
+        calibrate: Vec<PathBuf>,
+        /// How many tokens a language model is calibrated on. The default is 16,384.
+        calibration_tokens: Option<usize>,
+        /// Leaves out the measurement of what quantizing to a type has lost. A budget is always measured.
+        skip_measuring: bool,
         /// What becomes of weights that arrive packed.
         weights_policy: WeightsPolicy,
         /// What holds the result.
@@ -103,6 +112,18 @@ options! {
         /// How many threads to use. The default is all that the process may use.
         threads: Option<usize>,
         /// Hears of downloads and other long work.
+        progress: Progress,
+    }
+}
+
+options! {
+    /// How a model is [compared](crate::Model::compare) with another.
+    CompareOptions {
+        /// The tokens in each piece of the text, which is read from its own start. The default is 512.
+        window: Option<usize>,
+        /// The most tokens to read. By default all are.
+        max_tokens: Option<usize>,
+        /// Hears of each piece.
         progress: Progress,
     }
 }

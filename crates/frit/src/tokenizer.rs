@@ -33,6 +33,11 @@ impl Tokenizer {
         self.0.tokenizer()?.encode(text, Tokenizing::Plain)
     }
 
+    /// What every sequence starts with, such as BOS.
+    pub(crate) fn opening(&self) -> Result<Vec<u32>> {
+        self.0.tokenizer()?.encode("", Tokenizing::Prompt)
+    }
+
     /// The text of `ids`, without their control tokens.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         Ok(self.0.tokenizer()?.spellings()?.decode(ids))

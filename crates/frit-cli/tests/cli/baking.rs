@@ -175,3 +175,22 @@ fn a_bake_replaces_neither_its_source_nor_what_is_no_file() {
     assert!(folder.error("run tiny.gguf -i in.safetensors -o tiny").contains("not a regular file"));
     assert!(folder.error("bake tiny -o out.frit --quant q8_0 --no-quantize").contains("needs the pass 'quantize'"));
 }
+
+#[test]
+fn a_budget_is_met_measured_and_shown() {
+    let folder = Folder::new();
+    std::fs::write(folder.path("text.txt"), "It was a dark and stormy night. ".repeat(4)).unwrap();
+    let report = json(&mut folder.frit("bake tiny -o small.frit --size 0.2MB --calibration-tokens 256"));
+    assert!((190_000..=200_000).contains(&folder.path("small.frit").metadata().unwrap().len()));
+    assert_eq!(json(&mut folder.frit("inspect small.frit"))["card"]["fidelity"], report["fidelity"]);
+    assert!(stdout(&mut folder.frit("inspect small.frit")).contains("KL divergence mean 0."));
+
+    let divergence = |model: &str| {
+        json(&mut folder.frit(&format!("eval {model} --against tiny --text text.txt")))["mean_kl"].as_f64()
+    };
+    assert!(divergence("small.frit") > Some(0.0) && divergence("tiny") == Some(0.0));
+    assert!(json(&mut folder.frit("bake tiny -o q8.frit --quant q8_0 --no-measure"))["fidelity"].is_null());
+    for wrong in ["--size big", "--size 1MB --bits 4", "--bits 4 --quant q4_0"] {
+        folder.frit(&format!("bake tiny -o small.frit {wrong}")).assert().code(2);
+    }
+}

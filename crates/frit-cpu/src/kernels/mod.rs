@@ -97,7 +97,7 @@ impl Kernel {
             (Self::Reference, _) => true,
             (_, Op::Gather { axis: 0 }) => input == 0,
             (_, Op::RoutedMatMul { .. }) => input == 1,
-            (_, Op::Project { norm, members, .. }) => projection::positions(*norm, members).any(|at| at == input),
+            (_, Op::Project { .. }) => projection::positions(&node.op).any(|at| at == input),
             _ => false,
         }
     }
@@ -130,6 +130,7 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         Op::RmsNorm { .. }
         | Op::LayerNorm { .. }
         | Op::Softmax
+        | Op::Hadamard { .. }
         | Op::Rope { .. }
         | Op::CausalConv
         | Op::DeltaRule { .. }
@@ -139,6 +140,7 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         }
         Op::RmsNorm { epsilon } | Op::LayerNorm { epsilon } => Box::new(move |call| rows::norm(call, epsilon)),
         Op::Softmax => Box::new(rows::softmax),
+        Op::Hadamard { block } => Box::new(move |call| rows::rotate(call, block)),
         Op::Rope { adjacent } => Box::new(move |call| rows::rope(call, adjacent)),
         Op::ArgSort { descending } if dtype(0) == DType::F32 => Box::new(move |call| rows::argsort(call, descending)),
         Op::Transpose { axes } => Box::new(move |call| movement::transpose(call, &axes)),
@@ -154,7 +156,9 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         },
         Op::Pick if dtype(1) == DType::I64 => Box::new(movement::pick),
         Op::MatMul { transposed, int8: false } if floats => Box::new(move |call| product::matmul(call, transposed)),
-        Op::Project { norm, members, gated } => projection::compile(function, node, norm, &members, gated, cpu)?,
+        Op::Project { norm, hadamard, members, gated } => {
+            projection::compile(function, node, (norm, hadamard), &members, gated, cpu)?
+        }
         Op::CachedAttention { options, keys, values } => {
             Box::new(move |call| attention::cached(call, options, keys, values))
         }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use frit_base::{Context, Result, error};
-use frit_ir::{Function, Member, Node, Weight};
+use frit_ir::{Function, Member, Node, Op, Weight};
 use frit_quant::Panels;
 use frit_simd::{Floats, LANES, Simd, prefetch, vectorized};
 
@@ -10,10 +10,13 @@ use super::elementwise::{activate, map};
 use super::{Call, Tuned};
 use crate::Cpu;
 use crate::arena::{Disjoint, Scratch, cast};
-use crate::matmul::{self, BLOCK, Form, Input, STRIP};
+use crate::matmul::{self, BLOCK, Form, Input, Prelude, STRIP};
 
 /// How many tokens ahead the rows of a result are asked for.
 const ROWS_AHEAD: usize = 6;
+
+/// The epsilon of a norm, and the block of a rotation, that the activations go through.
+type Before = (Option<f32>, Option<usize>);
 
 struct Matmul {
     member: Member,
@@ -28,8 +31,14 @@ struct Matmul {
 }
 
 /// Where each member's weight is among a projection's inputs.
-pub(super) fn positions(norm: Option<f32>, members: &[Member]) -> impl Iterator<Item = usize> {
-    members.iter().scan(1 + usize::from(norm.is_some()), |next, member| {
+pub(super) fn positions(op: &Op) -> impl Iterator<Item = usize> {
+    let (first, members) = match op {
+        Op::Project { norm, hadamard, members, .. } => {
+            (1 + usize::from(norm.is_some()) + usize::from(hadamard.is_some()), &members[..])
+        }
+        _ => (0, &[][..]),
+    };
+    members.iter().scan(first, |next, member| {
         Some(std::mem::replace(next, *next + 1 + usize::from(member.bias) + usize::from(member.residual)))
     })
 }
@@ -37,13 +46,13 @@ pub(super) fn positions(norm: Option<f32>, members: &[Member]) -> impl Iterator<
 pub(super) fn compile(
     function: &Function,
     node: &Node,
-    norm: Option<f32>,
+    before: Before,
     members: &[Member],
     gated: bool,
     cpu: &Cpu,
 ) -> Result<Tuned> {
     let (mut matmuls, mut strips) = (Vec::new(), 0);
-    for (&member, position) in members.iter().zip(positions(norm, members)) {
+    for (&member, position) in members.iter().zip(positions(&node.op)) {
         let (id, name) = (node.inputs[position], function.node(node.inputs[position]).describe());
         let Some(Weight::Packed(weight)) = function.constant(id) else {
             return Err(error!(Graph, "{name} is not a packed weight"));
@@ -54,14 +63,15 @@ pub(super) fn compile(
         // The two sides of a gate are computed by the same task.
         strips += if gated && strips > 0 { 0 } else { rows.div_ceil(STRIP) };
     }
-    Ok(Box::new(move |call| run(call, norm, &matmuls, gated, strips)))
+    Ok(Box::new(move |call| run(call, before, &matmuls, gated, strips)))
 }
 
-fn run(call: Call<'_>, norm: Option<f32>, matmuls: &[Matmul], gated: bool, strips: usize) -> Result<()> {
+fn run(call: Call<'_>, (norm, hadamard): Before, matmuls: &[Matmul], gated: bool, strips: usize) -> Result<()> {
     let (x, isa, width) = (call.slice::<f32>(0), call.isa, matmuls[0].weight.columns());
     let (norm, tokens) = (norm.map(|epsilon| (call.slice::<f32>(1), epsilon)), x.len() / width);
+    let rotation = hadamard.map(|block| (call.slice::<f32>(matmuls[0].position - 1), block));
     let forms = matmuls.iter().map(|matmul| matmul.form);
-    let input = Input::prepare(isa, call.pool, &mut call.workspace.rooms, x, width, norm, forms)?;
+    let input = Input::prepare(isa, call.pool, &mut call.workspace.rooms, x, width, Prelude { norm, rotation }, forms)?;
 
     let blocks = tokens.div_ceil(BLOCK);
     let block = tokens.div_ceil(blocks).next_multiple_of(matmul::TOKEN_TILE).min(tokens);

@@ -7,7 +7,7 @@ use frit_quant::Packed;
 use super::{Call, GRAIN, Tuned};
 use crate::Cpu;
 use crate::arena::{Disjoint, Scratch};
-use crate::matmul::{self, BLOCK, Form, Input, STRIP};
+use crate::matmul::{self, BLOCK, Form, Input, Prelude, STRIP};
 
 pub(super) fn compile(weight: &Packed, name: String, int8: bool, cpu: &Cpu) -> Result<Tuned> {
     let (experts, weight) = (weight.shape()[0], weight.panels(cpu.threads()).at(|| &name)?.clone());
@@ -36,7 +36,15 @@ pub(super) fn compile(weight: &Packed, name: String, int8: bool, cpu: &Cpu) -> R
             }
             Ok(())
         })?;
-        let input = Input::prepare(isa, call.pool, &mut call.workspace.rooms, sorted, width, None, [form].into_iter())?;
+        let input = Input::prepare(
+            isa,
+            call.pool,
+            &mut call.workspace.rooms,
+            sorted,
+            width,
+            Prelude::default(),
+            [form].into_iter(),
+        )?;
 
         let (strips, starts, out) =
             (rows.div_ceil(STRIP), &*starts, Disjoint::new(call.outputs[0].values_mut::<f32>()));

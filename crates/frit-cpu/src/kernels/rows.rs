@@ -51,6 +51,45 @@ pub fn normalize<S: Simd>(s: S, x: &[f32], mean: f32, gain: &[f32], epsilon: f32
     }
 }
 
+/// The fast Walsh-Hadamard transform of each `block` of a row, scaled to keep its length.
+#[inline(always)]
+pub fn hadamard<S: Simd>(s: S, row: &mut [f32], block: usize) {
+    #[inline(always)]
+    fn butterflies<S: Simd, const APART: usize>(s: S, x: S::F) -> S::F {
+        let (lanes, mut partners, mut signs) = (x.to_array(), [0.0; LANES], [0.0; LANES]);
+        for lane in 0..LANES {
+            (partners[lane], signs[lane]) = (lanes[lane ^ APART], if lane & APART == 0 { 1.0 } else { -1.0 });
+        }
+        x.mul_add(s.load(&signs), s.load(&partners))
+    }
+    /// Combines items that are 1, 2, 4 and so on apart, up to `span`.
+    macro_rules! stages {
+        ($items:expr, $span:expr, |$a:ident, $b:ident| $pair:expr) => {
+            for apart in (0..$span.ilog2()).map(|stage| 1 << stage) {
+                for at in (0..$items.len() / 2).map(|pair| pair + (pair & !(apart - 1))) {
+                    let ($a, $b) = ($items[at], $items[at + apart]);
+                    ($items[at], $items[at + apart]) = $pair;
+                }
+            }
+        };
+    }
+    let unit = s.splat((block as f32).sqrt().recip());
+    if block < LANES {
+        map!(s, row, |x| x * unit);
+        stages!(row, block, |a, b| (a + b, a - b));
+        return;
+    }
+    let vectors = row.as_chunks_mut().0;
+    for x in &mut *vectors {
+        let near = butterflies::<S, 2>(s, butterflies::<S, 1>(s, s.load(x) * unit));
+        *x = butterflies::<S, 8>(s, butterflies::<S, 4>(s, near)).to_array();
+    }
+    stages!(vectors, block / LANES, |a, b| (
+        (s.load(&a) + s.load(&b)).to_array(),
+        (s.load(&a) - s.load(&b)).to_array()
+    ));
+}
+
 /// Runs `$body` on each row `$x` of input 0 and the row `$out` of the result, which is row `$index`.
 macro_rules! each_row {
     ($call:ident, |$s:ident, $index:pat_param, $x:ident, $out:ident| $body:expr) => {{
@@ -85,6 +124,13 @@ pub(super) fn softmax(call: Call<'_>) -> Result<()> {
         out.copy_from_slice(x);
         let total = s.splat(exponentiate(s, out, largest(s, x)));
         map!(s, out, |weights| weights / total);
+    })
+}
+
+pub(super) fn rotate(call: Call<'_>, block: usize) -> Result<()> {
+    each_row!(call, |s, _, x, out| {
+        out.copy_from_slice(x);
+        hadamard(s, out, block);
     })
 }
 

@@ -37,7 +37,8 @@ impl Values {
             Codes::Float(float) => (8 * float.size(), 0, None),
         };
         let flip = if bits == 8 && dots == Dots::Signed { 128 } else { 0 };
-        let small = |kind: SubScale| matches!(kind, SubScale::Int { step: ..=2, offset: -512..=512 });
+        let small =
+            |kind: SubScale| matches!(kind, SubScale::Int { step: ..=2, offset: -512..=512 } | SubScale::Signed { .. });
         let whole = dots == Dots::Narrow && format.block == CHUNK && format.sub.is_some_and(|sub| small(sub.kind));
         Self {
             whole,
@@ -126,7 +127,7 @@ pub fn scale_decoder<S: Simd>(format: &Format) -> ScaleDecoder<S> {
             }
         };
     }
-    for_constants!(Q4_0 Q4_K Q6_K Q3_K Q2_K)
+    for_constants!(R4 Q4_0 Q4_K Q6_K Q3_K Q2_K)
 }
 
 fn same_scales(a: &Format, b: &Format) -> bool {
@@ -178,6 +179,10 @@ fn scales<S: Simd>(
                 SubScale::Int { step: 1, offset } => (field + s.splat_int(offset.into())).to_floats(),
                 SubScale::Int { step, offset } => {
                     field.to_floats().mul_add(s.splat(step.into()), s.splat(offset.into()))
+                }
+                SubScale::Signed { least } => {
+                    let magnitude = ((field & s.splat_int(7)) + s.splat_int(least.into())).to_floats();
+                    (magnitude.to_bits() | field >> 3 << 31).as_floats()
                 }
                 SubScale::E4m3 => e4m3(s, field),
             };

@@ -11,7 +11,7 @@ use frit_simd::{Dots, Floats, Ints, Isa, LANES, Simd, math, vectorized, with_dot
 use super::CHUNK;
 use super::decode::Values;
 use crate::arena::{Disjoint, Room, Scratch};
-use crate::kernels::rows::normalize;
+use crate::kernels::rows::{hadamard, normalize};
 use crate::pool::Pool;
 
 /// Elements that are worth a task of their own.
@@ -77,6 +77,15 @@ impl<'a> Codes<'a> {
     }
 }
 
+/// What the rows go through first.
+#[derive(Clone, Copy, Default)]
+pub struct Prelude<'a> {
+    /// The gain and the epsilon of an RMS norm.
+    pub norm: Option<(&'a [f32], f32)>,
+    /// The factors and the block of a rotation.
+    pub rotation: Option<(&'a [f32], usize)>,
+}
+
 pub struct Input<'a> {
     width: usize,
     tokens: usize,
@@ -87,19 +96,20 @@ pub struct Input<'a> {
 }
 
 impl<'a> Input<'a> {
-    /// Puts the rows of `x` through an RMS `norm`, if given, and into each of the `forms`.
+    /// Puts the rows of `x` through the `prelude`, and into each of the `forms`.
     pub fn prepare(
         isa: Isa,
         pool: &mut Pool,
         rooms: &'a mut [Room; 4],
         x: &'a [f32],
         width: usize,
-        norm: Option<(&[f32], f32)>,
+        Prelude { norm, rotation }: Prelude<'_>,
         forms: impl Iterator<Item = Form>,
     ) -> Result<Self> {
         let mut wanted = [false; 4];
         forms.for_each(|form| wanted[form as usize] = true);
-        wanted[Form::Exact as usize] &= norm.is_some();
+        let changed = norm.is_some() || rotation.is_some();
+        wanted[Form::Exact as usize] &= changed;
         let (tokens, chunks, [exact, rounded, int8, halves]) = (x.len() / width, width.div_ceil(CHUNK), rooms);
         let len = |form: Form, len: usize| if wanted[form as usize] { len } else { 0 };
         let (exact, rounded) = (exact.hold(len(Form::Exact, x.len()))?, rounded.hold(len(Form::Rounded, x.len()))?);
@@ -112,11 +122,17 @@ impl<'a> Input<'a> {
         pool.run(tasks, Scratch::size::<f32>(width), |task, mut scratch| {
             let normed = scratch.take::<f32>(width);
             vectorized!(isa, |s| for token in task * each..tokens.min((task + 1) * each) {
-                let mut row = &x[token * width..][..width];
-                if let Some((gain, epsilon)) = norm {
-                    normalize(s, row, 0.0, gain, epsilon, normed);
-                    row = normed;
+                let row = &x[token * width..][..width];
+                match norm {
+                    Some((gain, epsilon)) => normalize(s, row, 0.0, gain, epsilon, normed),
+                    None if changed => normed.copy_from_slice(row),
+                    None => {}
                 }
+                if let Some((factors, block)) = rotation {
+                    normed.iter_mut().zip(factors).for_each(|(value, factor)| *value *= factor);
+                    hadamard(s, normed, block);
+                }
+                let row = if changed { &*normed } else { row };
                 for (form, out) in [(Form::Exact, &shared.0), (Form::Rounded, &shared.1)] {
                     if wanted[form as usize] {
                         // SAFETY: each task has its own tokens.
@@ -138,7 +154,7 @@ impl<'a> Input<'a> {
             });
             Ok(())
         })?;
-        Ok(Self { width, tokens, exact: if norm.is_some() { exact } else { x }, rounded, int8, halves })
+        Ok(Self { width, tokens, exact: if changed { exact } else { x }, rounded, int8, halves })
     }
 
     pub fn floats(&self, form: Form, tokens: Range<usize>) -> &'a [f32] {

@@ -295,7 +295,9 @@ fn run<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool>(
         (1, None) if const { S::ACCUMULATORS >= 6 && class::<S>(BITS) == VALUE } => {
             return dot.stream::<BITS, false>(strip, values, x, &mut scratch.take(1)[0], &mut out[0]);
         }
-        (1, Some(_)) if const { S::ACCUMULATORS >= 6 && (BITS == 3 || BITS == 4) } => {
+        (1, Some(_))
+            if const { S::ACCUMULATORS >= 6 && (BITS == 3 || BITS == 4 || BITS == 2 && class::<S>(BITS) == VALUE) } =>
+        {
             return dot.stream::<BITS, true>(strip, values, x, &mut scratch.take(1)[0], &mut out[0]);
         }
         _ => {}

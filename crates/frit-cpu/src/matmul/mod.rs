@@ -16,7 +16,7 @@ use frit_base::Result;
 use frit_quant::{Float, PANEL_ROWS, Panels};
 use frit_simd::{Isa, Simd, with_dots, with_token};
 
-pub use input::{Form, Input};
+pub use input::{Form, Input, Prelude};
 
 use self::float::{Bf16, Column, F16, F32, Product};
 use crate::arena::{Scratch, cast};

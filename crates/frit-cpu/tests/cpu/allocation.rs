@@ -44,7 +44,7 @@ fn a_decoder_layer_compiles_to_four_projections_and_one_attention() {
     let in_layer = |node: &&frit_ir::Node| node.scope.as_ref().is_some_and(|scope| scope.starts_with("layer0"));
     let describe = |node: &frit_ir::Node| match &node.op {
         frit_ir::Op::Constant { .. } | frit_ir::Op::Reshape { .. } => None,
-        frit_ir::Op::Project { norm, members, gated } => {
+        frit_ir::Op::Project { norm, members, gated, .. } => {
             let parts = [("norm ", norm.is_some()), ("gated ", *gated), ("residual ", members[0].residual)];
             Some(format!(
                 "{}x{}",

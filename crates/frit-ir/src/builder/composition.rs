@@ -94,7 +94,7 @@ impl Graph {
     /// outputs of earlier parts, by name. A key has several parts if its ops come both before and after another's.
     /// Params and constants go wherever they are read, unused ops are dropped, and a cache must stay in one part.
     pub fn partition<K: Clone + Eq + Hash>(&self, mut key: impl FnMut(&str, &str) -> K) -> Result<Vec<(K, Self)>> {
-        let parts = compose::partition(&self.finish()?, |node| {
+        let parts = compose::partition(&self.finish()?, |_, node| {
             key(node.title().map_or("", |name| name), node.scope.as_deref().unwrap_or_default())
         })?;
         parts.into_iter().map(|(key, part)| Ok((key, Self::verified(part)?))).collect()

@@ -88,6 +88,12 @@ impl Value<'_> {
         self.then(Op::Softmax, &[])
     }
 
+    /// Rotates each `block` elements of a row by a Hadamard matrix, which spreads outliers. It is its own inverse.
+    #[track_caller]
+    pub fn hadamard(self, block: usize) -> Self {
+        self.then(Op::Hadamard { block }, &[])
+    }
+
     /// Rotary position embedding of `[tokens, heads, width]`, by tables of `[tokens, pairs]`.
     /// An element pairs with its neighbour if `adjacent`, else with the one `pairs` further on.
     #[track_caller]

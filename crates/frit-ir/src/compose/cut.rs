@@ -44,9 +44,10 @@ fn find(function: &Function, name: &str) -> Result<Id> {
 }
 
 /// The nodes of each key, as functions that can run in order. A key has several if its nodes wait for a later one's.
-pub(crate) fn partition<K: Clone + Eq + Hash>(
+/// `key` is given each node with its index. The parts hand values on by name.
+pub fn partition<K: Clone + Eq + Hash>(
     whole: &Function,
-    mut key: impl FnMut(&Node) -> K,
+    mut key: impl FnMut(usize, &Node) -> K,
 ) -> Result<Vec<(K, Function)>> {
     let mut cutter = Cutter::new(whole);
     let results: HashSet<usize> = whole.outputs.iter().map(|(_, id)| id.node).collect();
@@ -59,7 +60,7 @@ pub(crate) fn partition<K: Clone + Eq + Hash>(
     let mut homes = vec![0; whole.nodes().len()];
     for index in live.into_iter().filter(|&index| !whole.nodes()[index].op.is_leaf()) {
         let node = &whole.nodes()[index];
-        let (key, needs) = (key(node), cutter.needs(node));
+        let (key, needs) = (key(index, node), cutter.needs(node));
         let earliest = needs.iter().map(|id| homes[id.node]).max().unwrap_or(0);
         let home = latest.get(&key).copied().filter(|&home| home >= earliest).unwrap_or(groups.len());
         if home == groups.len() {
@@ -74,7 +75,7 @@ pub(crate) fn partition<K: Clone + Eq + Hash>(
         groups[home].1.extend(needs.iter().filter(|&&id| is_stored(whole.node(id))).map(|id| id.node).chain([index]));
     }
     if groups.is_empty() {
-        groups.extend(whole.outputs.first().map(|&(_, id)| (key(whole.node(id)), BTreeSet::new())));
+        groups.extend(whole.outputs.first().map(|&(_, id)| (key(id.node, whole.node(id)), BTreeSet::new())));
     }
     // The first part has the inputs of the whole, so that merging restores their order.
     let mut given: Vec<Id> = (0..homes.len()).map(Id::of).filter(|&id| is_input(whole.node(id))).collect();

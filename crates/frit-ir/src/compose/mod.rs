@@ -5,7 +5,8 @@ mod join;
 
 use std::collections::{HashMap, HashSet};
 
-pub(crate) use cut::{extract, partition};
+pub(crate) use cut::extract;
+pub use cut::partition;
 pub(crate) use join::{Joint, Link, join, rename};
 
 use crate::{Function, Id, Name, Op};

@@ -6,7 +6,7 @@ mod recurrent;
 
 use frit_base::{Result, ensure, error};
 
-use crate::{Attention, DType, Function, Graph, Member, Op, Segments, State, Type, Value, dims};
+use crate::{Attention, DType, Function, Graph, Member, Op, Segments, State, Tensor, Type, Value, dims};
 
 impl Op {
     /// The op as a function of simpler ones, for inputs of these types; `None` for a primitive.
@@ -18,12 +18,15 @@ impl Op {
             (&Self::RmsNorm { epsilon }, &[x, gain]) => vec![normalized(x, epsilon) * gain],
             (&Self::LayerNorm { epsilon }, &[x, gain, bias]) => vec![normalized(x - x.mean(-1), epsilon) * gain + bias],
             (Self::Softmax, &[x]) => vec![softmax(x)],
+            (&Self::Hadamard { block }, &[x]) => vec![hadamard(x, block)],
             (&Self::Rope { adjacent }, &[x, cos, sin]) => vec![rope(x, cos, sin, adjacent)],
             (Self::Attention { options }, &[q, k, v, query_lengths, key_lengths, ref bias @ ..]) => {
                 let visible = visible(options, q, k, query_lengths, key_lengths);
                 vec![attention(q, k, v, options.scale, visible, bias.first().copied())]
             }
-            (Self::Project { norm, members, gated }, _) => project(&inputs, *norm, members, *gated)?,
+            (Self::Project { norm, hadamard, members, gated }, _) => {
+                project(&inputs, *norm, *hadamard, members, *gated)?
+            }
             (&Self::CachedAttention { options, keys, values }, &[q, slots, lengths, totals]) => {
                 let [k, v] = [keys, values]
                     .map(|state| graph.apply(Op::Read { state, size: "cached".into() }, &[slots, totals]));
@@ -94,6 +97,13 @@ fn softmax(x: Value<'_>) -> Value<'_> {
     weights / weights.sum(-1)
 }
 
+fn hadamard(x: Value<'_>, block: usize) -> Value<'_> {
+    let entry = |at: usize| if ((at / block) & (at % block)).count_ones().is_multiple_of(2) { 1.0 } else { -1.0 };
+    let entries = (0..block * block).map(|at| entry(at) / (block as f64).sqrt());
+    let matrix = x.graph().constant(Tensor::from_f64(x.dtype(), &[block, block], entries));
+    x.reshape(dims![x.ty().count() / block, block]).linear(matrix).reshape(x.shape())
+}
+
 fn rope<'g>(x: Value<'g>, cos: Value<'g>, sin: Value<'g>, adjacent: bool) -> Value<'g> {
     let (tokens, heads, pairs) = (x.dim(0), x.dim(1), cos.dim(1));
     let (rotated, rest) = (x.slice(2, 0, &pairs * 2), x.slice(2, &pairs * 2, x.dim(2) - &pairs * 2));
@@ -151,12 +161,21 @@ fn attention<'g>(
     mixed.reshape([heads, queries, v.dim(2)]).transpose([1, 0, 2])
 }
 
-fn project<'g>(inputs: &[Value<'g>], norm: Option<f32>, members: &[Member], gated: bool) -> Result<Vec<Value<'g>>> {
+fn project<'g>(
+    inputs: &[Value<'g>],
+    norm: Option<f32>,
+    hadamard: Option<usize>,
+    members: &[Member],
+    gated: bool,
+) -> Result<Vec<Value<'g>>> {
     let mut inputs = inputs.iter().copied();
     let mut next = || inputs.next().ok_or_else(|| error!(Graph, "an input is missing"));
     let mut x = next()?;
     if let Some(epsilon) = norm {
         x = x.rms_norm(next()?, epsilon);
+    }
+    if let Some(block) = hadamard {
+        x = (x * next()?).hadamard(block);
     }
     let mut results = Vec::new();
     for member in members {

@@ -29,8 +29,8 @@ struct Step {
     gate: Option<usize>,
 }
 
-/// Makes one step of the matmuls that share an input (Q, K and V; gate and up), with the RMS norm
-/// before them and the bias, activation, gating and residual after them.
+/// Makes one step of the matmuls that share an input (Q, K and V; gate and up), with the RMS norm and the
+/// rotation before them and the bias, activation, gating and residual after them.
 pub fn fuse_projections(function: &Function) -> Result<Function> {
     let uses = Uses::of(function);
     let mut steps = HashMap::new();
@@ -106,13 +106,25 @@ fn group(function: &Function, uses: &Uses, chains: Vec<Chain>) -> Vec<Step> {
 
 fn projection(function: &Function, uses: &Uses, step: &Step, out: &mut Rewriter) -> Result<Node> {
     let first = &function.nodes()[step.chains[0].matmul];
-    let (x, source) = (first.inputs[0], function.node(first.inputs[0]));
-    let (norm, mut inputs) = match source.op {
-        Op::RmsNorm { epsilon } if uses.all(x).len() == step.chains.len() => {
-            (Some(epsilon), source.inputs.iter().map(|&id| out.find(id)).collect())
-        }
-        _ => (None, vec![out.find(x)]),
-    };
+    let (mut x, mut readers, mut norm, mut hadamard) = (first.inputs[0], step.chains.len(), None, None);
+    let mut vectors = Vec::new();
+    if let Op::Hadamard { block } = function.node(x).op
+        && let scaled = function.node(x).inputs[0]
+        && let Node { op: Op::Binary { kind: Binary::Mul }, inputs, .. } = function.node(scaled)
+        && function.ty(inputs[0]) == function.ty(x)
+        && function.ty(inputs[1]).shape[..] == function.ty(x).shape[function.ty(x).rank() - 1..]
+        && uses.all(x).len() == readers
+        && uses.only(scaled).is_some()
+    {
+        (x, readers, hadamard, vectors) = (inputs[0], 1, Some(block), vec![inputs[1]]);
+    }
+    if let Node { op: Op::RmsNorm { epsilon }, inputs, .. } = function.node(x)
+        && uses.all(x).len() == readers
+    {
+        (x, norm) = (inputs[0], Some(*epsilon));
+        vectors.insert(0, inputs[1]);
+    }
+    let mut inputs: Vec<Id> = std::iter::once(x).chain(vectors).map(|id| out.find(id)).collect();
     let mut members = Vec::new();
     for &Chain { matmul, int8, bias, activation, residual, .. } in &step.chains {
         // A later member's constants may not have been reached yet, so they are added again.
@@ -122,5 +134,5 @@ fn projection(function: &Function, uses: &Uses, step: &Step, out: &mut Rewriter)
         inputs.extend(residual.map(|id| out.find(id)));
         members.push(Member { int8, bias: bias.is_some(), activation, residual: residual.is_some() });
     }
-    Ok(first.like(Op::Project { norm, members, gated: step.gate.is_some() }, inputs))
+    Ok(first.like(Op::Project { norm, hadamard, members, gated: step.gate.is_some() }, inputs))
 }

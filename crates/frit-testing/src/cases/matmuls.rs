@@ -32,6 +32,9 @@ pub fn formats() -> Vec<Format> {
         },
         Format { codes: table(4, 2), scale: None, sub: sub(16, 8, SubScale::E4m3), ..Format::int(4, 0, 64) },
         Format { codes: table(2, 3), scale: Some(Float::E4m3), ..Format::Q4_0 },
+        Format::rung(2),
+        Format::rung(4),
+        Format::rung(5),
         Format { scale: Some(Float::F32), block: 128, ..Format::float(Float::E4m3) },
     ]);
     formats
@@ -81,6 +84,16 @@ pub(super) fn cases() -> Vec<Case> {
             linear(x[0], Format::Q8_0, true) + bias + x[1],
             linear(x[0], Format::Q8_0, true).relu() * linear(x[0], Format::Q4_K, true),
         ]
+    }));
+
+    let runs = [1, 9].map(|tokens| vec![noise.floats(&[tokens, 192])]);
+    cases.push(Case::with_runs("rotated projections", runs.to_vec(), |g, x| {
+        let (normed, factors) =
+            (x[0].rms_norm(g.constant(noise.floats(&[192])), 1e-5), g.constant(noise.floats(&[192])));
+        let weight = g.constant(noise.packed(&[20, 192], Format::F16));
+        let rotated =
+            [(normed, 64), (x[0], 16), (x[0], 4)].map(|(x, block)| (x * factors).hadamard(block).linear(weight));
+        [rotated, [1, 2, 32].map(|block| x[0].hadamard(block))].concat()
     }));
 
     for (format, int8) in [(Format::Q4_K, true), (Format::Q8_0, true), (Format::BF16, false)] {

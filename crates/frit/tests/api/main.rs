@@ -1,6 +1,7 @@
 //! The public API, from files on disk to logits and text.
 
 mod allocation;
+mod budget;
 mod families;
 mod generation;
 mod one_answer;

@@ -1,0 +1,177 @@
+//! The inputs that a model is calibrated and measured on.
+
+use std::path::PathBuf;
+
+use frit_base::{Context, Files, Result, bail, ensure, files};
+use frit_engine::{LanguageModel, Tensors, Text};
+use frit_ir::step::INPUTS;
+use frit_ir::{Function, StateKind, Tensor};
+use frit_text::Tokenizing;
+
+use crate::study::{Meter, Study, Subject};
+
+const DEFAULT_TOKENS: usize = 16_384;
+const MAX_TOKENS: usize = 1 << 20;
+/// Tokens in a sequence. Many short ones say more about a model than a few long ones.
+const SEQUENCE: usize = 256;
+/// The most samples that are probes.
+const PROBES: usize = 4;
+/// Tokens in one run.
+const STEP: usize = 512;
+/// Bytes of keys and values that the sequences being written may hold together.
+const CACHE: usize = 1 << 30;
+/// The most runs that one file of tensors is cut into, where its inputs leave that open.
+const RUNS: usize = 32;
+
+/// Where samples come from.
+#[derive(Clone, Debug, Default)]
+pub struct Calibration {
+    /// Text for a language model, and safetensors files of inputs for any other graph. With none, a language model
+    /// writes its own text.
+    pub files: Vec<PathBuf>,
+    /// How many tokens to calibrate on.
+    pub tokens: Option<usize>,
+}
+
+/// The inputs of some runs, in three sets that share nothing.
+pub(crate) struct Samples {
+    /// For the statistics of activations.
+    pub calibration: Vec<Tensors>,
+    /// For what each weight's rounding does to the outputs.
+    pub probe: Vec<Tensors>,
+    /// For the result.
+    pub held_out: Vec<Tensors>,
+}
+
+impl Samples {
+    /// `subject` need only be roughly the model, and had better be quick.
+    pub fn gather(study: &Study, subject: &Subject, files: &Files, meter: Meter<'_>) -> Result<Self> {
+        if subject.context.is_none() {
+            let (calibration, probe, held_out) = deal(runs(&subject.function, &study.calibration.files)?)?;
+            return Ok(Self { calibration, probe, held_out });
+        }
+        let tokens = study.calibration.tokens.unwrap_or(DEFAULT_TOKENS);
+        ensure!(
+            (1..=MAX_TOKENS).contains(&tokens),
+            Input,
+            "calibration takes from 1 to {MAX_TOKENS} tokens, not {tokens}"
+        );
+        let len = SEQUENCE.min(tokens.div_ceil(4).max(16));
+        let count = tokens.div_ceil(len) + PROBES;
+        let (calibration, mut probe, held_out) =
+            deal(texts(study, subject, files, count + count.div_ceil(8), len, meter)?)?;
+        // A probe runs once for each part of the model, so it is kept short.
+        probe.iter_mut().for_each(|sequence| sequence.truncate(SEQUENCE / PROBES));
+        Ok(Self { calibration: steps(&calibration), probe: steps(&probe), held_out: steps(&held_out) })
+    }
+
+    /// A few runs, for a bake that calibrates on nothing.
+    pub fn for_measuring(study: &Study, subject: &Subject, files: &Files, meter: Meter<'_>) -> Result<Vec<Tensors>> {
+        match subject.context {
+            Some(_) => texts(study, subject, files, 8, STEP / 8, meter).map(|sequences| steps(&sequences)),
+            None => runs(&subject.function, &study.calibration.files),
+        }
+    }
+}
+
+/// Every ninth sample is held out, a few are probes, and the rest calibrate.
+fn deal<T>(samples: Vec<T>) -> Result<(Vec<T>, Vec<T>, Vec<T>)> {
+    let (count, mut sets) = (samples.len(), (Vec::new(), Vec::new(), Vec::new()));
+    ensure!(count >= 3, Input, "calibration needs at least 3 samples, but has {count}");
+    for (index, sample) in samples.into_iter().enumerate() {
+        match index % 9 {
+            2 => sets.2.push(sample),
+            1 if sets.1.len() < PROBES => sets.1.push(sample),
+            _ => sets.0.push(sample),
+        }
+    }
+    Ok(sets)
+}
+
+/// Up to `count` sequences of up to `len` tokens.
+fn texts(
+    study: &Study,
+    subject: &Subject,
+    files: &Files,
+    count: usize,
+    len: usize,
+    meter: Meter<'_>,
+) -> Result<Vec<Vec<u32>>> {
+    let (text, len) = (Text::new(files.clone()), len.min(subject.context.unwrap_or(len)));
+    if !study.calibration.files.is_empty() {
+        let whole =
+            study.calibration.files.iter().map(|path| files::read_text(path)).collect::<Result<Vec<_>>>()?.join("\n");
+        return excerpts(&whole, &text, count, len);
+    }
+    // A model with no tokenizer can still be given ids.
+    let opening = text.tokenizer().and_then(|it| it.encode("", Tokenizing::Prompt)).unwrap_or_default();
+    let caches = subject.function.states.iter().filter(|state| state.kind != StateKind::Recurrent);
+    let each = 2 * len * caches.map(|state| state.shape.iter().product::<usize>()).sum::<usize>();
+    let model = LanguageModel::compile(&study.cpu, &subject.function, len)?;
+    model.improvise(&opening, count, len, (CACHE / each.max(1)).clamp(1, 40), &|done, total| meter.report(done, total))
+}
+
+/// Sequences from all over a text.
+fn excerpts(whole: &str, text: &Text, count: usize, len: usize) -> Result<Vec<Vec<u32>>> {
+    let count = count.min(whole.len() / (4 * len)).max(3);
+    let edge = |at: usize| whole.floor_char_boundary(at);
+    let excerpt = |index: usize| {
+        let (start, size) = (index * (whole.len() / count), (whole.len() / count).min(16 * len));
+        let mut ids = text.tokenizer()?.encode(&whole[edge(start)..edge(start + size)], Tokenizing::Prompt)?;
+        ensure!(ids.len() >= 4.min(len), Input, "the calibration text is too short: it has {} bytes", whole.len());
+        ids.truncate(len);
+        Ok(ids)
+    };
+    (0..count).map(excerpt).collect()
+}
+
+/// The steps that read some sequences from their starts, and want every token's logits.
+fn steps(sequences: &[Vec<u32>]) -> Vec<Tensors> {
+    let longest = sequences.iter().map(Vec::len).max().unwrap_or(1);
+    let step = |sequences: &[Vec<u32>]| {
+        let lengths: Vec<i64> = sequences.iter().map(|sequence| sequence.len() as i64).collect();
+        let tokens: Vec<i64> = sequences.iter().flatten().map(|&token| token.into()).collect();
+        let (positions, rows) = (lengths.iter().flat_map(|&len| 0..len).collect(), (0..tokens.len() as i64).collect());
+        let lists = [tokens, positions, (0..lengths.len() as i64).collect(), vec![0; lengths.len()], lengths, rows];
+        INPUTS.map(String::from).into_iter().zip(lists.map(Tensor::vector)).collect()
+    };
+    sequences.chunks((STEP / longest).max(1)).map(step).collect()
+}
+
+/// The runs in some files. A file's tensors are cut along their first axis if that holds several samples.
+fn runs(function: &Function, paths: &[PathBuf]) -> Result<Vec<Tensors>> {
+    ensure!(
+        !paths.is_empty(),
+        Input,
+        "only a language model writes its own samples; give a safetensors file of inputs to calibrate on"
+    );
+    let (declared, mut runs) = (function.inputs(), Vec::new());
+    for path in paths {
+        let given = frit_import::tensors::read_safetensors(path)?;
+        let given = frit_engine::in_order(&declared, &given).at(|| path.display())?;
+        let rows = given.iter().find_map(|tensor| tensor.shape().first().copied()).unwrap_or(1);
+        let first = declared.iter().find_map(|(_, ty)| ty.shape.first());
+        let each = first.and_then(frit_ir::Dim::as_size).unwrap_or(rows.div_ceil(RUNS)).max(1);
+        for start in (0..rows).step_by(each) {
+            let part = |((name, ty), &tensor): (&(frit_ir::Name, frit_ir::Type), &&Tensor)| {
+                let is_cut = ty.shape.first() == first && tensor.shape().first() == Some(&rows);
+                Ok((
+                    name.to_string(),
+                    if is_cut { some_rows(tensor, start, each.min(rows - start))? } else { tensor.clone() },
+                ))
+            };
+            runs.push(declared.iter().zip(&given).map(part).collect::<Result<_>>()?);
+        }
+    }
+    Ok(runs)
+}
+
+fn some_rows(tensor: &Tensor, start: usize, count: usize) -> Result<Tensor> {
+    let [rows, rest @ ..] = tensor.shape() else { bail!(Input, "a scalar has no rows") };
+    let row = tensor.bytes().len() / rows;
+    Tensor::from_bytes(
+        tensor.dtype(),
+        &[&[count], rest].concat(),
+        tensor.shared_bytes().part(start * row, count * row)?,
+    )
+}

@@ -1,0 +1,123 @@
+//! What a lossy bake works with: samples, a processor, and room for what it sets aside.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use frit_base::{Buffer, Bytes, Progress, Result, Unit, error, files};
+use frit_cpu::Cpu;
+use frit_ir::Function;
+use frit_opt::Substitute;
+use frit_package::{Entry, Package};
+use frit_quant::Packed;
+
+use crate::fidelity::Judge;
+use crate::samples::{Calibration, Samples};
+
+/// The means to run a model while it is baked.
+pub struct Study {
+    /// What it is run on.
+    pub calibration: Calibration,
+    /// What runs it.
+    pub cpu: Cpu,
+    /// The folder for temporary files. With none, all stays in memory.
+    pub scratch: Option<PathBuf>,
+    /// Hears how far the work has come.
+    pub progress: Progress,
+}
+
+/// The function that is studied, and its context if it is a language model.
+pub(crate) struct Subject {
+    pub function: Function,
+    pub context: Option<usize>,
+}
+
+impl Subject {
+    pub fn of(package: &Package) -> Result<Self> {
+        let entry = package.entries.get("generate").or(package.entries.get("run"));
+        let entry = entry.ok_or_else(|| error!(Unsupported, "the model has nothing to run"))?;
+        let context = if let Entry::Generate { context, .. } = entry { Some(*context) } else { None };
+        Ok(Self { function: package.function(entry.function())?.bind(&package.weights)?, context })
+    }
+}
+
+impl Study {
+    /// Notes on the card of a quantized `package` how far it is from its `source`, if there is something to run
+    /// them on.
+    pub fn measure(&self, source: &Package, package: &mut Package) -> Result<()> {
+        let source = Subject::of(source)?;
+        if source.context.is_none() && self.calibration.files.is_empty() {
+            return Ok(());
+        }
+        // Rounding is slow, so it is done once, for the measurement and for the file.
+        let ([writing, judging], mut kept) = (self.meter("measuring").split([2.0, 1.0]), Kept::default());
+        for function in package.functions.values_mut() {
+            *function = kept.all(self, function)?;
+        }
+        let subject = Subject::of(package)?;
+        let held_out = Samples::for_measuring(self, &subject, &package.files, writing)?;
+        package.card.fidelity = Some(Judge::new(self, &source, &held_out, judging)?.assess(&subject.function)?);
+        judging.report(1, 1);
+        Ok(())
+    }
+
+    pub(crate) fn meter(&self, task: &'static str) -> Meter<'_> {
+        Meter { progress: &self.progress, task, start: 0.0, end: 1.0 }
+    }
+
+    /// Sets aside the `size` bytes that `write` gives.
+    pub(crate) fn hold(&self, size: usize, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<Bytes> {
+        if let Some(folder) = &self.scratch {
+            return files::spool(folder, write);
+        }
+        let mut buffer = Buffer::zeroed(size)?;
+        write(&mut &mut buffer[..]).map(|()| Bytes::new(buffer))
+    }
+
+    /// Lays a weight out, and sets its panels aside.
+    pub(crate) fn keep(&self, weight: &Packed) -> Result<Packed> {
+        let write = |out: &mut dyn Write| weight.stream(self.cpu.threads(), &mut |piece| Ok(out.write_all(piece)?));
+        Packed::from_panels(weight.shape(), *weight.format(), self.hold(weight.size(), write)?)
+    }
+}
+
+/// Weights that have been set aside, each with the one that it was, by that one's identity.
+#[derive(Default)]
+pub(crate) struct Kept(std::collections::HashMap<usize, (Packed, Packed)>);
+
+impl Kept {
+    /// `function` with its matrices set aside.
+    pub fn all(&mut self, study: &Study, function: &Function) -> Result<Function> {
+        frit_opt::substitute(function, &mut |source| {
+            if !self.0.contains_key(&source.identity()) {
+                self.0.insert(source.identity(), (source.clone(), study.keep(source)?));
+            }
+            Ok(Some(Substitute { weight: self.0[&source.identity()].1.clone(), rotation: None, int8: None }))
+        })
+    }
+}
+
+/// One stretch of a progress bar.
+#[derive(Clone, Copy)]
+pub(crate) struct Meter<'a> {
+    progress: &'a Progress,
+    task: &'static str,
+    start: f64,
+    end: f64,
+}
+
+impl Meter<'_> {
+    /// Stretches one after another, in proportion to their expected `times`.
+    pub fn split<const N: usize>(self, times: [f64; N]) -> [Self; N] {
+        let (total, mut left) = (times.iter().sum::<f64>(), times.iter().sum::<f64>());
+        let at = |left: f64| self.end - (self.end - self.start) * left / total;
+        times.map(|time| {
+            left -= time;
+            Self { start: at(left + time), end: at(left), ..self }
+        })
+    }
+
+    pub fn report(self, done: usize, total: usize) {
+        let share = self.start + (self.end - self.start) * done as f64 / total.max(1) as f64;
+        self.progress.report(self.task, (share * 1000.0).round() as u64, 1000, Unit::Shares);
+    }
+}
