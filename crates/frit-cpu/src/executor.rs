@@ -4,6 +4,7 @@ use std::sync::PoisonError;
 use std::time::Instant;
 
 use frit_base::{Context, Result, ensure};
+use frit_ir::step::check_conforms;
 use frit_ir::{Bindings, Executor, Function, Span, Type, View, Weight, evaluate};
 
 use crate::Cpu;
@@ -99,7 +100,10 @@ impl CpuExecutor {
         let node = &program.function.nodes()[*node];
         match kernel {
             Kernel::Input(index) => values.store(outputs[0], given[*index]),
-            Kernel::Alias => values.measure(outputs[0].1).map(drop),
+            Kernel::Alias => {
+                values.measure(outputs[0].1)?;
+                check_conforms(values.shape(inputs[0].ty), values.shape(outputs[0].1))
+            }
             Kernel::Copy(make) => {
                 let made = make(&inputs.iter().map(|input| values.view(input)).collect::<Vec<_>>(), cache)?;
                 values.store(outputs[0], made.view())

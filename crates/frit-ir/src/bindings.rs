@@ -31,6 +31,24 @@ impl Bindings {
         Ok(())
     }
 
+    /// Gives a new symbol its value.
+    pub fn measure(&mut self, symbol: &Name, value: i64) -> Result<()> {
+        ensure!(value >= 0, Input, "the size {symbol} comes to {value} for these inputs");
+        self.0.retain(|(name, _)| name != symbol);
+        self.0.push((symbol.clone(), value));
+        Ok(())
+    }
+
+    /// Starts a run of a body, which knows the symbols around it.
+    pub fn inherit(&mut self, outer: &Self) {
+        self.0.clone_from(&outer.0);
+    }
+
+    /// Takes the values of some `symbols` from a body. They are zero if it never ran.
+    pub fn adopt(&mut self, inner: &Self, symbols: &[Name]) -> Result<()> {
+        symbols.iter().try_for_each(|symbol| self.measure(symbol, inner.get(symbol).unwrap_or(0)))
+    }
+
     /// Whether every symbol in `ty` has a value.
     pub fn knows(&self, ty: &Type) -> bool {
         let mut known = true;

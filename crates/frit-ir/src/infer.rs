@@ -1,26 +1,21 @@
 //! The types of each op's results, and what it asks of its inputs.
 
+mod control;
+mod windows;
+
 use frit_base::{Result, bail, ensure, error};
 
-use crate::{Attention, Binary, DType, Dim, Function, Op, State, StateKind, Type, Unary};
+use crate::{Attention, Binary, DType, Dim, Op, Reduction, State, StateKind, Type, Unary};
 
 const MAX_HADAMARD: usize = 256;
 
 pub(crate) fn infer(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Vec<Type>> {
     let types = match (op, inputs) {
         (Op::If { then, otherwise }, [condition, arguments @ ..]) => {
-            expect("the condition", condition, Type::of(DType::Bool, &[]))?;
-            let (first, second) = (call(then, arguments)?, call(otherwise, arguments)?);
-            ensure!(first == second, Graph, "one branch gives {first:?} and the other {second:?}");
-            first
+            control::branch(condition, arguments, then, otherwise)?
         }
-        (Op::While { body }, [condition, arguments @ ..]) => {
-            expect("the condition", condition, Type::of(DType::Bool, &[]))?;
-            let results = call(body, arguments)?;
-            let carries =
-                (1..=inputs.len()).contains(&results.len()) && results.iter().zip(inputs).all(|(a, b)| a == *b);
-            ensure!(carries, Graph, "the body must give a condition and then its first arguments, not {results:?}");
-            results[1..].to_vec()
+        (Op::While { body, trips, stacked }, [condition, arguments @ ..]) => {
+            control::repeat(condition, arguments, body, trips.as_ref(), *stacked)?
         }
         (Op::CausalConv, &[x, weights, window, lengths]) => {
             let ([_, channels], [taps, _], [count]) =
@@ -69,10 +64,11 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
         }
         (Op::Constant { value }, []) => value.ty(),
         (Op::Size { .. }, []) => Type::of(DType::I64, &[]),
+        (Op::Measure { .. }, &[x]) => expect("a size", x, Type::of(DType::I64, &[])).map(|()| x.clone())?,
         (Op::Iota { len }, []) => Type::new(DType::I64, [len]),
         (Op::Unary { kind }, &[x]) => {
             match kind {
-                Unary::Not => boolean(x),
+                Unary::Not => bits(x),
                 Unary::Neg | Unary::Abs | Unary::Relu => numeric(x),
                 _ => float(x),
             }?;
@@ -81,8 +77,8 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
         (Op::Binary { kind }, &[a, b]) => {
             same_dtype(inputs)?;
             match kind {
-                Binary::And | Binary::Or => boolean(a),
-                Binary::Pow => float(a),
+                Binary::And | Binary::Or | Binary::Xor => bits(a),
+                Binary::ShiftLeft | Binary::ShiftRight => holds(a, a.dtype.is_integer(), "integers"),
                 Binary::Equal => Ok(()),
                 _ => numeric(a),
             }?;
@@ -114,6 +110,11 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
             ensure!(broadcast(&x.shape, shape)? == *shape, Graph, "it does not broadcast to {shape:?}");
             x.with_shape(shape)
         }
+        (Op::Conform { shape }, [x]) => x.with_shape(shape),
+        (Op::Stretch { shape }, [x]) => {
+            ensure!(x.rank() == shape.len(), Graph, "it must have as many axes as {shape:?}");
+            x.with_shape(shape)
+        }
         (Op::Slice { axis, start, len }, [x]) => {
             let whole = size(x, *axis)?;
             let inside =
@@ -136,6 +137,12 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
             integer(indices)?;
             ensure!(rows(x)?.0 == rows(indices)?.0, Graph, "the indices may differ only along the last axis");
             indices.with_dtype(x.dtype)
+        }
+        (Op::Scatter { combine }, &[x, indices, updates]) => {
+            let count = axes::<1>("the indices", indices)?;
+            expect("the indices", indices, indices.with_dtype(DType::I64))?;
+            expect("the updates", updates, replace(x, 0, count)?)?;
+            combine.map_or(Ok(()), |_| numeric(x)).map(|()| x.clone())?
         }
         (Op::ArgSort { .. }, [x]) => numeric(x).and(rows(x)).map(|_| x.with_dtype(DType::I64))?,
         (Op::RmsNorm { .. }, [x, _]) | (Op::LayerNorm { .. }, [x, _, _]) | (Op::Softmax, [x]) => {
@@ -165,7 +172,13 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
         }
         (Op::Attention { options }, [q, k, v, query_lengths, key_lengths, bias @ ..]) if bias.len() < 2 => {
             segments(&[query_lengths, key_lengths])?;
-            attention(options, q, k, v, bias.first().copied())?
+            attention(options, [q, k, v], &query_lengths.shape[0], bias.first().copied())?
+        }
+        (Op::Conv { windows, groups }, [x, weights]) => windows::conv(x, weights, windows, *groups)?,
+        (Op::ConvTranspose { windows, groups }, [x, weights]) => windows::conv_transpose(x, weights, windows, *groups)?,
+        (Op::Pool { kind, windows }, [x]) => {
+            ensure!(matches!(kind, Reduction::Sum | Reduction::Max), Graph, "it takes the sum or the max");
+            windows::pool(x, windows)?
         }
         (Op::RoutedMatMul { int8 }, &[x, weights, chosen]) => {
             let ([tokens, rows, _], [_, n, k], [_, choices]) =
@@ -222,26 +235,22 @@ fn matmul(a: &Type, b: &Type, transposed: bool, int8: bool) -> Result<Type> {
     Ok(a.with_shape(broadcast(a_stack, b_stack)?.iter().chain([m, n])))
 }
 
-fn attention(options: &Attention, q: &Type, k: &Type, v: &Type, bias: Option<&Type>) -> Result<Type> {
+fn attention(options: &Attention, [q, k, v]: [&Type; 3], segments: &Dim, bias: Option<&Type>) -> Result<Type> {
     let ([queries, heads, width], [keys, groups, _], [_, _, out]) = (axes("q", q)?, axes("k", k)?, axes("v", v)?);
     float(q).and(expect("k", k, q.with_shape([keys, groups, width])))?;
     expect("v", v, q.with_shape([keys, groups, out]))?;
     ensure!((heads % groups).as_number() == Some(0), Graph, "{heads} query heads cannot share {groups} key heads");
     ensure!(options.window != Some(0), Graph, "a window of 0 hides every key");
     if let Some(bias) = bias {
-        let scores = q.with_shape([heads, queries, keys]);
+        let scores = match bias.shape.as_slice() {
+            // Only a run knows how long the segments are.
+            [_, _, queries, keys] => q.with_shape([segments, heads, queries, keys]),
+            _ => q.with_shape([heads, queries, keys]),
+        };
         let fits = bias.dtype == q.dtype && broadcast(&bias.shape, &scores.shape)? == scores.shape;
         ensure!(fits, Graph, "the bias must broadcast to {scores}");
     }
     Ok(q.with_shape([queries, heads, out]))
-}
-
-/// The types that a nested function gives for these arguments.
-fn call(body: &Function, arguments: &[&Type]) -> Result<Vec<Type>> {
-    let declared: Vec<Type> = body.inputs().into_iter().map(|(_, ty)| ty).collect();
-    ensure!(declared.iter().eq(arguments.iter().copied()), Graph, "the body takes {declared:?}");
-    ensure!(body.states.is_empty() && body.params().is_empty(), Graph, "a body cannot declare state or params");
-    Ok(body.outputs.iter().map(|&(_, id)| body.ty(id).clone()).collect())
 }
 
 fn broadcast(a: &[Dim], b: &[Dim]) -> Result<Vec<Dim>> {
@@ -321,4 +330,8 @@ fn numeric(x: &Type) -> Result<()> {
 
 fn boolean(x: &Type) -> Result<()> {
     holds(x, x.dtype == DType::Bool, "bool")
+}
+
+fn bits(x: &Type) -> Result<()> {
+    holds(x, !x.dtype.is_float(), "bool or integers")
 }

@@ -2,91 +2,8 @@ use std::sync::Arc;
 
 use frit_base::Result;
 
-use crate::text::{Parser, Printer, StateName, read_fields, write_fields};
-use crate::{DType, Dim, Function, Name, Type, Weight};
-
-macro_rules! kinds {
-    ($(#[$doc:meta])* $kind:ident { $($(#[$mark:meta])? $variant:ident $name:literal $meaning:literal,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        pub enum $kind {
-            $(#[doc = $meaning] $(#[$mark])? $variant,)*
-        }
-
-        impl $kind {
-            /// Every kind.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// What it is called.
-            pub const fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
-        }
-    };
-}
-
-pub(crate) use kinds;
-
-kinds! {
-    /// A function of one element.
-    Unary {
-        Neg "neg" "`-x`.",
-        Abs "abs" "The magnitude.",
-        Relu "relu" "`max(x, 0)`.",
-        Not "not" "Logical negation.",
-        Floor "floor" "Rounds down.",
-        Ceil "ceil" "Rounds up.",
-        Round "round" "Rounds to nearest, ties to even.",
-        Sqrt "sqrt" "The square root.",
-        Exp "exp" "`e^x`.",
-        Log "log" "The natural logarithm.",
-        Sin "sin" "The sine.",
-        Cos "cos" "The cosine.",
-        Tanh "tanh" "The hyperbolic tangent.",
-        Erf "erf" "The error function.",
-        Sigmoid "sigmoid" "`1 / (1 + e^-x)`.",
-        Silu "silu" "`x * sigmoid(x)`.",
-        Gelu "gelu" "`x` times the normal distribution function of `x`.",
-        GeluTanh "gelu_tanh" "GELU's approximation by `tanh`.",
-        Softplus "softplus" "`log(1 + e^x)`.",
-    }
-}
-
-kinds! {
-    /// A function of two elements. Integers wrap around.
-    Binary {
-        Add "add" "`a + b`.",
-        Sub "sub" "`a - b`.",
-        Mul "mul" "`a * b`.",
-        Div "div" "`a / b`. Integers round toward zero, and dividing one by zero is an error.",
-        Rem "rem" "What `div` leaves, with the sign of `a`.",
-        Pow "pow" "`a^b`, of floats.",
-        Min "min" "The smaller, or NaN if either is.",
-        Max "max" "The larger, or NaN if either is.",
-        Equal "equal" "`a == b`.",
-        Less "less" "`a < b`.",
-        LessEqual "less_equal" "`a <= b`.",
-        And "and" "Logical conjunction.",
-        Or "or" "Logical disjunction.",
-    }
-}
-
-kinds! {
-    /// A way to combine the elements along an axis.
-    Reduction {
-        Sum "sum" "Their sum.",
-        Product "product" "Their product.",
-        Min "min" "The least, or NaN if any is.",
-        Max "max" "The greatest, or NaN if any is.",
-    }
-}
-
-impl Binary {
-    /// Whether the result is a `bool` whatever the operands are.
-    pub const fn compares(self) -> bool {
-        matches!(self, Self::Equal | Self::Less | Self::LessEqual)
-    }
-}
+use crate::text::{Count, Parser, Printer, StateName, read_fields, write_fields};
+use crate::{Binary, DType, Dim, Function, Name, Reduction, Type, Unary, Weight, Window};
 
 /// Which keys a query sees, and how sharply.
 ///
@@ -178,6 +95,8 @@ ops! {
 
     /// The value of a dim, as an `i64`.
     Size "size" { dim: Dim },
+    /// `x`, an `i64` scalar that is not negative: itself. From here on it is the value of the new symbol `size`.
+    Measure "measure" { size: Name },
     /// The `i64`s from 0 up to `len`.
     Iota "iota" { len: Dim },
     /// `x`: a function of each element.
@@ -201,6 +120,10 @@ ops! {
     Transpose "transpose" { axes: Vec<usize> },
     /// `x`: repeated along new leading axes and along those of size 1.
     Broadcast "broadcast" { shape: Vec<Dim> },
+    /// `x`: a reshape whose number of elements is checked in each run.
+    Conform "conform" { shape: Vec<Dim> },
+    /// `x`: a broadcast to as many axes, each of which is checked in each run to be 1 or the wanted size.
+    Stretch "stretch" { shape: Vec<Dim> },
     /// `x`: `len` entries of `axis` from `start`.
     Slice "slice" { axis: usize, start: Dim, len: Dim },
     /// `parts...`: joined along `axis`.
@@ -209,13 +132,20 @@ ops! {
     Gather "gather" { axis: usize },
     /// `x[.., n], indices[.., k]`: from each row of `x`, the elements that its row of indices names.
     Pick "pick",
+    /// `x[n, ..], indices[k], updates[k, ..]`: `x` with the entries that the indices name replaced by the updates,
+    /// or combined with them, in order.
+    Scatter "scatter" { combine: Option<Reduction> },
     /// `x`: the indices that sort each row. Ties keep their order, and NaN is the greatest.
     ArgSort "argsort" { descending: bool },
     /// `condition, arguments...`: the outputs of one of two functions of the arguments.
+    /// A symbol that both measure is known afterwards.
     If "if" { then: Arc<Function>, otherwise: Arc<Function> },
     /// `condition, arguments...`: while the condition holds, `body` maps the arguments to a new
-    /// condition and new values for the first of them. The result is those values at the end.
-    While "while" { body: Arc<Function> },
+    /// condition and new values for the first of them. The result is those values at the end, and then
+    /// the body's last `stacked` outputs from every trip, along a first axis whose size is the new symbol `trips`.
+    ///
+    /// An input of the body may have a new symbol for an axis, which is then free to change from trip to trip.
+    While "while" { body: Arc<Function>, trips: Option<Name>, stacked: usize as Count },
 
     // Composites, each defined by its decomposition.
 
@@ -234,7 +164,17 @@ ops! {
     /// `q[queries, heads, width], k[keys, groups, width], v[keys, groups, out], query_lengths[segments],
     /// key_lengths[segments]` and perhaps a bias that broadcasts to `[heads, queries, keys]`: attention
     /// within each segment. Neighbouring heads share a group. A query that sees no key gives zeros.
+    /// If all segments are equally long, the bias may instead have four axes that broadcast to
+    /// `[segments, heads, queries a segment, keys a segment]`.
     Attention "attention" { options: Attention },
+    /// `x[batch, space.., channels], weights[outputs, taps * channels / groups]`: the convolution, as
+    /// `[batch, places.., outputs]`. Taps are in row-major order of the windows, one for each spatial axis.
+    Conv "conv" { windows: Vec<Window>, groups: usize },
+    /// `x[batch, space.., channels], weights[taps * outputs, channels / groups]`: each entry spread over its window,
+    /// as `[batch, spread.., outputs]`. The padding is cut off the result, and a negative one adds zeros.
+    ConvTranspose "conv_transpose" { windows: Vec<Window>, groups: usize },
+    /// `x[batch, space.., channels]`: the sum or the maximum of each window. Padding counts as nothing.
+    Pool "pool" { kind: Reduction, windows: Vec<Window> },
     /// `x[tokens, choices or 1, k], weights[experts, n, k], chosen[tokens, choices]`: each row times the
     /// transposed matrix of its expert, as `[tokens, choices, n]`. `int8` is as for a matmul.
     RoutedMatMul "routed_matmul" { int8: bool },
@@ -271,6 +211,8 @@ ops! {
     /// `x`, a gain if `x` goes through an RMS `norm`, factors if it is then multiplied by them and goes through
     /// a `hadamard` of that block, and each member's inputs: one result a member, or if `gated` their product.
     Project "project" { norm: Option<f32>, hadamard: Option<usize>, members: Vec<Member>, gated: bool },
+    /// `operands...`: `formula`, a function of scalars, of each element of the operands, broadcast as in NumPy.
+    Elementwise "elementwise" { formula: Arc<Function> },
     /// `q, slots, lengths, totals`: attention that reads its keys and values where they are cached.
     CachedAttention "cached_attention" { options: Attention, keys: usize as StateName, values: usize as StateName },
     /// `x, weights, slots, past, lengths`: a causal convolution that updates its window where it is kept.
@@ -304,6 +246,7 @@ impl Op {
         matches!(
             self,
             Self::Project { .. }
+                | Self::Elementwise { .. }
                 | Self::CachedAttention { .. }
                 | Self::CachedConv { .. }
                 | Self::CachedDeltaRule { .. }
@@ -327,7 +270,7 @@ impl Op {
         /// The functions nested in this op.
         bodies -> Function, bodies_mut -> Arc<Function> {
             Self::If { then, otherwise } => vec![then, otherwise],
-            Self::While { body } => vec![body],
+            Self::While { body, .. } => vec![body],
         }
 
         /// The dims among the op's attributes.
@@ -336,7 +279,15 @@ impl Op {
             Self::Param { ty: Type { shape, .. }, .. } => Vec::from_iter(shape),
             Self::Size { dim } | Self::Iota { len: dim } => vec![dim],
             Self::Reshape { shape } | Self::Broadcast { shape } => Vec::from_iter(shape),
+            Self::Conform { shape } | Self::Stretch { shape } => Vec::from_iter(shape),
             Self::Slice { start, len, .. } => vec![start, len],
+            Self::Conv { windows, .. } | Self::ConvTranspose { windows, .. } | Self::Pool { windows, .. } =>
+                IntoIterator::into_iter(windows).flat_map(|Window { before, after, .. }| [before, after]).collect(),
+        }
+
+        /// The new symbols among the op's attributes.
+        declares -> Name, declares_mut -> Name {
+            Self::Read { size, .. } | Self::Measure { size } | Self::While { trips: Some(size), .. } => vec![size],
         }
 
         /// The states that the op uses.
@@ -346,12 +297,6 @@ impl Op {
             Self::CachedConv { state } | Self::CachedDeltaRule { state, .. } => vec![state],
             Self::CachedAttention { keys, values, .. } => vec![keys, values],
         }
-    }
-
-    /// Calls `visit` with each symbol in the op's dims and in its bodies.
-    pub(crate) fn for_each_symbol(&self, visit: &mut dyn FnMut(&Name)) {
-        self.dims().into_iter().for_each(|dim| dim.for_each_symbol(visit));
-        self.bodies().into_iter().flat_map(Function::nodes).for_each(|node| node.op.for_each_symbol(visit));
     }
 
     /// The name to use in a message: `add` rather than `binary`.

@@ -1,7 +1,7 @@
 use frit_base::{Result, ensure};
 use half::f16;
 
-use crate::op::kinds;
+use crate::kinds::kinds;
 
 /// The most numbers in one row of a cache, or in one recurrent state.
 const MAX_NUMBERS: usize = 1 << 26;

@@ -104,16 +104,24 @@ impl Tensor {
             DType::Bf16 => self.each(|bits| bf16::from_le_bytes(bits).to_f64()),
             DType::F32 => self.each(|bits| f32::from_le_bytes(bits).into()),
             DType::F64 => self.each(f64::from_le_bytes),
-            _ => self.to_i128().into_iter().map(|value| value as f64).collect(),
+            DType::Bool | DType::U8 => self.each(|[byte]| byte.into()),
+            DType::U16 => self.each(|bits| u16::from_le_bytes(bits).into()),
+            DType::U32 => self.each(|bits| u32::from_le_bytes(bits).into()),
+            DType::U64 => self.each(|bits| u64::from_le_bytes(bits) as f64),
+            DType::I8 => self.each(|bits| i8::from_le_bytes(bits).into()),
+            DType::I16 => self.each(|bits| i16::from_le_bytes(bits).into()),
+            DType::I32 => self.each(|bits| i32::from_le_bytes(bits).into()),
+            DType::I64 => self.each(|bits| i64::from_le_bytes(bits) as f64),
         }
     }
 
     /// The elements of an integer or `bool` tensor.
     pub(crate) fn to_i128(&self) -> Vec<i128> {
-        let (least, most) = self.dtype.range();
-        let each = self.bytes.chunks(self.dtype.size());
-        let unsigned = each.map(|bytes| bytes.iter().rev().fold(0, |number, &byte| number << 8 | i128::from(byte)));
-        unsigned.map(|number| if number > most { number + 2 * least } else { number }).collect()
+        match self.dtype {
+            DType::I64 => self.each(|bits| i64::from_le_bytes(bits).into()),
+            DType::U64 => self.each(|bits| u64::from_le_bytes(bits).into()),
+            _ => self.to_f64().into_iter().map(|value| (value as i64).into()).collect(),
+        }
     }
 
     /// Floats round to nearest. Integers drop the fraction and saturate, and NaN becomes zero.
@@ -135,6 +143,8 @@ impl Tensor {
     pub(crate) fn from_i128(dtype: DType, shape: &[usize], values: Vec<i128>) -> Self {
         let values = values.into_iter();
         let flat = match dtype.size() {
+            // By way of `f64` it would round twice.
+            _ if dtype == DType::F32 => Self::vector(values.map(|value| value as f32).collect()),
             _ if !dtype.is_integer() => Self::from_f64(dtype, shape, values.map(|value| value as f64)),
             1 => Self::vector(values.map(|value| value as u8).collect()),
             2 => Self::vector(values.map(|value| value as u16).collect()),
@@ -149,7 +159,7 @@ impl Tensor {
         Self { shape: shape.to_vec(), ..self }
     }
 
-    fn each<const N: usize>(&self, widen: impl Fn([u8; N]) -> f64) -> Vec<f64> {
+    fn each<const N: usize, T>(&self, widen: impl Fn([u8; N]) -> T) -> Vec<T> {
         self.bytes.as_chunks().0.iter().map(|&bits| widen(bits)).collect()
     }
 }

@@ -3,7 +3,8 @@
 use foldhash::HashSet;
 use frit_base::{Context, Result, bail, ensure, error, unknown};
 
-use crate::{Function, Name, Op};
+use crate::symbols::free_axes;
+use crate::{Dim, Function, Name, Node, Op};
 
 impl Function {
     /// Checks that names are unique, that every symbol gets a value, and that no op is fused: a backend
@@ -54,19 +55,42 @@ impl Verifier {
             bail!(Graph, "output '{name}' is not a value of this graph");
         }
         let given = inputs.iter().flat_map(|(_, ty)| ty.symbols());
-        let mut own: Vec<&Name> = given.filter(|&name| self.known.insert(name.clone())).collect();
+        let mut own: Vec<Name> = given.filter(|&name| self.known.insert(name.clone())).cloned().collect();
         for node in function.nodes() {
-            if let Op::Read { size, .. } = &node.op {
-                own.extend(self.known.insert(size.clone()).then_some(size));
-            }
-            self.op(&node.op).at(|| node.describe())?;
+            self.node(function, node, &mut own).at(|| node.describe())?;
         }
-        own.into_iter().for_each(|name| _ = self.known.remove(name));
+        own.iter().for_each(|name| _ = self.known.remove(name));
         Ok(())
     }
 
-    fn op(&mut self, op: &Op) -> Result<()> {
-        for dim in op.dims() {
+    /// Checks a node, and adds the symbols that it gives a value to the function's `own`.
+    fn node(&mut self, function: &Function, node: &Node, own: &mut Vec<Name>) -> Result<()> {
+        self.have_values(node.op.dims())?;
+        match &node.op {
+            Op::Measure { size } => self.is_new(size)?,
+            Op::While { body, trips, .. } => {
+                trips.iter().try_for_each(|name| self.is_new(name))?;
+                for ((_, declared), &id) in body.inputs().iter().zip(&node.inputs[1..]) {
+                    free_axes(declared, function.ty(id)).try_for_each(|name| self.is_new(name))?;
+                }
+            }
+            _ => {}
+        }
+        node.op.bodies().into_iter().try_for_each(|body| self.function(body))?;
+        own.extend(function.symbols_from(node).into_iter().filter(|name| self.known.insert(name.clone())));
+        match node.op {
+            Op::While { .. } => self.have_values(node.types.iter().flat_map(|ty| &ty.shape)),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_new(&self, symbol: &Name) -> Result<()> {
+        ensure!(!self.known.contains(symbol), Graph, "it needs a new symbol, but '{symbol}' already has a value");
+        Ok(())
+    }
+
+    fn have_values<'a>(&mut self, dims: impl IntoIterator<Item = &'a Dim>) -> Result<()> {
+        for dim in dims {
             dim.for_each_symbol(&mut |name| {
                 if !self.known.contains(name) {
                     self.free.get_or_insert_with(|| name.clone());
@@ -78,7 +102,7 @@ impl Verifier {
             known.sort();
             bail!(Graph, "no input has this size: {}", unknown("symbol", name, known));
         }
-        op.bodies().into_iter().try_for_each(|body| self.function(body))
+        Ok(())
     }
 }
 

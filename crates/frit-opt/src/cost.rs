@@ -8,6 +8,10 @@ pub fn multiply_adds(function: &Function) -> u64 {
             let inner = function.ty(node.inputs[0]).shape.last().map_or(0, value);
             value(&node.types[0].count()).saturating_mul(inner)
         }
+        Op::Conv { .. } => {
+            let inner = value(&function.ty(node.inputs[1]).shape[1]);
+            value(&node.types[0].count()).saturating_mul(inner)
+        }
         _ => node.op.bodies().into_iter().map(multiply_adds).max().unwrap_or(0),
     });
     each.fold(0, u64::saturating_add)

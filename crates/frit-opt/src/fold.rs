@@ -16,7 +16,7 @@ pub fn fold(function: &Function) -> Result<Function> {
 /// Whether a node makes something large by repeating what is small.
 pub(crate) fn only_repeats(node: &Node, inputs: &[Weight], size: usize) -> bool {
     let given: usize = inputs.iter().map(|input| input.shape().iter().product::<usize>() * input.dtype().size()).sum();
-    matches!(node.op, Op::Broadcast { .. } | Op::Iota { .. } | Op::Binary { .. } | Op::Select)
+    matches!(node.op, Op::Broadcast { .. } | Op::Stretch { .. } | Op::Iota { .. } | Op::Binary { .. } | Op::Select)
         && size > REPEATED.max(given)
 }
 
@@ -25,13 +25,15 @@ type Policy = dyn Fn(&Node, &[Weight], usize) -> bool;
 
 /// [`fold`], of only the nodes that are `wanted`.
 pub(crate) fn fold_where(function: &Function, wanted: &Policy) -> Result<Function> {
-    rewrite(function, |out, _, node| {
+    rewrite(function, |out, index, node| {
         let node = with_bodies(node, &|body| fold_where(body, wanted))?;
         if let Op::If { then, otherwise } = &node.op
             && let Some(Weight::Dense(condition)) = out.new.constant(node.inputs[0])
         {
             let branch = if condition.values()?[0] { then } else { otherwise };
-            return out.new.inline(branch, &node.inputs[1..], node.scope.as_ref());
+            if !clashes(function, index, branch) {
+                return out.new.inline(branch, &node.inputs[1..], node.scope.as_ref());
+            }
         }
         if let Some(packed) = node
             .inputs
@@ -42,7 +44,8 @@ pub(crate) fn fold_where(function: &Function, wanted: &Policy) -> Result<Functio
             return Ok(vec![out.constant(&Node { name: out.new.node(node.inputs[0]).name.clone(), ..node }, packed?)?]);
         }
         // A loop may never end, and a node that fails is left to fail if it ever runs.
-        let pure = !node.op.is_leaf() && !node.op.uses_state() && node.op.bodies().is_empty();
+        let pure =
+            !node.op.is_leaf() && !node.op.uses_state() && node.op.bodies().is_empty() && node.op.declares().is_empty();
         let inputs: Option<Vec<Weight>> = node.inputs.iter().map(|&id| out.new.constant(id).cloned()).collect();
         if let (true, Some(inputs), Some(size)) = (pure, inputs, result_size(&node))
             && wanted(&node, &inputs, size)
@@ -52,6 +55,17 @@ pub(crate) fn fold_where(function: &Function, wanted: &Policy) -> Result<Functio
         }
         out.add(node)
     })
+}
+
+/// Whether a symbol that is private to a `branch` of the node at `index` has the name of one in a later node.
+fn clashes(function: &Function, index: usize, branch: &Function) -> bool {
+    let (mut private, exports) = (branch.given_symbols(), function.nodes()[index].op.exports());
+    private.retain(|symbol| !exports.contains(symbol));
+    let mut clashes = false;
+    for node in function.nodes()[index + 1..].iter().take_while(|_| !private.is_empty()) {
+        node.op.for_each_symbol(&mut |symbol| clashes |= private.contains(symbol));
+    }
+    clashes
 }
 
 /// The two things that can be done to a matrix of floats while it keeps its stored type.

@@ -52,7 +52,7 @@ pub(crate) fn rewrite(
 pub(crate) fn with_bodies(mut node: Node, pass: &dyn Fn(&Function) -> Result<Function>) -> Result<Node> {
     let bodies = match &mut node.op {
         Op::If { then, otherwise } => vec![then, otherwise],
-        Op::While { body } => vec![body],
+        Op::While { body, .. } => vec![body],
         _ => Vec::new(),
     };
     for body in bodies {

@@ -107,6 +107,7 @@ impl Kernel {
 pub fn covers(node: &Node) -> bool {
     match node.op {
         Op::Attention { .. } | Op::CausalConv | Op::DeltaRule { .. } => true,
+        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => false,
         Op::Dequantize { .. } | Op::FakeQuantize { .. } => false,
         _ => gives_floats(node),
     }

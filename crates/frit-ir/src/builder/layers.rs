@@ -1,6 +1,6 @@
 //! The composite ops, and the state that they use.
 
-use crate::{Attention, Dim, Graph, Op, State, StateKind, Storage, Value, Weight};
+use crate::{Attention, Dim, Graph, Op, Reduction, State, StateKind, Storage, Value, Weight, Window};
 
 /// How a flat token axis divides into sequences. Each field is an `i64` vector with an entry for each.
 #[derive(Clone, Copy, Debug)]
@@ -102,7 +102,8 @@ impl Value<'_> {
     }
 
     /// Attention of these queries to `k` and `v`, all `[tokens, heads, width]`, within segments of the
-    /// given lengths. `bias` is added to the scores, which are `[heads, queries, keys]`.
+    /// given lengths. `bias` is added to the scores, which are `[heads, queries, keys]`. If the segments are
+    /// equally long, it may have four axes that broadcast to `[segments, heads, queries each, keys each]`.
     #[track_caller]
     pub fn attention(
         self,
@@ -114,6 +115,25 @@ impl Value<'_> {
         options: Attention,
     ) -> Self {
         self.then(Op::Attention { options }, &[&[k, v, query_lengths, key_lengths], bias.as_slice()].concat())
+    }
+
+    /// Convolves `[batch, space.., channels]` with `weights[outputs, taps * channels / groups]`. There is a window
+    /// for each spatial axis, and the taps are in their row-major order.
+    #[track_caller]
+    pub fn conv(self, weights: Self, windows: &[Window], groups: usize) -> Self {
+        self.then(Op::Conv { windows: windows.to_vec(), groups }, &[weights])
+    }
+
+    /// The transposed convolution of `[batch, space.., channels]` with `weights[taps * outputs, channels / groups]`.
+    #[track_caller]
+    pub fn conv_transpose(self, weights: Self, windows: &[Window], groups: usize) -> Self {
+        self.then(Op::ConvTranspose { windows: windows.to_vec(), groups }, &[weights])
+    }
+
+    /// The sum or the maximum of each window of `[batch, space.., channels]`. Padding counts as nothing.
+    #[track_caller]
+    pub fn pool(self, kind: Reduction, windows: &[Window]) -> Self {
+        self.then(Op::Pool { kind, windows: windows.to_vec() }, &[])
     }
 }
 

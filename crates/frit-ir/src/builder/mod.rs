@@ -114,7 +114,31 @@ impl Graph {
         body: impl for<'b> FnOnce(&[Value<'b>]) -> Vec<Value<'b>>,
     ) -> Vec<Value<'g>> {
         let (body, count) = self.body(arguments, body);
-        self.apply_many(Op::While { body }, &[&[condition], arguments].concat(), count.saturating_sub(1))
+        let op = Op::While { body, trips: None, stacked: 0 };
+        self.apply_many(op, &[&[condition], arguments].concat(), count.saturating_sub(1))
+    }
+
+    /// [`repeat`](Self::repeat) with a `body` that gives `stacked` more values. Those of all trips are
+    /// further results, along a first axis whose size is the new symbol `trips`.
+    #[track_caller]
+    pub fn scan<'g>(
+        &'g self,
+        condition: Value<'g>,
+        arguments: &[Value<'g>],
+        trips: &str,
+        stacked: usize,
+        body: impl for<'b> FnOnce(&[Value<'b>]) -> Vec<Value<'b>>,
+    ) -> Vec<Value<'g>> {
+        let (body, count) = self.body(arguments, body);
+        let op = Op::While { body, trips: Some(trips.into()), stacked };
+        self.apply_many(op, &[&[condition], arguments].concat(), count.saturating_sub(1))
+    }
+
+    /// Copies the nodes of `function` with `arguments` for its inputs, and gives its outputs.
+    pub(crate) fn inline<'g>(&'g self, function: &Function, arguments: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+        let arguments: Vec<Id> = arguments.iter().filter_map(|&value| self.own(value)).collect();
+        let results = self.0.borrow_mut().function.inline(function, &arguments, None)?;
+        Ok(results.into_iter().map(|id| Value { graph: self, id: Some(id) }).collect())
     }
 
     /// A nested function, and the number of its results.
@@ -146,7 +170,8 @@ impl Graph {
     }
 
     /// The function, which may use the symbols of the one that it will be part of.
-    pub(crate) fn into_body(self) -> Result<Function> {
+    #[doc(hidden)]
+    pub fn into_body(self) -> Result<Function> {
         let draft = self.0.into_inner();
         draft.error.map_or(Ok(draft.function), Err)
     }

@@ -1,6 +1,6 @@
 //! Elementwise arithmetic on values.
 
-use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Rem, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Sub};
 
 use frit_base::error;
 
@@ -85,6 +85,7 @@ impl<'g> Value<'g> {
         log Log "The natural logarithm of each element.";
         sin Sin "The sine of each element.";
         cos Cos "The cosine of each element.";
+        atan Atan "The inverse tangent of each element.";
         tanh Tanh "The hyperbolic tangent of each element.";
         erf Erf "The error function of each element.";
         sigmoid Sigmoid "`1 / (1 + e^-x)`.";
@@ -98,6 +99,8 @@ impl<'g> Value<'g> {
         pow Pow false "Each element to the power of `other`.";
         minimum Min false "The smaller of each pair of elements.";
         maximum Max false "The larger of each pair of elements.";
+        shift_left ShiftLeft false "The bits of each integer, moved up by `other`.";
+        shift_right ShiftRight false "The bits of each integer, moved down by `other`. The sign stays.";
         equal Equal false "Where `self == other`.";
         less Less false "Where `self < other`.";
         less_equal LessEqual false "Where `self <= other`.";
@@ -128,6 +131,7 @@ macro_rules! operators {
 }
 
 operators! { Add add Add; Sub sub Sub; Mul mul Mul; Div div Div; Rem rem Rem; BitAnd bitand And; BitOr bitor Or; }
+operators! { BitXor bitxor Xor; }
 
 impl Neg for Value<'_> {
     type Output = Self;

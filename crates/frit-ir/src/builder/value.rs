@@ -141,6 +141,25 @@ impl<'g> Value<'g> {
         self.then(Op::Broadcast { shape: shape.into_iter().map(Into::into).collect() }, &[])
     }
 
+    /// A [`reshape`](Self::reshape) whose number of elements is checked in each run instead.
+    #[track_caller]
+    pub fn conform(self, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
+        self.then(Op::Conform { shape: shape.into_iter().map(Into::into).collect() }, &[])
+    }
+
+    /// A [`broadcast`](Self::broadcast) to as many axes, whose sizes are checked in each run instead.
+    #[track_caller]
+    pub fn stretch(self, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
+        self.then(Op::Stretch { shape: shape.into_iter().map(Into::into).collect() }, &[])
+    }
+
+    /// This `i64` scalar as a size for the ops that follow. It is the new symbol `name`.
+    #[track_caller]
+    pub fn measure(self, name: &str) -> Dim {
+        self.then(Op::Measure { size: name.into() }, &[]);
+        name.into()
+    }
+
     /// `len` entries of `axis` from `start`.
     #[track_caller]
     pub fn slice(self, axis: isize, start: impl Into<Dim>, len: impl Into<Dim>) -> Self {
@@ -163,6 +182,13 @@ impl<'g> Value<'g> {
     #[track_caller]
     pub fn pick(self, indices: Self) -> Self {
         self.then(Op::Pick, &[indices])
+    }
+
+    /// This value with the entries of its first axis that `indices` name replaced by those of `updates`,
+    /// or combined with them. They are taken in order.
+    #[track_caller]
+    pub fn scatter(self, indices: Self, updates: Self, combine: Option<Reduction>) -> Self {
+        self.then(Op::Scatter { combine }, &[indices, updates])
     }
 
     /// The indices that sort each row. Ties keep their order.

@@ -182,11 +182,13 @@ impl<'f> Cutter<'f> {
         };
         given.iter().for_each(|&id| note(id, &mut used));
         while let Some(symbol) = used.pop() {
-            let source = self.sources.get(&symbol).filter(|id| !members.contains(&id.node));
+            let source = self.sources.get(&symbol).filter(|&&id| self.whole.has(id) && !members.contains(&id.node));
             if let Some(&id) = source.filter(|_| !measured.contains(&symbol)) {
                 measured.extend(self.whole.ty(id).symbols());
                 note(id, &mut used);
-                given.push(id);
+                if !given.contains(&id) {
+                    given.push(id);
+                }
             }
         }
         given
@@ -195,9 +197,17 @@ impl<'f> Cutter<'f> {
     fn cut(&mut self, members: &BTreeSet<usize>, given: Vec<Id>, wanted: &[Id]) -> Result<Piece> {
         let (whole, mut function) = (self.whole, Function::default());
         let (mut copies, mut states) = (HashMap::new(), HashMap::new());
-        for id in self.boundary(members, given, wanted) {
+        let boundary = self.boundary(members, given, wanted);
+        for &id in &boundary {
             let input = Op::Input { name: self.name(id), ty: whole.ty(id).clone() };
             copies.insert(id, function.push(Node::new(input, Vec::new()))?);
+        }
+        // A size that comes in as a number is measured again, unless an axis has it.
+        let axes: HashSet<&Name> = boundary.iter().flat_map(|&id| whole.ty(id).symbols()).collect();
+        for &id in &boundary {
+            if matches!(&whole.node(id).op, Op::Measure { size } if !axes.contains(size)) {
+                function.push(Node::new(whole.node(id).op.clone(), vec![copies[&id]]))?;
+            }
         }
         for &index in members {
             let node = &whole.nodes()[index];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use frit_base::{Context, Result, bail, ensure, error};
 
-use super::{Names, sources};
+use super::{Names, symbols};
 use crate::{Dim, Function, Id, Name, Node, Op, State};
 
 /// What each symbol of the copied function stands for in its new place.
@@ -26,7 +26,7 @@ impl<'f> Joint<'f> {
             _ => None,
         });
         let states = Names::new(function.states.iter().map(|state| state.name.as_str().into()));
-        Self { params: params.collect(), symbols: Names::new(sources(function).into_keys()), states, function }
+        Self { params: params.collect(), symbols: Names::new(symbols(function)), states, function }
     }
 
     /// Copies `other`, which is verified, into `scope`, and returns its outputs.
@@ -69,8 +69,7 @@ impl<'f> Joint<'f> {
                 sizes.entry(symbol.clone()).or_insert_with(|| size.clone());
             }
         }
-        let mut own: Vec<Name> = sources(other).into_keys().filter(|name| !sizes.contains_key(name)).collect();
-        own.sort();
+        let own: Vec<Name> = symbols(other).into_iter().filter(|name| !sizes.contains_key(name)).collect();
         sizes.extend(own.into_iter().map(|name| (name.clone(), self.symbols.fresh(&name).into())));
         Ok(sizes)
     }
@@ -93,9 +92,8 @@ fn resize(op: &Op, sizes: &Sizes) -> Result<Op> {
     for body in op.bodies_mut() {
         *body = Arc::new(rebuild(body, |op| resize(op, sizes))?);
     }
-    if let Op::Read { size, .. } = &mut op
-        && let Some(dim) = sizes.get(size)
-    {
+    for size in op.declares_mut() {
+        let Some(dim) = sizes.get(size) else { continue };
         let symbol = dim.as_symbol().ok_or_else(|| error!(Graph, "what a cache holds cannot be fixed at {dim} rows"));
         *size = symbol?.clone();
     }

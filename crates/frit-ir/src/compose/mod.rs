@@ -3,7 +3,7 @@
 mod cut;
 mod join;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub(crate) use cut::extract;
 pub use cut::partition;
@@ -40,15 +40,25 @@ impl Names {
     }
 }
 
-/// For each symbol, the value that it is first measured on: an input if there is one, else a read of state.
+/// For each symbol, the value that it is first measured on: an input if there is one, else a result of its node.
 fn sources(function: &Function) -> HashMap<Name, Id> {
     let mut sources = HashMap::new();
     let nodes = || function.nodes().iter().enumerate();
-    let inputs = nodes().filter(|(_, node)| matches!(node.op, Op::Input { .. }));
-    for (index, node) in inputs.chain(nodes().filter(|(_, node)| matches!(node.op, Op::Read { .. }))) {
-        for symbol in node.types[0].symbols() {
-            sources.entry(symbol.clone()).or_insert(Id::of(index));
+    for (index, node) in nodes().filter(|(_, node)| matches!(node.op, Op::Input { .. })) {
+        node.types[0].symbols().for_each(|symbol| _ = sources.entry(symbol.clone()).or_insert(Id::of(index)));
+    }
+    for (index, node) in nodes() {
+        for symbol in function.symbols_from(node) {
+            let output = node.types.iter().position(|ty| ty.symbols().any(|axis| *axis == symbol));
+            sources.entry(symbol).or_insert(Id { node: index, output: output.unwrap_or(0) });
         }
     }
     sources
+}
+
+/// Every symbol of a function, those within its bodies too.
+fn symbols(function: &Function) -> BTreeSet<Name> {
+    let mut symbols = BTreeSet::new();
+    function.nodes().iter().for_each(|node| node.op.for_each_symbol(&mut |name| _ = symbols.insert(name.clone())));
+    symbols
 }

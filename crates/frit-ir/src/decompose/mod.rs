@@ -3,10 +3,11 @@
 //! A decomposition is an op's definition, its oracle in tests, and every backend's fallback.
 
 mod recurrent;
+mod windows;
 
 use frit_base::{Result, ensure, error};
 
-use crate::{Attention, DType, Function, Graph, Member, Op, Segments, State, Tensor, Type, Value, dims};
+use crate::{Attention, DType, Dim, Function, Graph, Member, Op, Segments, State, Tensor, Type, Value, dims};
 
 impl Op {
     /// The op as a function of simpler ones, for inputs of these types; `None` for a primitive.
@@ -15,6 +16,7 @@ impl Op {
         let named = inputs.iter().enumerate().map(|(index, ty)| graph.input(&index.to_string(), ty.dtype, &ty.shape));
         let inputs: Vec<Value<'_>> = named.collect();
         let outputs = match (self, inputs.as_slice()) {
+            (Self::Elementwise { formula }, _) => graph.inline(formula, &inputs)?,
             (&Self::RmsNorm { epsilon }, &[x, gain]) => vec![normalized(x, epsilon) * gain],
             (&Self::LayerNorm { epsilon }, &[x, gain, bias]) => vec![normalized(x - x.mean(-1), epsilon) * gain + bias],
             (Self::Softmax, &[x]) => vec![softmax(x)],
@@ -22,8 +24,14 @@ impl Op {
             (&Self::Rope { adjacent }, &[x, cos, sin]) => vec![rope(x, cos, sin, adjacent)],
             (Self::Attention { options }, &[q, k, v, query_lengths, key_lengths, ref bias @ ..]) => {
                 let visible = visible(options, q, k, query_lengths, key_lengths);
-                vec![attention(q, k, v, options.scale, visible, bias.first().copied())]
+                let bias = bias.first().map(|&bias| flat_bias(bias, (q, query_lengths), (k, key_lengths)));
+                vec![attention(q, k, v, options.scale, visible, bias)]
             }
+            (Self::Conv { windows, groups }, &[x, weights]) => vec![windows::conv(x, weights, windows, *groups)],
+            (Self::ConvTranspose { windows, groups }, &[x, weights]) => {
+                vec![windows::conv_transpose(x, weights, windows, *groups)]
+            }
+            (Self::Pool { kind, windows }, &[x]) => vec![windows::pool(x, *kind, windows)],
             (Self::Project { norm, hadamard, members, gated }, _) => {
                 project(&inputs, *norm, *hadamard, members, *gated)?
             }
@@ -141,6 +149,19 @@ fn visible<'g>(
         visible = visible & behind.abs().less(i64::try_from(window).unwrap_or(i64::MAX));
     }
     visible
+}
+
+/// A bias that broadcasts to `[heads, queries, keys]`. The queries and the keys come with their lengths.
+fn flat_bias<'g>(bias: Value<'g>, queries: (Value<'g>, Value<'g>), keys: (Value<'g>, Value<'g>)) -> Value<'g> {
+    let Ok([segments, heads, rows, columns]) = <[Dim; 4]>::try_from(bias.shape()) else { return bias };
+    let [(segment, row), (_, column)] = [queries, keys].map(|(x, lengths)| {
+        let (segment, left) = places(x, lengths);
+        (segment, lengths.gather(0, segment) - left)
+    });
+    // The remainders broadcast the axes of size 1.
+    let row = segment % segments.clone() * rows.clone() + row % rows.clone();
+    let at = row.unsqueeze(1) * columns.clone() + column % columns.clone();
+    bias.transpose([1, 0, 2, 3]).reshape([heads, segments * rows * columns]).gather(1, at)
 }
 
 fn attention<'g>(

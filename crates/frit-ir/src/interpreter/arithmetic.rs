@@ -6,16 +6,14 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use frit_base::{Result, ensure};
 use frit_quant::activations;
 
-use super::movement::around;
+use super::movement::{around, checked};
 use crate::{Binary, DType, Reduction, Tensor, Unary};
 
 /// A type that is wide enough to compute in.
 trait Number: Copy + PartialOrd + From<bool> {
     fn read(tensor: &Tensor) -> Vec<Self>;
     fn write(dtype: DType, shape: &[usize], values: Vec<Self>) -> Tensor;
-    /// The least and the greatest value of `dtype`.
-    fn limits(dtype: DType) -> (Self, Self);
-    /// One of the operations from `Add` to `Pow`.
+    /// An operation that does not compare.
     fn calculate(self, kind: Binary, other: Self) -> Self;
 
     fn is_nan(self) -> bool {
@@ -23,7 +21,6 @@ trait Number: Copy + PartialOrd + From<bool> {
     }
 
     fn apply(self, kind: Binary, other: Self) -> Self {
-        let zero = Self::from(false);
         match kind {
             Binary::Min if self < other || self.is_nan() => self,
             Binary::Max if self > other || self.is_nan() => self,
@@ -31,8 +28,6 @@ trait Number: Copy + PartialOrd + From<bool> {
             Binary::Equal => (self == other).into(),
             Binary::Less => (self < other).into(),
             Binary::LessEqual => (self <= other).into(),
-            Binary::And => (self != zero && other != zero).into(),
-            Binary::Or => (self != zero || other != zero).into(),
             _ => self.calculate(kind, other),
         }
     }
@@ -45,10 +40,6 @@ impl Number for f64 {
 
     fn write(dtype: DType, shape: &[usize], values: Vec<Self>) -> Tensor {
         Tensor::from_f64(dtype, shape, values)
-    }
-
-    fn limits(_: DType) -> (Self, Self) {
-        (Self::NEG_INFINITY, Self::INFINITY)
     }
 
     #[inline]
@@ -73,10 +64,6 @@ impl Number for i128 {
         Tensor::from_i128(dtype, shape, values)
     }
 
-    fn limits(dtype: DType) -> (Self, Self) {
-        dtype.range()
-    }
-
     #[inline]
     fn calculate(self, kind: Binary, other: Self) -> Self {
         match kind {
@@ -84,7 +71,18 @@ impl Number for i128 {
             Binary::Sub => self.wrapping_sub(other),
             Binary::Mul => self.wrapping_mul(other),
             Binary::Div => self / other,
-            _ => self % other,
+            Binary::Rem => self % other,
+            Binary::And => self & other,
+            Binary::Or => self | other,
+            Binary::Xor => self ^ other,
+            Binary::ShiftLeft | Binary::ShiftRight => {
+                let by = if (0..64).contains(&other) { other } else { 64 };
+                if kind == Binary::ShiftLeft { self << by } else { self >> by }
+            }
+            _ if other < 0 && self.abs() != 1 => 0,
+            _ => (0..64).rev().fold(1, |power: Self, bit| {
+                power.wrapping_mul(power).wrapping_mul(if other.abs() >> bit & 1 == 1 { self } else { 1 })
+            }),
         }
     }
 }
@@ -113,6 +111,7 @@ impl Unary {
             Self::Log => libm::log(x),
             Self::Sin => libm::sin(x),
             Self::Cos => libm::cos(x),
+            Self::Atan => libm::atan(x),
             Self::Tanh => libm::tanh(x),
             Self::Erf => libm::erf(x),
             Self::Sigmoid => sigmoid(x),
@@ -138,6 +137,7 @@ pub(super) fn unary(kind: Unary, x: &Tensor) -> Tensor {
     let apply = |x: i128| match kind {
         Unary::Neg => -x,
         Unary::Abs => x.abs(),
+        Unary::Not => !x,
         _ => x.max(0),
     };
     Tensor::from_i128(x.dtype(), x.shape(), x.to_i128().into_iter().map(apply).collect())
@@ -154,25 +154,22 @@ pub(super) fn binary(kind: Binary, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 }
 
 pub(super) fn cast(x: &Tensor, to: DType) -> Tensor {
-    fn each<N: Number>(x: &Tensor, to: DType) -> Tensor {
-        N::write(to, x.shape(), N::read(x))
+    // An `f64` is the quicker way, and holds any integer of up to 32 bits.
+    if x.dtype().is_float() || (to.is_float() && x.dtype().size() <= 4) {
+        Tensor::from_f64(to, x.shape(), x.to_f64())
+    } else {
+        Tensor::from_i128(to, x.shape(), x.to_i128())
     }
-    widened!(x, each(x, to))
 }
 
 pub(super) fn reduce(kind: Reduction, x: &Tensor, axis: usize, shape: &[usize]) -> Tensor {
     fn each<N: Number>(kind: Reduction, x: &Tensor, axis: usize, shape: &[usize]) -> Tensor {
-        let (step, start) = match kind {
-            Reduction::Sum => (Binary::Add, false.into()),
-            Reduction::Product => (Binary::Mul, true.into()),
-            Reduction::Min => (Binary::Min, N::limits(x.dtype()).1),
-            Reduction::Max => (Binary::Max, N::limits(x.dtype()).0),
-        };
+        let start = N::read(&Tensor::from_f64(x.dtype(), &[], [kind.identity()]))[0];
         let (outer, size, inner) = around(x.shape(), axis);
         let mut results = vec![start; outer * inner];
         for (index, value) in N::read(x).into_iter().enumerate() {
             let result = &mut results[index / inner / size * inner + index % inner];
-            *result = result.apply(step, value);
+            *result = result.apply(kind.step(), value);
         }
         N::write(x.dtype(), shape, results)
     }
@@ -188,6 +185,19 @@ pub(super) fn cumsum(x: &Tensor, axis: usize) -> Tensor {
         N::write(x.dtype(), x.shape(), values)
     }
     widened!(x, each(x, axis))
+}
+
+pub(super) fn scatter(kind: Reduction, x: &Tensor, indices: &Tensor, updates: &Tensor) -> Result<Tensor> {
+    fn each<N: Number>(kind: Reduction, x: &Tensor, indices: &[usize], updates: &Tensor) -> Tensor {
+        let (inner, mut values) = (around(x.shape(), 0).2, N::read(x));
+        for (at, update) in N::read(updates).into_iter().enumerate() {
+            let value = &mut values[indices[at / inner] * inner + at % inner];
+            *value = value.apply(kind.step(), update);
+        }
+        N::write(x.dtype(), x.shape(), values)
+    }
+    let indices = checked(indices, x.shape()[0])?;
+    Ok(widened!(x, each(kind, x, &indices, updates)))
 }
 
 /// Which matrix of `x` is broadcast to matrix `index` of a `stack`.

@@ -8,7 +8,7 @@ mod state;
 
 use frit_base::{Context, Result, bail, ensure};
 
-use crate::step::check_lengths;
+use crate::step::{check_bias, check_conforms, check_lengths, check_stretches};
 use crate::{Backend, Bindings, Executor, Function, Node, Op, State, Tensor, Type, View, Weight};
 
 /// Runs functions, and keeps their state.
@@ -23,17 +23,17 @@ impl Interpreter {
         let mut bindings = Bindings::default();
         bindings.start(&function.inputs(), &inputs.iter().map(Tensor::view).collect::<Vec<_>>())?;
         let inputs: Vec<Weight> = inputs.iter().cloned().map(Weight::from).collect();
-        self.call(function, &inputs, bindings)?.iter().map(Weight::to_tensor).collect()
+        self.call(function, &inputs, &mut bindings)?.iter().map(Weight::to_tensor).collect()
     }
 
-    fn call(&mut self, function: &Function, arguments: &[Weight], mut bindings: Bindings) -> Result<Vec<Weight>> {
+    fn call(&mut self, function: &Function, arguments: &[Weight], bindings: &mut Bindings) -> Result<Vec<Weight>> {
         let mut arguments = arguments.iter().cloned();
         let mut values: Vec<Vec<Weight>> = Vec::new();
         for node in function.nodes() {
             let inputs: Vec<Weight> = node.inputs.iter().map(|id| values[id.node][id.output].clone()).collect();
             values.push(match node.op {
                 Op::Input { .. } => arguments.next().into_iter().collect(),
-                _ => self.node(node, &inputs, &function.states, &mut bindings).at(|| node.describe())?,
+                _ => self.node(node, &inputs, &function.states, bindings).at(|| node.describe())?,
             });
         }
         Ok(function.outputs.iter().map(|(_, id)| values[id.node][id.output].clone()).collect())
@@ -46,35 +46,34 @@ impl Interpreter {
         states: &[State],
         bindings: &mut Bindings,
     ) -> Result<Vec<Weight>> {
-        let holds = |condition: &Weight| Result::<bool>::Ok(condition.to_tensor()?.values()?[0]);
         let outputs = match &node.op {
             Op::Param { .. } => bail!(Input, "it has no value"),
             Op::Constant { value } => vec![value.clone()],
+            Op::Measure { size } => {
+                bindings.measure(size, inputs[0].to_tensor()?.values()?[0]).map(|()| inputs.to_vec())?
+            }
             Op::If { then, otherwise } => {
-                self.call(if holds(&inputs[0])? { then } else { otherwise }, &inputs[1..], bindings.clone())?
+                let mut inner = bindings.clone();
+                let results = self.call(if holds(&inputs[0])? { then } else { otherwise }, &inputs[1..], &mut inner)?;
+                bindings.adopt(&inner, &node.op.exports()).map(|()| results)?
             }
-            Op::While { body } => {
-                let mut values = inputs.to_vec();
-                while holds(&values[0])? {
-                    let next = self.call(body, &values[1..], bindings.clone())?;
-                    values[..next.len()].clone_from_slice(&next);
-                }
-                values[1..=node.types.len()].to_vec()
-            }
+            Op::While { .. } => self.repeat(node, inputs, bindings)?,
             Op::Append { .. } | Op::Read { .. } | Op::Load { .. } | Op::Store { .. } => {
                 self.memory.apply(&node.op, states, &dense(inputs)?)?
             }
             op => {
                 if let Op::Attention { .. } = op {
-                    check_lengths(inputs[3].to_tensor()?.values()?, inputs[0].shape()[0])?;
-                    check_lengths(inputs[4].to_tensor()?.values()?, inputs[1].shape()[0])?;
+                    let (queries, keys) = (inputs[3].to_tensor()?, inputs[4].to_tensor()?);
+                    check_lengths(queries.values()?, inputs[0].shape()[0])?;
+                    check_lengths(keys.values()?, inputs[1].shape()[0])?;
+                    check_bias(inputs.get(5).map_or(&[], Weight::shape), queries.values()?, keys.values()?)?;
                 }
                 if let (Op::CausalConv | Op::DeltaRule { .. }, [first, .., lengths]) = (op, inputs) {
                     check_lengths(lengths.to_tensor()?.values()?, first.shape()[0])?;
                 }
                 let types: Vec<Type> = inputs.iter().map(Weight::ty).collect();
-                match op.decomposition(&types.iter().collect::<Vec<_>>(), states)? {
-                    Some(parts) => self.call(&parts, inputs, Bindings::default())?,
+                match concrete(op, bindings)?.decomposition(&types.iter().collect::<Vec<_>>(), states)? {
+                    Some(parts) => self.call(&parts, inputs, &mut Bindings::default())?,
                     None => vec![primitive(node, inputs, bindings)?.into()],
                 }
             }
@@ -82,6 +81,46 @@ impl Interpreter {
         node.types.iter().zip(&outputs).try_for_each(|(ty, value)| bindings.meet(ty, value.shape()))?;
         Ok(outputs)
     }
+
+    fn repeat(&mut self, node: &Node, inputs: &[Weight], bindings: &mut Bindings) -> Result<Vec<Weight>> {
+        let Op::While { body, trips, stacked } = &node.op else { bail!(Graph, "it is not a loop") };
+        let (declared, carried) = (body.inputs(), node.types.len() - stacked);
+        let (mut values, mut inner) = (inputs.to_vec(), Bindings::default());
+        let (mut stacks, mut count) = (vec![Vec::new(); *stacked], 0);
+        while holds(&values[0])? {
+            inner.inherit(bindings);
+            declared.iter().zip(&values[1..]).try_for_each(|((_, ty), value)| inner.meet(ty, value.shape()))?;
+            let next = self.call(body, &values[1..], &mut inner)?;
+            values[..=carried].clone_from_slice(&next[..=carried]);
+            stacks.iter_mut().zip(&next[carried + 1..]).for_each(|(stack, value)| stack.push(value.clone()));
+            count += 1;
+        }
+        let mut results = values[1..=carried].to_vec();
+        node.types.iter().zip(&results).try_for_each(|(ty, value)| bindings.meet(ty, value.shape()))?;
+        trips.iter().try_for_each(|trips| bindings.measure(trips, count))?;
+        bindings.adopt(&inner, &node.op.exports())?;
+        for (ty, stack) in node.types[carried..].iter().zip(stacks) {
+            let mut shape = Vec::new();
+            bindings.shape(ty, &mut shape)?;
+            let even = stack.iter().all(|value| value.shape() == &shape[1..]);
+            ensure!(even, Input, "a stacked result changes its shape between trips");
+            results.push(movement::stack(&dense(&stack)?, ty.dtype, &shape)?.into());
+        }
+        Ok(results)
+    }
+}
+
+fn holds(condition: &Weight) -> Result<bool> {
+    Ok(condition.to_tensor()?.values()?[0])
+}
+
+/// `op` with numbers for its dims.
+fn concrete(op: &Op, bindings: &Bindings) -> Result<Op> {
+    let mut op = op.clone();
+    for dim in op.dims_mut() {
+        *dim = bindings.number(dim)?.into();
+    }
+    Ok(op)
 }
 
 /// The results of one node that uses no state.
@@ -114,13 +153,18 @@ fn primitive(node: &Node, inputs: &[Weight], bindings: &Bindings) -> Result<Tens
         (Op::MatMul { transposed, int8 }, [a, b]) => arithmetic::matmul(a, b, *transposed, *int8, &shape),
         (Op::ArgSort { descending }, [x]) => Ok(arithmetic::argsort(x, *descending)),
         (Op::Select, [condition, a, b]) => movement::select(condition, a, b, &shape),
-        (Op::Reshape { .. }, [x]) => Tensor::from_bytes(dtype, &shape, x.shared_bytes().clone()),
+        (Op::Reshape { .. } | Op::Conform { .. }, [x]) => {
+            check_conforms(x.shape(), &shape).map(|()| x.clone().reshaped(&shape))
+        }
+        (Op::Stretch { .. }, [x]) => check_stretches(x.shape(), &shape).and_then(|()| movement::broadcast(x, &shape)),
         (Op::Transpose { axes }, [x]) => movement::transpose(x, axes, &shape),
         (Op::Broadcast { .. }, [x]) => movement::broadcast(x, &shape),
         (Op::Slice { axis, start, .. }, [x]) => movement::slice(x, *axis, bindings.size(start)?, &shape),
         (Op::Concat { axis }, parts) => movement::concat(parts, *axis, &shape),
         (Op::Gather { axis }, [x, indices]) => movement::gather(x, *axis, indices, &shape),
         (Op::Pick, [x, indices]) => movement::pick(x, indices),
+        (Op::Scatter { combine: None }, [x, indices, updates]) => movement::scatter(x, indices, updates),
+        (Op::Scatter { combine: Some(kind) }, [x, indices, updates]) => arithmetic::scatter(*kind, x, indices, updates),
         _ => bail!(Graph, "it is not a primitive"),
     }
 }

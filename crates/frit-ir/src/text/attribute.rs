@@ -8,6 +8,7 @@ use super::literal::{self, Elements};
 use super::{Parser, Printer, Quoted};
 use crate::{
     Attention, Binary, DType, Dim, Function, Member, Name, Reduction, StateKind, Storage, Tensor, Type, Unary, Weight,
+    Window,
 };
 
 /// A value in `key=value`. `Form`, a tuple of a marker or none, tells apart the ways to write one Rust type.
@@ -21,6 +22,9 @@ pub(crate) trait Attribute<Form = ()>: Sized + PartialEq {
 
 /// The form of a state's index: the state's name.
 pub(crate) struct StateName;
+
+/// The form of a number that is left out if it is zero.
+pub(crate) struct Count;
 
 /// Writes `key=value` for each of these references.
 macro_rules! write_fields {
@@ -63,7 +67,11 @@ macro_rules! records {
     )*};
 }
 
-records! { Attention { scale, causal, window } Member { int8, bias, activation, residual } }
+records! {
+    Attention { scale, causal, window }
+    Member { int8, bias, activation, residual }
+    Window { size, stride, dilation, before, after }
+}
 
 macro_rules! choices {
     ($($choice:ident $what:literal)*) => {$(
@@ -119,6 +127,18 @@ impl Attribute<(StateName,)> for usize {
 
     fn read(parser: &mut Parser<'_>) -> Result<Self> {
         parser.state()
+    }
+}
+
+impl Attribute<(Count,)> for usize {
+    const ABSENT: Option<Self> = Some(0);
+
+    fn write(&self, printer: &mut Printer<'_>) {
+        printer.put(self);
+    }
+
+    fn read(parser: &mut Parser<'_>) -> Result<Self> {
+        parser.scanner.number()
     }
 }
 

@@ -25,7 +25,7 @@ mod scan;
 mod sizes;
 mod table;
 
-pub(crate) use attribute::{Attribute, StateName, read_fields, write_fields};
+pub(crate) use attribute::{Attribute, Count, StateName, read_fields, write_fields};
 pub use dot::dot;
 pub(crate) use parse::Parser;
 pub use parse::{parse, parse_fused};

@@ -22,8 +22,8 @@ fn elementwise(noise: &mut Noise) -> Vec<Case> {
     }
     for &kind in Binary::ALL {
         let dtypes: &[DType] = match kind {
-            Binary::And | Binary::Or => &[DType::Bool],
-            Binary::Pow => &[DType::F32],
+            Binary::And | Binary::Or | Binary::Xor => &[DType::Bool, DType::I8, DType::U64],
+            Binary::ShiftLeft | Binary::ShiftRight => &[DType::I8, DType::I64, DType::U64],
             _ => &[DType::F32, DType::I8, DType::U64],
         };
         for &dtype in dtypes {
