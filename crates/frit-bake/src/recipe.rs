@@ -38,7 +38,7 @@ impl Recipe {
             Pass::Scales => self.runs(Pass::Quantize),
             _ => false,
         };
-        let makes_weights = matches!(pass, Pass::DeadUnits | Pass::Ternary | Pass::Scales);
+        let makes_weights = matches!(pass, Pass::Affine | Pass::DeadUnits | Pass::Ternary | Pass::Scales);
         (asked || pass.profile() <= self.profile)
             && !(self.skip.contains(&pass) || harms || self.linked && makes_weights)
     }
@@ -112,12 +112,21 @@ impl Recipe {
         // Each pass clears away what it replaced, so that the next sees who really uses a weight.
         let tidy =
             |function: Function| if self.runs(Pass::DeadCode) { frit_opt::prune(&function) } else { Ok(function) };
+        let fold = |function: &Function| match self.linked {
+            true => tidy(weights::fold_weights(function, false)?),
+            false => tidy(weights::lay_out(&weights::fold_weights(function, true)?)?),
+        };
         match pass {
             Pass::Bind => Ok(function.clone()),
             Pass::Transposes => tidy(frit_opt::simplify_transposes(function)?),
-            Pass::Fold if self.linked => tidy(weights::fold_weights(function, false)?),
-            Pass::Fold => tidy(weights::lay_out(&weights::fold_weights(function, true)?)?),
+            Pass::Fold => fold(function),
             Pass::Share => equals.share(function),
+            Pass::Raise if self.runs(Pass::Simplify) => frit_opt::raise(&frit_opt::simplify_arithmetic(function)?),
+            Pass::Raise => frit_opt::raise(function),
+            // Constants have been turned to meet the new layout, and convolutions have become matmuls.
+            Pass::Layout if self.runs(Pass::Fold) => fold(&frit_opt::arrange(function)?),
+            Pass::Layout => frit_opt::arrange(function),
+            Pass::Affine => weights::fold_affine(function),
             Pass::Zeros => tidy(weights::skip_zero_matmuls(function)?),
             Pass::DeadUnits => tidy(weights::drop_dead_units(function)?),
             Pass::Ternary => weights::pack_few_valued(function),

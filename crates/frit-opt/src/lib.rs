@@ -1,7 +1,7 @@
 //! Passes from graph to graph, and the memory plan.
 //!
 //! No pass here but [`quantize`] and [`substitute`] changes a result by more than the sign of a zero or the rounding
-//! of one operation. Each is tested against the reference interpreter on random graphs.
+//! of the operations that it replaces. Each is tested against the reference interpreter on random graphs.
 //!
 //! ```
 //! use frit_ir::{DType, Graph};
@@ -19,13 +19,16 @@
 mod cost;
 mod fold;
 mod fuse;
+mod layout;
 mod lower;
 mod pack;
 mod plan;
 mod prune;
+mod raise;
 mod rewrite;
 mod share;
 mod simplify;
+mod site;
 mod substitute;
 pub mod weights;
 
@@ -35,10 +38,12 @@ use frit_ir::Function;
 pub use cost::multiply_adds;
 pub use fold::fold;
 pub use fuse::{MAX_MEMBERS, fuse_attention, fuse_projections, fuse_recurrent};
+pub use layout::arrange;
 pub use lower::lower;
 pub use pack::{pack, quantize};
 pub use plan::Plan;
 pub use prune::prune;
+pub use raise::raise;
 pub use share::share;
 pub use simplify::{simplify, simplify_arithmetic, simplify_transposes};
 pub use substitute::{Choice, Reader, Rotation, Substitute, readers, substitute};

@@ -1,5 +1,5 @@
 use frit_base::Result;
-use frit_ir::{Binary, Function, Id, Node, Op, Unary, Weight};
+use frit_ir::{Binary, DType, Dim, Function, Id, Node, Op, Unary, Weight};
 
 use crate::rewrite::{rewrite, with_bodies};
 
@@ -9,6 +9,8 @@ enum Simpler {
     Value(Id),
     /// Another op, which is simplified in turn.
     Node(Op, Vec<Id>),
+    /// The same op of smaller inputs, and then a broadcast if one is still needed.
+    Smaller(Vec<Id>),
 }
 
 /// Removes ops that do nothing, and merges neighbours that one op can do.
@@ -33,6 +35,10 @@ fn apply(function: &Function, rules: fn(&Function, &Node) -> Option<Simpler>) ->
             match rules(&out.new, &node) {
                 Some(Simpler::Value(id)) => return Ok(vec![id]),
                 Some(Simpler::Node(op, inputs)) => (node.op, node.inputs) = (op, inputs),
+                Some(Simpler::Smaller(inputs)) => {
+                    let small = out.new.push(Node { name: None, ..node.like(node.op.clone(), inputs) })?;
+                    (node.op, node.inputs) = (Op::Broadcast { shape: node.types[0].shape.clone() }, vec![small]);
+                }
                 None => return out.add(node),
             }
         }
@@ -77,6 +83,19 @@ fn source<'a>(function: &'a Function, node: &Node, input: usize) -> Option<(&'a 
     Some((&source.op, *source.inputs.first()?))
 }
 
+/// Whether every value of one type is one of another too, and casts onward to the same result.
+fn widens(from: DType, to: DType) -> bool {
+    let alike = if from.is_float() { to.is_float() } else { to == DType::I64 };
+    from == DType::Bool || alike && from.size() < to.size()
+}
+
+/// The inputs of an elementwise op from before they were broadcast, if any was.
+fn unbroadcast(function: &Function, node: &Node) -> Option<Vec<Id>> {
+    let before =
+        |&id: &Id| if let Op::Broadcast { .. } = function.node(id).op { function.node(id).inputs[0] } else { id };
+    Some(node.inputs.iter().map(before).collect()).filter(|inputs| *inputs != node.inputs)
+}
+
 fn arithmetic(function: &Function, node: &Node) -> Option<Simpler> {
     if let Some(same) = identity(function, node) {
         return Some(Simpler::Value(same));
@@ -84,12 +103,28 @@ fn arithmetic(function: &Function, node: &Node) -> Option<Simpler> {
     let sigmoid = Op::Unary { kind: Unary::Sigmoid };
     let is_sigmoid = |input: usize| source(function, node, input) == Some((&sigmoid, node.inputs[1 - input]));
     let is_empty = |id: Id, axis: usize| function.ty(id).shape[axis].as_number() == Some(0);
+    let first = || function.ty(node.inputs[0]);
+    let stretches = |(from, to): (&Dim, &Dim)| from == to || from.as_number() == Some(1);
     Some(match (&node.op, source(function, node, 0)) {
+        (Op::Conform { shape }, _) if first().count() == Dim::product(shape) && first().count().is_valid() => {
+            Simpler::Node(Op::Reshape { shape: shape.clone() }, node.inputs.clone())
+        }
+        (Op::Stretch { shape }, _) if first().shape.iter().zip(shape).all(stretches) => {
+            Simpler::Node(Op::Broadcast { shape: shape.clone() }, node.inputs.clone())
+        }
+        (Op::Cast { .. }, Some((&Op::Cast { to }, x))) if widens(function.ty(x).dtype, to) => {
+            Simpler::Node(node.op.clone(), vec![x])
+        }
         (Op::Unary { kind: Unary::Neg | Unary::Not }, Some((inner, x))) if *inner == node.op => Simpler::Value(x),
         (Op::Reshape { .. }, Some((Op::Reshape { .. }, x)))
         | (Op::Broadcast { .. }, Some((Op::Broadcast { .. }, x))) => Simpler::Node(node.op.clone(), vec![x]),
         (Op::Binary { kind: Binary::Mul }, _) if is_sigmoid(0) || is_sigmoid(1) => {
             Simpler::Node(Op::Unary { kind: Unary::Silu }, vec![node.inputs[usize::from(is_sigmoid(0))]])
+        }
+        // Dividing integers can fail, which it must not on elements that an empty broadcast leaves out.
+        (Op::Binary { kind: Binary::Div | Binary::Rem | Binary::Pow }, _) if first().dtype.is_integer() => return None,
+        (Op::Unary { .. } | Op::Binary { .. } | Op::Select | Op::Cast { .. }, _) => {
+            Simpler::Smaller(unbroadcast(function, node)?)
         }
         (&Op::Concat { axis }, _) => {
             let parts: Vec<Id> = node.inputs.iter().copied().filter(|&id| !is_empty(id, axis)).collect();

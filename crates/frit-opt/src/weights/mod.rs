@@ -1,6 +1,7 @@
 //! The passes of a bake, which look at the values of weights. None widens or rounds a weight, except
-//! that [`fold_scales`] rounds `f32` products once.
+//! that [`fold_affine`] and [`fold_scales`] round `f32` products once.
 
+mod affine;
 mod dead;
 mod equal;
 mod scales;
@@ -9,6 +10,7 @@ use frit_base::Result;
 use frit_ir::{Function, Id, Node, Op, Weight};
 use frit_quant::{Format, Packed};
 
+pub use affine::fold_affine;
 pub use dead::{drop_dead_units, skip_zero_matmuls};
 pub use equal::Equals;
 pub use scales::fold_scales;

@@ -1,13 +1,17 @@
 //! Every pass against the reference interpreter, on seeded random graphs.
 
+mod layout;
+mod raising;
 mod weights;
 
 use std::collections::HashMap;
 
 use frit_base::Result;
-use frit_ir::{DType, Function, Graph, Id, Interpreter, Op, Tensor, Weight, dims};
+use frit_ir::{DType, Dim, Function, Graph, Id, Interpreter, Node, Op, Tensor, Value, Weight, dims};
+use frit_opt::weights::{fold_affine, fold_weights};
 use frit_opt::{
-    Plan, fold, fuse, fuse_attention, fuse_projections, lower, optimize, pack, prune, quantize, share, simplify,
+    Plan, arrange, fold, fuse, fuse_attention, fuse_projections, lower, optimize, pack, prune, quantize, raise, share,
+    simplify,
 };
 use frit_quant::Format;
 use frit_testing::{Noise, assert_close, cases, random_graph};
@@ -25,6 +29,31 @@ fn assert_same_results(before: &Function, after: &Function, runs: &[Vec<Tensor>]
     }
 }
 
+/// Builds a function of `f32` inputs, and checks that the passes for imported graphs keep its results where the
+/// symbols `b` and `t` are 2 and 5. It gives the ops that are left, but for leaves, reshapes and sizes.
+fn imported(shapes: &[Vec<Dim>], build: impl for<'g> Fn(&'g Graph, &[Value<'g>]) -> Value<'g>) -> (Function, String) {
+    let (graph, mut noise) = (Graph::new(), Noise::new(3));
+    let declare = |(index, shape)| graph.input(&format!("x{index}"), DType::F32, shape);
+    graph.output("y", build(&graph, &shapes.iter().enumerate().map(declare).collect::<Vec<_>>()));
+    let before = graph.finish().unwrap();
+
+    let fold = |function: &Function| fold_weights(function, true);
+    let passes = [simplify, fold, share, raise, arrange, fold, fold_affine, simplify, prune];
+    let after = passes.iter().fold(before.clone(), |function, pass| pass(&function).unwrap());
+    let size = |dim: &Dim| dim.evaluate(&|name| Some(if &**name == "b" { 2 } else { 5 })).unwrap() as usize;
+    let inputs = shapes.iter().map(|shape| noise.floats(&shape.iter().map(size).collect::<Vec<_>>())).collect();
+    assert_same_results(&before, &after, &[inputs], "the passes");
+
+    let is_free = |node: &Node| node.inputs.is_empty() || matches!(node.op, Op::Reshape { .. });
+    let works = after.nodes().iter().filter(|node| !is_free(node) && node.types[0].dtype != DType::I64);
+    let ops = works.map(|node| node.op.label()).collect::<Vec<_>>().join(" ");
+    (after, ops)
+}
+
+fn weight<'g>(graph: &'g Graph, seed: u64, shape: &[usize]) -> Value<'g> {
+    graph.constant(Noise::new(seed).floats(shape))
+}
+
 /// Checks a pass on random graphs, and that it finds work in a good share of them.
 fn check(pass: impl Fn(&Function) -> Result<Function>) {
     let mut changed = 0;
@@ -39,7 +68,7 @@ fn check(pass: impl Fn(&Function) -> Result<Function>) {
 
 #[test]
 fn each_pass_keeps_the_results() {
-    for pass in [fold, simplify, share, prune, pack, optimize] {
+    for pass in [fold, simplify, share, prune, pack, optimize, raise, arrange, fold_affine] {
         check(pass);
     }
     check(|function| lower(function, &|_| false));
