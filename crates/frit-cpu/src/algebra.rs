@@ -3,7 +3,7 @@
 use frit_simd::{Isa, LANES, vectorized, with_token};
 
 use crate::matmul::CHUNK;
-use crate::matmul::float::{F32, Product};
+use crate::matmul::float::{Ahead, F32, Product};
 
 /// Rows that lie `stride` items apart.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ pub fn add_product(
                 x: &x.items[start..],
                 x_stride: x.stride,
                 tokens: x.count,
-                ahead: 0,
+                ahead: Ahead::By(0),
             };
             with_token!(isa, |s| product.write(s, true, &mut out[first * LANES..], stride));
         }

@@ -80,6 +80,12 @@ impl<'a, T> Disjoint<'a, T> {
         Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
     }
 
+    /// Where an element would be, for prefetching.
+    #[inline]
+    pub fn address(&self, index: usize) -> *const T {
+        self.start.wrapping_add(index)
+    }
+
     /// The `len` elements from `start`.
     ///
     /// # Safety

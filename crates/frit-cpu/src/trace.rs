@@ -33,6 +33,9 @@ impl Trace {
             let formats: BTreeSet<String> = weights(index, program).map(|weight| weight.format().to_string()).collect();
             span.kind = match node.op {
                 Op::Project { .. } => format!("matmul {}", Vec::from_iter(formats).join("+")),
+                Op::Convolve { ref windows, .. } => {
+                    format!("conv {}", Vec::from_iter(windows.iter().map(|it| it.size.to_string())).join("x"))
+                }
                 _ => node.op.label().trim_start_matches("cached_").into(),
             };
             (span.name, span.start, span.time, span.multiply_adds, span.bytes) =
@@ -62,6 +65,12 @@ fn work(index: usize, program: &Program, values: &Values, cache: &Cache) -> (u64
         Op::Gather { .. } | Op::Slice { .. } => return (0, 8 * results),
         Op::Project { .. } => {
             (weights(index, program).map(|weight| count(input(0).shape) * weight.rows() as u64).sum(), weight_bytes)
+        }
+        Op::Convolve { .. } => (results * input(1).shape[1] as u64, weight_bytes),
+        Op::ConvTranspose { groups, .. } => (count(input(0).shape) * (input(1).shape[0] / groups) as u64, weight_bytes),
+        Op::Attention { .. } => {
+            let pairs: u64 = lists(3).iter().zip(lists(4)).map(|(&queries, &keys)| queries as u64 * keys as u64).sum();
+            (pairs * (input(0).shape[1] * (input(1).shape[2] + input(2).shape[2])) as u64, 0)
         }
         Op::MatMul { .. } => (results * input(0).shape.last().map_or(0, |&inner| inner as u64), 0),
         Op::RoutedMatMul { .. } => {

@@ -36,7 +36,7 @@ impl Attention {
     }
 }
 
-/// One matmul of a [projection](Op::Project): `activation(x @ weight^T + bias) + residual`.
+/// One matmul of a [projection](Op::Project), or a convolution: `last(activation(x @ weight^T + bias) + residual)`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Member {
     /// Whether `x` is rounded to int8.
@@ -47,6 +47,8 @@ pub struct Member {
     pub activation: Option<Unary>,
     /// Whether a residual comes last among the member's inputs.
     pub residual: bool,
+    /// What is applied after the residual.
+    pub last: Option<Unary>,
 }
 
 macro_rules! ops {
@@ -211,6 +213,8 @@ ops! {
     /// `x`, a gain if `x` goes through an RMS `norm`, factors if it is then multiplied by them and goes through
     /// a `hadamard` of that block, and each member's inputs: one result a member, or if `gated` their product.
     Project "project" { norm: Option<f32>, hadamard: Option<usize>, members: Vec<Member>, gated: bool },
+    /// `x`, and a member's inputs: a `conv` by its weight, with what follows it.
+    Convolve "convolve" { windows: Vec<Window>, groups: usize, member: Member },
     /// `operands...`: `formula`, a function of scalars, of each element of the operands, broadcast as in NumPy.
     Elementwise "elementwise" { formula: Arc<Function> },
     /// `q, slots, lengths, totals`: attention that reads its keys and values where they are cached.
@@ -246,6 +250,7 @@ impl Op {
         matches!(
             self,
             Self::Project { .. }
+                | Self::Convolve { .. }
                 | Self::Elementwise { .. }
                 | Self::CachedAttention { .. }
                 | Self::CachedConv { .. }
@@ -281,7 +286,8 @@ impl Op {
             Self::Reshape { shape } | Self::Broadcast { shape } => Vec::from_iter(shape),
             Self::Conform { shape } | Self::Stretch { shape } => Vec::from_iter(shape),
             Self::Slice { start, len, .. } => vec![start, len],
-            Self::Conv { windows, .. } | Self::ConvTranspose { windows, .. } | Self::Pool { windows, .. } =>
+            Self::Conv { windows, .. } | Self::ConvTranspose { windows, .. } | Self::Pool { windows, .. }
+            | Self::Convolve { windows, .. } =>
                 IntoIterator::into_iter(windows).flat_map(|Window { before, after, .. }| [before, after]).collect(),
         }
 

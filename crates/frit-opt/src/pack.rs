@@ -40,7 +40,7 @@ fn reads_rows(function: &Function, user: usize, id: Id) -> bool {
     let (user, rank) = (&function.nodes()[user], function.ty(id).rank());
     match user.op {
         Op::MatMul { transposed, .. } => transposed && user.inputs[0] != id && rank == 2,
-        Op::RoutedMatMul { .. } => user.inputs[0] != id,
+        Op::RoutedMatMul { .. } | Op::Conv { .. } | Op::ConvTranspose { .. } => user.inputs[0] != id,
         Op::Gather { axis } => axis == 0 && rank == 2,
         _ => false,
     }
@@ -77,10 +77,12 @@ pub(crate) fn pack_where(function: &Function, may_transpose: &dyn Fn(&Weight) ->
 }
 
 /// The weight at `id`, if matmuls and look-ups read its rows and nothing else uses it. One with another kind of
-/// user, such as an output, keeps its values.
+/// user, such as an output or a convolution, keeps its values.
 pub(crate) fn roundable(function: &Function, uses: &Uses, id: Id) -> Option<Packed> {
     let weight = matrices(function, id)?;
-    let by_rows = uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(function, user, id)));
+    let convolves = |user: usize| matches!(function.nodes()[user].op, Op::Conv { .. } | Op::ConvTranspose { .. });
+    let by_rows =
+        uses.all(id).iter().all(|user| user.is_some_and(|user| reads_rows(function, user, id) && !convolves(user)));
     packed(by_rows.then_some(weight)?).ok()
 }
 

@@ -1,7 +1,9 @@
 //! Choosing what runs each node.
 
 mod attention;
+mod convolution;
 mod elementwise;
+mod epilogue;
 mod movement;
 mod product;
 mod projection;
@@ -96,7 +98,7 @@ impl Kernel {
         match (self, &node.op) {
             (Self::Reference, _) => true,
             (_, Op::Gather { axis: 0 }) => input == 0,
-            (_, Op::RoutedMatMul { .. }) => input == 1,
+            (_, Op::RoutedMatMul { .. } | Op::Convolve { .. } | Op::ConvTranspose { .. }) => input == 1,
             (_, Op::Project { .. }) => projection::positions(&node.op).any(|at| at == input),
             _ => false,
         }
@@ -107,7 +109,9 @@ impl Kernel {
 pub fn covers(node: &Node) -> bool {
     match node.op {
         Op::Attention { .. } | Op::CausalConv | Op::DeltaRule { .. } => true,
-        Op::Conv { .. } | Op::ConvTranspose { .. } | Op::Pool { .. } => false,
+        Op::Conv { ref windows, .. } | Op::ConvTranspose { ref windows, .. } | Op::Pool { ref windows, .. } => {
+            gives_floats(node) && windows.len() <= convolution::AXES
+        }
         Op::Dequantize { .. } | Op::FakeQuantize { .. } => false,
         _ => gives_floats(node),
     }
@@ -160,6 +164,14 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         Op::Project { norm, hadamard, members, gated } => {
             projection::compile(function, node, (norm, hadamard), &members, gated, cpu)?
         }
+        Op::Convolve { windows, groups, member } => convolution::compile(function, node, windows, groups, member, cpu)?,
+        Op::ConvTranspose { windows, groups }
+            if matches!(function.constant(node.inputs[1]), Some(Weight::Packed(_))) =>
+        {
+            convolution::transposed(function, node, windows, groups, cpu)?
+        }
+        Op::Pool { kind, windows } => Box::new(move |call| convolution::pool(call, kind, &windows)),
+        Op::Attention { options } if floats => Box::new(move |call| attention::uncached(call, options)),
         Op::CachedAttention { options, keys, values } => {
             Box::new(move |call| attention::cached(call, options, keys, values))
         }

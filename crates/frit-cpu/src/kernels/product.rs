@@ -7,8 +7,8 @@ use frit_simd::{LANES, with_token};
 use super::Call;
 use super::walk::{Walk, strides};
 use crate::arena::{Disjoint, Scratch};
-use crate::matmul::float::{F32, Product};
-use crate::matmul::{BLOCK, CHUNK, STRIP};
+use crate::matmul::float::{Ahead, F32, Product};
+use crate::matmul::{BLOCK, CHUNK, STRIP, pack};
 
 pub(super) fn matmul(call: Call<'_>, transposed: bool) -> Result<()> {
     let (a, b, isa) = (call.slice::<f32>(0), call.slice::<f32>(1), call.isa);
@@ -29,13 +29,8 @@ pub(super) fn matmul(call: Call<'_>, transposed: bool) -> Result<()> {
         sums.fill(0.0);
         for first in (0..k).step_by(CHUNK) {
             let (columns, b) = (CHUNK.min(k - first), &b[b_matrix * k * n + left * row_step + first * column_step..]);
-            for (panel, top) in panels.chunks_mut(CHUNK).zip((0..width).step_by(LANES)) {
-                for (index, column) in panel[..columns].iter_mut().enumerate() {
-                    *column = [0.0; LANES];
-                    let source = b[top * row_step + index * column_step..].iter().step_by(row_step).take(width - top);
-                    column.iter_mut().zip(source).for_each(|(slot, value)| *slot = *value);
-                }
-            }
+            let lay_out = if transposed { pack::rows } else { pack::columns };
+            lay_out(isa, b, if transposed { k } else { n }, width, columns, panels, CHUNK);
             let x = &a[(a_matrix * m + top) * k + first..];
             let product = Product::<F32> {
                 weights: panels,
@@ -45,7 +40,7 @@ pub(super) fn matmul(call: Call<'_>, transposed: bool) -> Result<()> {
                 x,
                 x_stride: k,
                 tokens,
-                ahead: 0,
+                ahead: Ahead::By(0),
             };
             with_token!(isa, |s| product.write(s, true, sums, STRIP));
         }

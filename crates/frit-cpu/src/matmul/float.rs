@@ -39,8 +39,16 @@ pub struct Product<'a, C: Column> {
     pub x: &'a [f32],
     pub x_stride: usize,
     pub tokens: usize,
-    /// What to prefetch, in bytes from each column that is read. It wraps around.
-    pub ahead: usize,
+    pub ahead: Ahead,
+}
+
+/// What a product asks for while it works.
+#[derive(Clone, Copy)]
+pub enum Ahead {
+    /// What lies so many bytes from each column that is read. It wraps around.
+    By(usize),
+    /// So many bytes from an address, evenly over the whole product, so that memory is never idle and never swamped.
+    Spread(usize, usize),
 }
 
 impl<C: Column> Product<'_, C> {
@@ -71,15 +79,27 @@ impl<C: Column> Product<'_, C> {
                 for (t, x) in x.iter_mut().enumerate() {
                     *x = &self.x[(token + t) * self.x_stride..][..self.columns];
                 }
+                // Where the first panel's prefetching starts, how far on the next panel's does, and the step for a column.
+                let ahead = match self.ahead {
+                    Ahead::By(bytes) => {
+                        let column = size_of::<C::Stored>();
+                        [self.weights.as_ptr().addr().wrapping_add(bytes), self.panel_stride * column, column]
+                    }
+                    Ahead::Spread(start, bytes) => {
+                        let (tile, columns) = (TILE.min(S::ACCUMULATORS), self.panels * self.columns);
+                        let step = bytes.div_ceil((self.tokens.div_ceil(tile) * columns).max(1));
+                        [start.wrapping_add(token / tile * columns * step), self.columns * step, step]
+                    }
+                };
                 let mut panel = 0;
                 while panel < self.panels {
                     let left = self.panels - panel;
                     panel += if const { 4 * T <= S::ACCUMULATORS } && left >= 4 {
-                        self.tile::<S, 4, T>(s, panel, x, resume, &mut out)
+                        self.tile::<S, 4, T>(s, panel, x, ahead, resume, &mut out)
                     } else if const { 2 * T <= S::ACCUMULATORS } && left >= 2 {
-                        self.tile::<S, 2, T>(s, panel, x, resume, &mut out)
+                        self.tile::<S, 2, T>(s, panel, x, ahead, resume, &mut out)
                     } else {
-                        self.tile::<S, 1, T>(s, panel, x, resume, &mut out)
+                        self.tile::<S, 1, T>(s, panel, x, ahead, resume, &mut out)
                     };
                 }
             },
@@ -94,6 +114,7 @@ impl<C: Column> Product<'_, C> {
         s: S,
         panel: usize,
         x: [&[f32]; T],
+        [ahead, apart, step]: [usize; 3],
         resume: bool,
         out: &mut [&mut [[f32; LANES]]; T],
     ) -> usize {
@@ -111,7 +132,7 @@ impl<C: Column> Product<'_, C> {
         for column in 0..self.columns {
             let mut loaded = [s.splat(0.0); R];
             for r in 0..R {
-                prefetch((&raw const weights[r][column]).wrapping_byte_add(self.ahead));
+                prefetch(std::ptr::without_provenance::<u8>(ahead.wrapping_add((panel + r) * apart + column * step)));
                 loaded[r] = C::load(s, &weights[r][column]);
             }
             for t in 0..T {

@@ -157,6 +157,10 @@ impl<'a> Input<'a> {
         Ok(Self { width, tokens, exact: if changed { exact } else { x }, rounded, int8, halves })
     }
 
+    pub fn tokens(&self) -> usize {
+        self.tokens
+    }
+
     pub fn floats(&self, form: Form, tokens: Range<usize>) -> &'a [f32] {
         &(if form == Form::Rounded { self.rounded } else { self.exact })
             [tokens.start * self.width..tokens.end * self.width]

@@ -9,6 +9,7 @@ pub mod float;
 mod groups;
 mod input;
 mod int;
+pub mod pack;
 
 use std::ops::Range;
 
@@ -18,7 +19,7 @@ use frit_simd::{Isa, Simd, with_dots, with_token};
 
 pub use input::{Form, Input, Prelude};
 
-use self::float::{Bf16, Column, F16, F32, Product};
+use self::float::{Ahead, Bf16, Column, F16, F32, Product, TILE};
 use crate::arena::{Scratch, cast};
 
 /// Rows of a weight in one task.
@@ -95,6 +96,13 @@ fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: &[f32], mut scratch: Scratch<'_
         let (weights, width) = (cast::<C::Stored>(strip.bytes), strip.weight.columns());
         for (chunk, columns) in strip.chunks() {
             let (weights, tokens, x) = (&weights[chunk * CHUNK..], x.len() / width, &x[chunk * CHUNK..]);
+            // With several tiles, the next strip can arrive while this one is multiplied.
+            let (next, column) = (strip.bytes.as_ptr_range().end.addr(), strip.bytes.len() / width);
+            let ahead = if tokens > TILE {
+                Ahead::Spread(next + chunk * CHUNK * column, columns * column)
+            } else {
+                Ahead::By(AHEAD / 2)
+            };
             let product = Product::<C> {
                 weights,
                 panel_stride: width,
@@ -103,7 +111,7 @@ fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: &[f32], mut scratch: Scratch<'_
                 x,
                 x_stride: width,
                 tokens,
-                ahead: AHEAD / 2,
+                ahead,
             };
             product.write(s, chunk > 0, sums, STRIP);
         }
@@ -128,7 +136,7 @@ fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: &[f32], mut scratch: Scratch<'_
             x,
             x_stride: width,
             tokens,
-            ahead: 0,
+            ahead: Ahead::By(0),
         };
         product.write(s, chunk > 0, sums, STRIP);
     }

@@ -35,6 +35,11 @@ impl Op {
             (Self::Project { norm, hadamard, members, gated }, _) => {
                 project(&inputs, *norm, *hadamard, members, *gated)?
             }
+            (Self::Convolve { windows, groups, member }, &[x, weights, ref rest @ ..]) => {
+                let mut rest = rest.iter().copied();
+                let mut next = || rest.next().ok_or_else(|| error!(Graph, "an input is missing"));
+                vec![finish(x.conv(weights, windows, *groups), member, &mut next)?]
+            }
             (&Self::CachedAttention { options, keys, values }, &[q, slots, lengths, totals]) => {
                 let [k, v] = [keys, values]
                     .map(|state| graph.apply(Op::Read { state, size: "cached".into() }, &[slots, totals]));
@@ -200,15 +205,22 @@ fn project<'g>(
     }
     let mut results = Vec::new();
     for member in members {
-        let mut y = x.graph().apply(Op::MatMul { transposed: true, int8: member.int8 }, &[x, next()?]);
-        if member.bias {
-            y = y + next()?;
-        }
-        if let Some(kind) = member.activation {
-            y = x.graph().apply(Op::Unary { kind }, &[y]);
-        }
-        results.push(if member.residual { y + next()? } else { y });
+        let sums = x.graph().apply(Op::MatMul { transposed: true, int8: member.int8 }, &[x, next()?]);
+        results.push(finish(sums, member, &mut next)?);
     }
     ensure!(next().is_err() && (!gated || results.len() == 2), Graph, "the inputs do not match the members");
     Ok(if gated { vec![results[0] * results[1]] } else { results })
+}
+
+/// What follows a member's matmul. `next` gives its bias and its residual.
+fn finish<'g>(mut y: Value<'g>, member: &Member, next: &mut impl FnMut() -> Result<Value<'g>>) -> Result<Value<'g>> {
+    for (adds, activation) in [(member.bias, member.activation), (member.residual, member.last)] {
+        if adds {
+            y = y + next()?;
+        }
+        if let Some(kind) = activation {
+            y = y.graph().apply(Op::Unary { kind }, &[y]);
+        }
+    }
+    Ok(y)
 }

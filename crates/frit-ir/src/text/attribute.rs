@@ -69,7 +69,7 @@ macro_rules! records {
 
 records! {
     Attention { scale, causal, window }
-    Member { int8, bias, activation, residual }
+    Member { int8, bias, activation, residual, last }
     Window { size, stride, dilation, before, after }
 }
 

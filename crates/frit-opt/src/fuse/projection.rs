@@ -10,7 +10,7 @@ use crate::rewrite::{Rewriter, Uses, rewrite};
 /// The most matmuls in one step.
 pub const MAX_MEMBERS: usize = 8;
 
-/// A matmul by a packed weight, and the elementwise ops that follow it and nothing else.
+/// A matmul or a convolution by a packed weight, and the elementwise ops that follow it and nothing else.
 #[derive(Clone)]
 struct Chain {
     matmul: usize,
@@ -18,6 +18,7 @@ struct Chain {
     bias: Option<Id>,
     activation: Option<Unary>,
     residual: Option<Id>,
+    last: Option<Unary>,
     /// The node that gives the chain's result.
     end: usize,
 }
@@ -30,7 +31,8 @@ struct Step {
 }
 
 /// Makes one step of the matmuls that share an input (Q, K and V; gate and up), with the RMS norm and the
-/// rotation before them and the bias, activation, gating and residual after them.
+/// rotation before them and the bias, activation, gating and residual after them. A convolution takes what follows it in
+/// the same way.
 pub fn fuse_projections(function: &Function) -> Result<Function> {
     let uses = Uses::of(function);
     let mut steps = HashMap::new();
@@ -58,27 +60,35 @@ fn next_binary(function: &Function, uses: &Uses, node: usize, kind: Binary) -> O
         .then(|| (user, next.inputs[usize::from(next.inputs[0] == id)]))
 }
 
+/// The function that alone is applied to `node`'s result, if there is one, and the node that then gives the result.
+fn next_unary(function: &Function, uses: &Uses, node: usize) -> (Option<Unary>, usize) {
+    match uses.only(Id::of(node)).map(|user| (&function.nodes()[user].op, user)) {
+        Some((&Op::Unary { kind }, user)) => (Some(kind), user),
+        _ => (None, node),
+    }
+}
+
 fn chains(function: &Function, uses: &Uses) -> Vec<Chain> {
     let (mut chains, mut taken) = (Vec::new(), HashSet::new());
     for (matmul, node) in function.nodes().iter().enumerate() {
-        let Op::MatMul { transposed: true, int8 } = node.op else { continue };
+        let int8 = match node.op {
+            Op::MatMul { transposed: true, int8 } => int8,
+            Op::Conv { .. } => false,
+            _ => continue,
+        };
         let Some(weight @ Weight::Packed(_)) = matrix(function, node.inputs[1]) else { continue };
-        let mut chain = Chain { matmul, int8, bias: None, activation: None, residual: None, end: matmul };
+        let mut chain = Chain { matmul, int8, bias: None, activation: None, residual: None, last: None, end: matmul };
         if let Some((add, bias)) = next_binary(function, uses, chain.end, Binary::Add)
             && function.constant(bias).is_some_and(|bias| bias.shape() == &weight.shape()[..1])
         {
             (chain.bias, chain.end) = (Some(bias), add);
         }
-        if let Some(user) = uses.only(Id::of(chain.end))
-            && let Op::Unary { kind } = function.nodes()[user].op
-        {
-            (chain.activation, chain.end) = (Some(kind), user);
-        }
+        (chain.activation, chain.end) = next_unary(function, uses, chain.end);
         if let Some((add, residual)) = next_binary(function, uses, chain.end, Binary::Add)
             && *function.ty(residual) == node.types[0]
             && taken.insert(add)
         {
-            (chain.residual, chain.end) = (Some(residual), add);
+            (chain.residual, (chain.last, chain.end)) = (Some(residual), next_unary(function, uses, add));
         }
         chains.push(chain);
     }
@@ -87,7 +97,9 @@ fn chains(function: &Function, uses: &Uses) -> Vec<Chain> {
 
 fn group(function: &Function, uses: &Uses, chains: Vec<Chain>) -> Vec<Step> {
     let input = |chain: &Chain| function.nodes()[chain.matmul].inputs[0];
-    let (alone, free): (Vec<Chain>, Vec<Chain>) = chains.into_iter().partition(|chain| chain.residual.is_some());
+    let is_alone =
+        |chain: &Chain| chain.residual.is_some() || matches!(function.nodes()[chain.matmul].op, Op::Conv { .. });
+    let (alone, free): (Vec<Chain>, Vec<Chain>) = chains.into_iter().partition(is_alone);
     let mut steps: Vec<Step> = alone.into_iter().map(|chain| Step { chains: vec![chain], gate: None }).collect();
     let mut by_key = BTreeMap::<(Id, Option<usize>), Vec<Chain>>::new();
     let by_end: HashMap<Id, &Chain> = free.iter().map(|chain| (Id::of(chain.end), chain)).collect();
@@ -106,6 +118,11 @@ fn group(function: &Function, uses: &Uses, chains: Vec<Chain>) -> Vec<Step> {
 
 fn projection(function: &Function, uses: &Uses, step: &Step, out: &mut Rewriter) -> Result<Node> {
     let first = &function.nodes()[step.chains[0].matmul];
+    if let Op::Conv { windows, groups } = first.op.clone() {
+        let mut inputs = vec![out.find(first.inputs[0])];
+        let member = member(function, &step.chains[0], out, &mut inputs)?;
+        return Ok(first.like(Op::Convolve { windows, groups, member }, inputs));
+    }
     let (mut x, mut readers, mut norm, mut hadamard) = (first.inputs[0], step.chains.len(), None, None);
     let mut vectors = Vec::new();
     if let Op::Hadamard { block } = function.node(x).op
@@ -125,14 +142,17 @@ fn projection(function: &Function, uses: &Uses, step: &Step, out: &mut Rewriter)
         vectors.insert(0, inputs[1]);
     }
     let mut inputs: Vec<Id> = std::iter::once(x).chain(vectors).map(|id| out.find(id)).collect();
-    let mut members = Vec::new();
-    for &Chain { matmul, int8, bias, activation, residual, .. } in &step.chains {
-        // A later member's constants may not have been reached yet, so they are added again.
-        for constant in std::iter::once(function.nodes()[matmul].inputs[1]).chain(bias) {
-            inputs.push(out.new.push(function.node(constant).clone())?);
-        }
-        inputs.extend(residual.map(|id| out.find(id)));
-        members.push(Member { int8, bias: bias.is_some(), activation, residual: residual.is_some() });
-    }
+    let members = step.chains.iter().map(|chain| member(function, chain, out, &mut inputs)).collect::<Result<_>>()?;
     Ok(first.like(Op::Project { norm, hadamard, members, gated: step.gate.is_some() }, inputs))
+}
+
+/// Describes a chain, and adds what it reads to `inputs`.
+fn member(function: &Function, chain: &Chain, out: &mut Rewriter, inputs: &mut Vec<Id>) -> Result<Member> {
+    let &Chain { matmul, int8, bias, activation, residual, last, .. } = chain;
+    // A later member's constants may not have been reached yet, so they are added again.
+    for constant in std::iter::once(function.nodes()[matmul].inputs[1]).chain(bias) {
+        inputs.push(out.new.push(function.node(constant).clone())?);
+    }
+    inputs.extend(residual.map(|id| out.find(id)));
+    Ok(Member { int8, bias: bias.is_some(), activation, residual: residual.is_some(), last })
 }

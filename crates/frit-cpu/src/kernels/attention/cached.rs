@@ -15,11 +15,12 @@ use frit_ir::step::{check_lengths, check_slots};
 use frit_ir::{Attention, Storage};
 use frit_simd::{Floats, LANES, Simd, math, vectorized, with_token};
 
-use super::elementwise::map;
-use super::{Call, GRAIN};
+use super::weigh;
 use crate::arena::{Disjoint, Scratch, cast};
 use crate::cache::{PAGE, Region};
-use crate::matmul::float::{Column, F16, F32, I8, Product, TILE};
+use crate::kernels::elementwise::map;
+use crate::kernels::{Call, GRAIN};
+use crate::matmul::float::{Ahead, Column, F16, F32, I8, Product, TILE};
 
 /// Keys in a span.
 const SPAN: usize = 4 * PAGE;
@@ -108,7 +109,7 @@ impl Shape {
     }
 }
 
-pub(super) fn cached(call: Call<'_>, options: Attention, key_state: usize, value_state: usize) -> Result<()> {
+pub fn cached(call: Call<'_>, options: Attention, key_state: usize, value_state: usize) -> Result<()> {
     let (q, [slots, lengths, totals]) = (call.slice::<f32>(0), [1, 2, 3].map(|input| call.slice::<i64>(input)));
     check_slots(slots).and(check_lengths(lengths, call.shape[0]))?;
     let (cache, isa, heads) = (&*call.cache, call.isa, call.shape[1]);
@@ -189,21 +190,6 @@ pub(super) fn cached(call: Call<'_>, options: Attention, key_state: usize, value
     )
 }
 
-/// Turns scores into weights, and returns the largest score and the sum of the weights.
-#[inline(always)]
-fn weigh<S: Simd>(s: S, scores: &mut [[f32; LANES]]) -> (f32, f32) {
-    let (mut peaks, mut sums) = (s.splat(f32::NEG_INFINITY), s.splat(0.0));
-    for scores in &*scores {
-        peaks = peaks.at_least(s.load(scores));
-    }
-    let peak = peaks.largest();
-    for scores in scores {
-        let weights = math::exp2(s, s.load(scores) - s.splat(peak));
-        (*scores, sums) = (weights.to_array(), sums + weights);
-    }
-    (peak, sums.sum())
-}
-
 /// Adds one span's result to a running one. A total of zero means that no key was seen.
 #[inline(always)]
 fn merge<S: Simd>(s: S, result: &mut [f32], mixed: &[f32], peak: f32, total: f32) {
@@ -282,7 +268,7 @@ impl Task<'_> {
                     }
                     scores[vectors.start..own.start].fill(f32::NEG_INFINITY);
                     scores[own.end..vectors.end].fill(f32::NEG_INFINITY);
-                    statistics[index] = weigh(s, scores[vectors.clone()].as_chunks_mut().0);
+                    statistics[index] = weigh(s, scores[vectors.clone()].as_chunks_mut().0, None);
                 }
             },
         );
@@ -326,11 +312,11 @@ impl Task<'_> {
     }
 
     /// How far it is from a head of one page to what is read after it.
-    fn ahead(&self, region: &Region, page: usize, next: &Region, next_page: usize) -> usize {
+    fn ahead(&self, region: &Region, page: usize, next: &Region, next_page: usize) -> Ahead {
         let address = |region: &Region, page: usize| {
             region.head(&self.pages[page.min(self.pages.len() - 1)], self.head).as_ptr().addr()
         };
-        address(next, next_page).wrapping_sub(address(region, page))
+        Ahead::By(address(next, next_page).wrapping_sub(address(region, page)))
     }
 
     fn score<S: Simd, C: Column>(&mut self, s: S, start: usize, rows: &Range<usize>, keys: &Range<usize>) {

@@ -1,0 +1,199 @@
+//! Attention without a cache. A task lays one head of a segment's keys and values out as panels, and takes a block
+//! of queries through them.
+#![allow(unsafe_code)]
+
+use std::f32::consts::LOG2_E;
+use std::ops::Range;
+
+use frit_base::{Result, ensure};
+use frit_ir::Attention;
+use frit_ir::step::check_lengths;
+use frit_simd::{LANES, Simd, with_token};
+
+use super::weigh;
+use crate::arena::{Disjoint, Scratch};
+use crate::kernels::Call;
+use crate::kernels::walk::strides;
+use crate::matmul::float::{Ahead, F32, Product, TILE};
+use crate::matmul::pack;
+
+/// The most queries in a task.
+const BLOCK: usize = 36 * TILE;
+
+pub fn uncached(call: Call<'_>, options: Attention) -> Result<()> {
+    let ([q, k, v], [query_lengths, key_lengths]) =
+        ([0, 1, 2].map(|input| call.slice::<f32>(input)), [3, 4].map(|input| call.slice::<i64>(input)));
+    let (&[queries, heads, out_width], &[keys, groups, width]) = (call.shape, call.input(1).shape) else {
+        return Ok(());
+    };
+    check_lengths(query_lengths, queries).and(check_lengths(key_lengths, keys))?;
+    let (bias, isa) = ((call.inputs.len() > 5).then(|| (call.slice::<f32>(5), call.input(5).shape)), call.isa);
+    if let Some((_, &[_, _, rows, columns])) = bias {
+        for (lengths, size) in [(query_lengths, rows), (key_lengths, columns)] {
+            let fits = lengths.iter().all(|&len| len == lengths[0] && (size == 1 || size as i64 == len));
+            ensure!(
+                fits,
+                Input,
+                "a bias of four axes needs segments of one length, which it must match, not {lengths:?}"
+            );
+        }
+    }
+
+    // For each segment, and one more: its first query, its first key, and the blocks before it.
+    let starts = call.workspace.lists[0].hold::<[usize; 3]>(query_lengths.len() + 1)?;
+    starts[0] = [0; 3];
+    for (index, (&queries, &keys)) in query_lengths.iter().zip(key_lengths).enumerate() {
+        let [query, key, blocks] = starts[index];
+        starts[index + 1] =
+            [query + queries as usize, key + keys as usize, blocks + (queries as usize).div_ceil(BLOCK)];
+    }
+    let (starts, most_keys) =
+        (&*starts, key_lengths.iter().max().map_or(0, |&len| (len as usize).next_multiple_of(LANES)));
+    let (padded, out) = (out_width.next_multiple_of(LANES), Disjoint::new(call.outputs[0].values_mut::<f32>()));
+    let sizes = [most_keys * width, most_keys * padded, TILE * most_keys, TILE * padded];
+    call.pool.run(
+        starts[starts.len() - 1][2] * heads,
+        sizes.map(Scratch::size::<f32>).iter().sum(),
+        |task, mut scratch| {
+            let (block, head) = (task / heads, task % heads);
+            let segment = starts.partition_point(|start| start[2] <= block) - 1;
+            let ([first_query, first_key, blocks_before], [query_end, key_end, blocks_after]) =
+                (starts[segment], starts[segment + 1]);
+            let (queries, keys, group) = (query_end - first_query, key_end - first_key, head / (heads / groups));
+            let each = queries.div_ceil(blocks_after - blocks_before).next_multiple_of(TILE);
+            let own = queries.min((block - blocks_before) * each)..queries.min((block - blocks_before + 1) * each);
+
+            let [key_panels, value_panels, scores, mixed] = sizes.map(|size| scratch.take::<f32>(size));
+            let (key_panels, value_panels) = (key_panels.as_chunks_mut().0, value_panels.as_chunks_mut().0);
+            let of_group = |all: &'_ [f32], width: usize| all.len().min((first_key * groups + group) * width);
+            pack::rows(isa, &k[of_group(k, width)..], groups * width, keys, width, key_panels, width);
+            pack::columns(isa, &v[of_group(v, out_width)..], groups * out_width, out_width, keys, value_panels, keys);
+            let bias = bias.map(|(values, shape)| {
+                let steps = strides(shape, 4);
+                let corner =
+                    if shape.len() == 4 { segment * steps[0] } else { first_query * steps[2] + first_key * steps[3] };
+                Bias {
+                    values: values.get(corner + head * steps[1]..).unwrap_or_default(),
+                    query_step: steps[2],
+                    is_by_key: steps[3] > 0,
+                }
+            });
+            let mut task = Task { options, queries, keys, width, bias, key_panels, value_panels, scores, mixed };
+            for first in own.clone().step_by(TILE) {
+                let rows = first..own.end.min(first + TILE);
+                let place = |query: usize| (first_query + query) * heads + head;
+                with_token!(isa, |s| {
+                    let factors = task.tile(s, &q[place(first) * width..], heads * width, rows.clone());
+                    s.enter(
+                        #[inline(always)]
+                        || {
+                            for ((query, mixed), factor) in rows.zip(task.mixed.chunks(padded)).zip(factors) {
+                                // SAFETY: each task has its own queries of one head.
+                                let out = unsafe { out.part(place(query) * out_width, out_width) };
+                                out.iter_mut()
+                                    .zip(mixed)
+                                    .for_each(|(out, mixed)| *out = if factor == 0.0 { 0.0 } else { mixed * factor });
+                            }
+                        },
+                    );
+                });
+            }
+            Ok(())
+        },
+    )
+}
+
+/// One head's bias, from a segment's first query and key.
+#[derive(Clone, Copy)]
+struct Bias<'a> {
+    values: &'a [f32],
+    query_step: usize,
+    is_by_key: bool,
+}
+
+struct Task<'a> {
+    options: Attention,
+    queries: usize,
+    keys: usize,
+    width: usize,
+    bias: Option<Bias<'a>>,
+    key_panels: &'a [[f32; LANES]],
+    value_panels: &'a [[f32; LANES]],
+    scores: &'a mut [f32],
+    mixed: &'a mut [f32],
+}
+
+impl Task<'_> {
+    /// The keys that a query sees. Queries line up with the last keys.
+    #[inline]
+    fn visible(&self, query: usize) -> Range<usize> {
+        let reach = self.options.window.unwrap_or(usize::MAX);
+        let end = (query + self.keys)
+            .saturating_add(if self.options.causal { 1 } else { reach })
+            .saturating_sub(self.queries)
+            .min(self.keys);
+        (query + self.keys + 1).saturating_sub(self.queries).saturating_sub(reach).min(end)..end
+    }
+
+    /// Leaves each query's weighted values in `mixed`, and returns what to multiply them by.
+    fn tile<S: Simd>(&mut self, s: S, q: &[f32], q_stride: usize, rows: Range<usize>) -> [f32; TILE] {
+        let seen = self.visible(rows.start).start..self.visible(rows.end - 1).end;
+        let (mut factors, stride, padded) = ([0.0; TILE], self.scores.len() / TILE, self.mixed.len() / TILE);
+        if seen.is_empty() {
+            return factors;
+        }
+        let (vectors, tokens, ahead) =
+            (seen.start / LANES * LANES..seen.end.next_multiple_of(LANES), rows.len(), Ahead::By(0));
+        let (weights, panels) = (&self.key_panels[vectors.start / LANES * self.width..], vectors.len() / LANES);
+        Product::<F32> {
+            weights,
+            panel_stride: self.width,
+            panels,
+            columns: self.width,
+            x: q,
+            x_stride: q_stride,
+            tokens,
+            ahead,
+        }
+        .write(s, false, &mut self.scores[vectors.start..], stride);
+        s.enter(
+            #[inline(always)]
+            || {
+                for (index, query) in rows.enumerate() {
+                    let (own, scale) = (self.visible(query), self.options.scale);
+                    let scores = &mut self.scores[index * stride..][..stride];
+                    if own.is_empty() {
+                        scores.fill(0.0);
+                        continue;
+                    }
+                    match self.bias.map(|bias| (&bias.values[query * bias.query_step..], bias.is_by_key)) {
+                        Some((bias, true)) => scores[own.clone()]
+                            .iter_mut()
+                            .zip(&bias[own.start..])
+                            .for_each(|(score, bias)| *score = *score * scale + bias),
+                        bias => {
+                            let bias = bias.map_or(0.0, |(bias, _)| bias[0]);
+                            scores[own.clone()].iter_mut().for_each(|score| *score = *score * scale + bias);
+                        }
+                    }
+                    scores[vectors.start..own.start].fill(f32::NEG_INFINITY);
+                    scores[own.end..vectors.end].fill(f32::NEG_INFINITY);
+                    factors[index] = weigh(s, scores[vectors.clone()].as_chunks_mut().0, Some(LOG2_E)).1.recip();
+                }
+            },
+        );
+        let (weights, x) = (&self.value_panels[seen.start..], &self.scores[seen.start..]);
+        Product::<F32> {
+            weights,
+            panel_stride: self.keys,
+            panels: padded / LANES,
+            columns: seen.len(),
+            x,
+            x_stride: stride,
+            tokens,
+            ahead,
+        }
+        .write(s, false, self.mixed, padded);
+        factors
+    }
+}

@@ -1,0 +1,49 @@
+//! Laying computed matrices out as panels of `f32`. A short last panel is filled with zeros.
+
+use frit_simd::{Floats, Isa, LANES, Simd, vectorized};
+
+/// Panels of `count` rows of `depth` numbers, which lie `stride` apart in `source`. Panels lie `panel_stride` apart.
+pub fn rows(
+    isa: Isa,
+    source: &[f32],
+    stride: usize,
+    count: usize,
+    depth: usize,
+    out: &mut [[f32; LANES]],
+    panel_stride: usize,
+) {
+    vectorized!(isa, |_s| for first in (0..count).step_by(LANES) {
+        let panel = &mut out[first / LANES * panel_stride..][..depth];
+        if count - first < LANES {
+            panel.fill([0.0; LANES]);
+        }
+        // Four rows at a time make whole quarters of each column, which the compiler transposes in registers.
+        let (quads, row) = (LANES.min(count - first) / 4, |lane: usize| &source[(first + lane) * stride..][..depth]);
+        for lane in (0..quads * 4).step_by(4) {
+            let [a, b, c, d] = [row(lane), row(lane + 1), row(lane + 2), row(lane + 3)];
+            for (at, column) in panel.iter_mut().enumerate() {
+                column[lane..lane + 4].copy_from_slice(&[a[at], b[at], c[at], d[at]]);
+            }
+        }
+        for lane in quads * 4..LANES.min(count - first) {
+            panel.iter_mut().zip(row(lane)).for_each(|(column, &value)| column[lane] = value);
+        }
+    });
+}
+
+/// The same for a transposed `source`, which has `depth` rows of `count` numbers.
+pub fn columns(
+    isa: Isa,
+    source: &[f32],
+    stride: usize,
+    count: usize,
+    depth: usize,
+    out: &mut [[f32; LANES]],
+    panel_stride: usize,
+) {
+    vectorized!(isa, |s| for at in 0..depth {
+        for (panel, part) in source[at * stride..][..count].chunks(LANES).enumerate() {
+            out[panel * panel_stride + at] = s.load_part(part, 0.0).to_array();
+        }
+    });
+}
