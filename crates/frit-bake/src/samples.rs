@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use frit_base::{Context, Files, Result, bail, ensure, files};
-use frit_engine::{LanguageModel, Tensors, Text};
+use frit_engine::{LanguageModel, Overrides, Reader, Tensors, Text, batch_inputs};
 use frit_ir::step::INPUTS;
 use frit_ir::{Function, StateKind, Tensor};
+use frit_package::Entry;
+use frit_package::encoder::Reading;
 use frit_text::Tokenizing;
 
 use crate::study::{Meter, Study, Subject};
@@ -26,8 +28,8 @@ const RUNS: usize = 32;
 /// Where samples come from.
 #[derive(Clone, Debug, Default)]
 pub struct Calibration {
-    /// Text for a language model, and safetensors files of inputs for any other graph. With none, a language model
-    /// writes its own text.
+    /// Text for a language model or an encoder, and safetensors files of inputs for any other graph. With none, a
+    /// language model writes its own text.
     pub files: Vec<PathBuf>,
     /// How many tokens to calibrate on.
     pub tokens: Option<usize>,
@@ -47,7 +49,7 @@ impl Samples {
     /// `subject` need only be roughly the model, and had better be quick.
     pub fn gather(study: &Study, subject: &Subject, files: &Files, meter: Meter<'_>) -> Result<Self> {
         if subject.context.is_none() {
-            let (calibration, probe, held_out) = deal(runs(&subject.function, &study.calibration.files)?)?;
+            let (calibration, probe, held_out) = deal(given(study, subject, files)?)?;
             return Ok(Self { calibration, probe, held_out });
         }
         let tokens = study.calibration.tokens.unwrap_or(DEFAULT_TOKENS);
@@ -69,7 +71,7 @@ impl Samples {
     pub fn for_measuring(study: &Study, subject: &Subject, files: &Files, meter: Meter<'_>) -> Result<Vec<Tensors>> {
         match subject.context {
             Some(_) => texts(study, subject, files, 8, STEP / 8, meter).map(|sequences| steps(&sequences)),
-            None => runs(&subject.function, &study.calibration.files),
+            None => given(study, subject, files),
         }
     }
 }
@@ -136,6 +138,31 @@ fn steps(sequences: &[Vec<u32>]) -> Vec<Tensors> {
         INPUTS.map(String::from).into_iter().zip(lists.map(Tensor::vector)).collect()
     };
     sequences.chunks((STEP / longest).max(1)).map(step).collect()
+}
+
+/// The runs of a model that cannot write its own.
+fn given(study: &Study, subject: &Subject, files: &Files) -> Result<Vec<Tensors>> {
+    let Some(reading) = subject.entry.reading() else { return runs(&subject.function, &study.calibration.files) };
+    batches(&study.calibration, reading, matches!(subject.entry, Entry::Rerank { .. }), &Text::new(files.clone()))
+}
+
+/// An encoder's batches of the first lines of some files. In `pairs`, a line is the query of the next.
+fn batches(calibration: &Calibration, reading: &Reading, pairs: bool, text: &Text) -> Result<Vec<Tensors>> {
+    let Calibration { files: paths, tokens } = calibration;
+    ensure!(!paths.is_empty(), Input, "an encoder writes no samples of its own; give a file of texts to calibrate on");
+    let whole = paths.iter().map(|path| files::read_text(path)).collect::<Result<Vec<_>>>()?.join("\n");
+    let (tokenizer, overrides) = (text.tokenizer()?, Overrides::default());
+    let (single, pair) =
+        (Reader::<1>::new(tokenizer, reading, overrides)?, Reader::<2>::new(tokenizer, reading, overrides)?);
+    let mut lines = whole.lines().filter(|line| !line.trim().is_empty());
+    let (mut sequences, mut left) = (Vec::new(), tokens.unwrap_or(DEFAULT_TOKENS).min(MAX_TOKENS));
+    while let Some(line) = lines.next().filter(|_| left > 0) {
+        let sequence = if pairs { pair.asking(line)?(0, lines.next().unwrap_or(line)) } else { single.read(0, line) }?;
+        left = left.saturating_sub(sequence.passage.ids.len());
+        sequences.push(sequence);
+    }
+    ensure!(!sequences.is_empty(), Input, "there is no text to calibrate on");
+    Ok(sequences.chunks(sequences.len().div_ceil(RUNS)).map(batch_inputs).collect())
 }
 
 /// The runs in some files. A file's tensors are cut along their first axis if that holds several samples.

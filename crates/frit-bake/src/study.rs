@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use frit_base::{Buffer, Bytes, Progress, Result, Unit, error, files};
+use frit_base::{Buffer, Bytes, Progress, Result, Unit, files};
 use frit_cpu::Cpu;
 use frit_ir::Function;
 use frit_opt::Substitute;
@@ -29,14 +29,18 @@ pub struct Study {
 pub(crate) struct Subject {
     pub function: Function,
     pub context: Option<usize>,
+    pub entry: Entry,
 }
 
 impl Subject {
     pub fn of(package: &Package) -> Result<Self> {
-        let entry = package.entries.get("generate").or(package.entries.get("run"));
-        let entry = entry.ok_or_else(|| error!(Unsupported, "the model has nothing to run"))?;
+        let entry = package.main_entry()?;
         let context = if let Entry::Generate { context, .. } = entry { Some(*context) } else { None };
-        Ok(Self { function: package.function(entry.function())?.bind(&package.weights)?, context })
+        Ok(Self {
+            function: package.function(entry.function())?.bind(&package.weights)?,
+            context,
+            entry: entry.clone(),
+        })
     }
 }
 

@@ -51,10 +51,10 @@ pub struct Source {
     /// Quantize the weights while loading, such as to q8_0 or q4_0
     #[arg(long, value_name = "TYPE")]
     quant: Option<Quant>,
-    /// How attention keeps keys and values: f16, f32 or q8
-    #[arg(long, value_name = "TYPE", default_value = "f16")]
-    kv: KvCache,
-    /// The most tokens in one sequence [default: the model's]
+    /// How attention keeps keys and values: f16, f32 or q8 [default: f16]
+    #[arg(long, value_name = "TYPE")]
+    kv: Option<KvCache>,
+    /// The most tokens in a language model's sequence [default: the model's]
     #[arg(long, value_name = "N")]
     context: Option<NonZeroUsize>,
 }
@@ -75,9 +75,9 @@ impl Source {
     }
 
     pub fn open(&self, global: &Global, input: Input) -> Result<Model> {
-        let mut options = self.origin.options()?.device(global.device).kv(self.kv);
+        let mut options = self.origin.options()?.device(global.device);
         options.threads = global.threads.map(usize::from);
-        options.quant = self.quant;
+        (options.quant, options.kv) = (self.quant, self.kv);
         options.context = self.context.map(usize::from);
         Model::open(&self.origin.model, &options.lazy_tokenizer(input != Input::Text))
     }

@@ -5,6 +5,7 @@ mod arguments;
 mod bake;
 mod bench;
 mod chat;
+mod embed;
 mod eval;
 mod generate;
 mod inspect;
@@ -39,6 +40,8 @@ struct Cli {
 enum Command {
     Chat(chat::Chat),
     Generate(generate::Generate),
+    Embed(embed::Embed),
+    Rerank(embed::Rerank),
     Run(run::Run),
     Tokenize(tokenize::Tokenize),
     Bake(bake::Bake),
@@ -55,6 +58,8 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Chat(command) => command.run(&global),
         Command::Generate(command) => command.run(&global),
+        Command::Embed(command) => command.run(&global),
+        Command::Rerank(command) => command.run(&global),
         Command::Run(command) => command.run(&global),
         Command::Tokenize(command) => command.run(&global),
         Command::Bake(command) => command.run(&global),

@@ -10,7 +10,8 @@ use crate::output;
 
 /// Run a model on named tensors
 ///
-/// A language model takes input_ids (i64 of the shape batch, tokens) and gives logits.
+/// A language model takes input_ids (i64 of the shape batch, tokens) and gives logits. An encoder also
+/// takes attention_mask and token_type_ids, and gives sentence_embedding and last_hidden_state, or logits and scores.
 #[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! What drives a compiled graph: sessions, the sequences of a language model, and its tasks.
+//! What drives a compiled graph: sessions, the sequences of a language model, the batches of an encoder, and their tasks.
 //!
 //! Nothing here knows the device, which comes as a [`Backend`](frit_ir::Backend).
 //!
@@ -7,6 +7,7 @@
 
 mod bench;
 mod decoder;
+mod encoder;
 mod generation;
 mod improvise;
 mod language;
@@ -14,6 +15,7 @@ mod session;
 mod text;
 
 pub use bench::{Benchmark, median_time};
+pub use encoder::{Encoder, Overrides, Reader, Sequence, batch_inputs};
 pub use generation::{Cancel, Finish, Generation, Request};
 pub use language::LanguageModel;
 pub use session::{Session, Tensors, in_order};

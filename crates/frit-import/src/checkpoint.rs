@@ -9,8 +9,10 @@ use frit_quant::ggml::Encoding;
 use safetensors::Dtype;
 use serde_json::Value;
 
-use crate::decoder::{self, Config, Names};
-use crate::families;
+use crate::decoder::{self, Names};
+use crate::encoder;
+use crate::encoder::pipeline::Pipeline;
+use crate::families::{self, Architecture};
 use crate::quantized::{self, Method};
 use crate::settings::Settings;
 use crate::store::{Store, Stored};
@@ -28,8 +30,30 @@ pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub fn import(folder: &Path) -> Result<Package> {
     ensure!(folder.join(CONFIG).exists(), NotFound, "{}: the folder has no {CONFIG}", folder.display());
     let Described { config, settings, quantization } = config(folder)?;
-    let mut sources = Vec::new();
-    let mut store = store(read_tensors(folder, &mut sources)?, quantization.as_deref()).at(|| folder.display())?;
+    let (mut sources, mut files) = (Vec::new(), text_files(folder));
+    let mut tensors = read_tensors(folder, &mut sources)?;
+    let store = |tensors| store(tensors, quantization.as_deref());
+    let package = match config {
+        Architecture::Decoder(config) => store(tensors).and_then(|store| build_decoder(&config, &settings, store)),
+        Architecture::Encoder(config) => {
+            let pipeline = Pipeline::read(folder, &config, &settings)?;
+            for module in pipeline.weighted_folders() {
+                let own = read_tensors(&folder.join(module), &mut sources)?;
+                tensors.extend(own.into_iter().map(|(name, tensor)| (format!("{module}/{name}"), tensor)));
+            }
+            files.remove(GENERATION_CONFIG);
+            store(tensors).and_then(|store| encoder::build(&config, pipeline, store))
+        }
+    };
+    Ok(Package {
+        files,
+        card: card(folder, settings.require("model_type")?),
+        sources,
+        ..package.at(|| folder.display())?
+    })
+}
+
+fn build_decoder(config: &decoder::Config, settings: &Settings, mut store: Store) -> Result<Package> {
     let names = Names::checkpoint(&store);
     if settings.0.contains_key("text_config") {
         // The other towers of a multimodal model play no part in text.
@@ -37,13 +61,19 @@ pub fn import(folder: &Path) -> Result<Package> {
     }
     // Old checkpoints saved the rotation frequencies, which follow from the config.
     store.retain(|name| !name.ends_with(".rotary_emb.inv_freq"));
-    let package = decoder::build(&config, &names, store).at(|| folder.display())?;
-    Ok(Package { files: text_files(folder), card: card(folder, settings.require("model_type")?), sources, ..package })
+    decoder::build(config, &names, store)
+}
+
+/// The further files that decide what a model computes if it has them, as far as those in the folder can tell.
+#[cfg(feature = "hub")]
+pub fn companions(folder: &Path) -> Result<Vec<String>> {
+    let is_encoder = config(folder).is_ok_and(|described| matches!(described.config, Architecture::Encoder(_)));
+    if is_encoder { encoder::pipeline::wanted_files(folder) } else { Ok(Vec::new()) }
 }
 
 /// What a checkpoint's config says.
 pub struct Described {
-    config: Config,
+    config: Architecture,
     settings: Settings,
     quantization: Option<Box<dyn Method>>,
 }

@@ -13,12 +13,14 @@
 
 mod checkpoint;
 mod decoder;
+mod encoder;
 mod families;
 mod gguf;
 pub mod graph;
 #[cfg(feature = "hub")]
 mod hub;
 mod location;
+mod params;
 mod quantized;
 mod settings;
 mod store;

@@ -69,6 +69,10 @@ impl Store {
         self.0.retain(|name, _| keep(name));
     }
 
+    pub fn rename(&mut self, new_name: impl Fn(&str) -> String) -> Result<()> {
+        std::mem::take(&mut self.0).into_iter().try_for_each(|(name, stored)| self.insert(new_name(&name), stored))
+    }
+
     pub fn get(&self, name: &str) -> Result<&Stored> {
         let Some(stored) = self.0.get(name) else { bail!(Format, "the tensor '{name}' is missing") };
         stored.as_ref().map_err(Clone::clone).at(|| format!("tensor '{name}'"))

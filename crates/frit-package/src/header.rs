@@ -13,8 +13,9 @@ use crate::{Card, Entry};
 pub const MAGIC: &[u8; 8] = b"FRITPACK";
 pub const VERSION: u32 = 1;
 pub const LINKED_WEIGHTS: &str = "linked_weights";
+pub const ENCODERS: &str = "encoders";
 /// The features that this reader implements.
-const FEATURES: [&str; 1] = [LINKED_WEIGHTS];
+const FEATURES: [&str; 2] = [ENCODERS, LINKED_WEIGHTS];
 
 const MAX_HEADER: u64 = 128 << 20;
 const MAX_ITEMS: usize = 1 << 20;

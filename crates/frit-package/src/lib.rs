@@ -18,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 mod container;
+pub mod encoder;
 mod header;
 mod link;
 mod package;

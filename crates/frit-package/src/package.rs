@@ -6,6 +6,8 @@ use frit_base::{Bytes, Files, Result, error, unknown};
 use frit_ir::{Function, Weights};
 use serde::{Deserialize, Serialize};
 
+use crate::encoder::Reading;
+
 /// Everything that is needed to run a model.
 #[derive(Clone, Debug, Default)]
 pub struct Package {
@@ -13,7 +15,7 @@ pub struct Package {
     pub functions: BTreeMap<String, Function>,
     /// The values of the functions' params.
     pub weights: Weights,
-    /// The tasks that the model can do, by name: `generate` or `run`.
+    /// The tasks that the model can do, by name: `generate`, `embed`, `rerank` or `run`.
     pub entries: BTreeMap<String, Entry>,
     /// The tokenizer, the chat template and the generation defaults, under their Hugging Face names.
     pub files: Files,
@@ -78,6 +80,20 @@ pub enum Entry {
         /// The most tokens that one sequence may hold.
         context: usize,
     },
+    /// An [encoder](crate::encoder) that gives a vector for each text.
+    Embed {
+        /// The function to call.
+        function: String,
+        /// How it reads text.
+        reading: Reading,
+    },
+    /// An [encoder](crate::encoder) that gives a score for each pair of a query and a text.
+    Rerank {
+        /// The function to call.
+        function: String,
+        /// How it reads text.
+        reading: Reading,
+    },
 }
 
 /// Who made a model, and on what terms.
@@ -132,12 +148,37 @@ pub enum Fidelity {
 impl Entry {
     /// The name of the function that it calls.
     pub fn function(&self) -> &str {
-        let (Self::Run { function } | Self::Generate { function, .. }) = self;
+        let (Self::Run { function }
+        | Self::Generate { function, .. }
+        | Self::Embed { function, .. }
+        | Self::Rerank { function, .. }) = self;
         function
+    }
+
+    /// The name of its task.
+    pub fn task(&self) -> &'static str {
+        match self {
+            Self::Run { .. } => "run",
+            Self::Generate { .. } => "generate",
+            Self::Embed { .. } => "embed",
+            Self::Rerank { .. } => "rerank",
+        }
+    }
+
+    /// How it reads text, if it is an encoder.
+    pub fn reading(&self) -> Option<&Reading> {
+        let (Self::Embed { reading, .. } | Self::Rerank { reading, .. }) = self else { return None };
+        Some(reading)
     }
 }
 
 impl Package {
+    /// The entry that is compiled when the package is opened.
+    pub fn main_entry(&self) -> Result<&Entry> {
+        let entry = ["generate", "embed", "rerank", "run"].into_iter().find_map(|task| self.entries.get(task));
+        entry.ok_or_else(|| error!(Unsupported, "the model has nothing to run"))
+    }
+
     /// The function of this name.
     pub fn function(&self, name: &str) -> Result<&Function> {
         self.functions.get(name).ok_or_else(|| error!(Input, "{}", unknown("function", name, self.functions.keys())))

@@ -10,7 +10,7 @@ use frit_ir::{Weight, Weights, text};
 use miniz_oxide::deflate::compress_to_vec;
 
 use crate::container::{Sink, dir, flat, zip};
-use crate::header::{Data, File, Header, LINKED_WEIGHTS, MAX_INFLATED, Part, Record, is_plain_char};
+use crate::header::{Data, ENCODERS, File, Header, LINKED_WEIGHTS, MAX_INFLATED, Part, Record, is_plain_char};
 use crate::link::Linker;
 use crate::seal::Sealer;
 use crate::tally::Tally;
@@ -161,9 +161,11 @@ impl<'a> Writer<'a> {
             parts.header.weights.push(Record { params, constants, shape, data });
         }
         let sources = linker.finish(threads)?;
+        let encodes = package.entries.values().any(|entry| entry.reading().is_some());
+        let features = [encodes.then_some(ENCODERS), (!sources.is_empty()).then_some(LINKED_WEIGHTS)];
         Ok(Header {
             writer: concat!("frit ", env!("CARGO_PKG_VERSION")).into(),
-            features: Vec::from_iter((!sources.is_empty()).then(|| LINKED_WEIGHTS.into())),
+            features: features.into_iter().flatten().map(String::from).collect(),
             card: package.card.clone(),
             entries: package.entries.clone(),
             sources,

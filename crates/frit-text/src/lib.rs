@@ -8,6 +8,7 @@
 mod config;
 mod conversation;
 mod detokenize;
+mod passage;
 mod python;
 mod quote;
 mod sample;
@@ -20,6 +21,7 @@ mod tokenizer;
 pub use config::Defaults;
 pub use conversation::{Conversation, Message, ToolCall};
 pub use detokenize::{Detokenizer, Spellings};
+pub use passage::{Framer, Passage};
 pub use sample::{Sampler, Sampling};
 pub use stop::StopStrings;
 pub use template::ChatTemplate;

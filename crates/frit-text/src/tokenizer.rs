@@ -3,13 +3,16 @@ use std::sync::Arc;
 use frit_base::{Files, Result, error};
 use tokenizers::models::bpe::BPE;
 use tokenizers::{
-    DecoderWrapper, Encoding, Model, NormalizerWrapper, OffsetType, PostProcessorWrapper, PreTokenizer,
-    PreTokenizerWrapper, Token, TokenizerImpl,
+    DecoderWrapper, Encoding, Model, NormalizedString, Normalizer, NormalizerWrapper, OffsetType, PostProcessorWrapper,
+    PreTokenizer, PreTokenizerWrapper, Token, TokenizerImpl,
 };
 
 use crate::Spellings;
 use crate::config::{self, TokenizerConfig};
 use crate::quote::{MARK, Quoter, unquote};
+
+/// What stands for the first text of a frame, and for the second.
+pub(crate) const TEXTS: [u32; 2] = [u32::MAX, u32::MAX - 1];
 
 /// How text is to be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +45,9 @@ impl Tokenizer {
         let named = config.named_tokens();
         let id_of = |name| inner.token_to_id(named.get(name)?);
 
-        let (mut opening, closing) = frame(&inner).map_err(|cause| error!(Format, "tokenizer.json: {cause}"))?;
+        let frame = frame(&inner, false)?;
+        let mut sides = frame.split(|(id, _)| TEXTS.contains(id)).map(|side| side.iter().map(|&(id, _)| id).collect());
+        let [mut opening, closing]: [Vec<u32>; 2] = std::array::from_fn(|_| sides.next().unwrap_or_default());
         if opening.is_empty() && config.add_bos_token == Some(true) {
             opening.extend(id_of("bos_token"));
         }
@@ -65,26 +70,35 @@ impl Tokenizer {
     /// The ids of `text`. A text that spells the opening tokens itself does not get them twice.
     pub fn encode(&self, text: &str, how: Tokenizing) -> Result<Vec<u32>> {
         if how == Tokenizing::Plain {
-            return self.encode_quoted(&self.quoter.quote(text));
+            return self.encode_quoted(&self.quoter.quote(text), false);
         }
-        let mut ids = self.encode_prompt(&text.replace(MARK, &String::from_iter([MARK; 2])))?;
+        let mut ids = self.encode_prompt(&unmarked(text))?;
         if how == Tokenizing::Whole {
             ids.extend(&self.closing);
         }
         Ok(ids)
     }
 
+    /// The ids of `text` with nothing around it. Control tokens in it count.
+    pub(crate) fn encode_bare(&self, text: &str, lowercase: bool) -> Result<Vec<u32>> {
+        self.encode_quoted(&unmarked(text), lowercase)
+    }
+
+    pub(crate) fn frame(&self, pair: bool) -> Result<Vec<(u32, u32)>> {
+        frame(&self.inner, pair)
+    }
+
     pub(crate) fn encode_prompt(&self, quoted: &str) -> Result<Vec<u32>> {
-        let ids = self.encode_quoted(quoted)?;
+        let ids = self.encode_quoted(quoted, false)?;
         Ok(if ids.starts_with(&self.opening) { ids } else { [&self.opening[..], &ids].concat() })
     }
 
     /// The library's own pipeline, with the marks taken out after its first stage. Stored
     /// truncation and padding play no part in it.
-    fn encode_quoted(&self, quoted: &str) -> Result<Vec<u32>> {
+    fn encode_quoted(&self, quoted: &str, lowercase: bool) -> Result<Vec<u32>> {
         let encode = || {
-            let mut pieces =
-                self.inner.get_added_vocabulary().extract_and_normalize(self.inner.get_normalizer(), quoted);
+            let normalizer = Casing { lowercase, then: self.inner.get_normalizer() };
+            let mut pieces = self.inner.get_added_vocabulary().extract_and_normalize(Some(&normalizer), quoted);
             pieces.normalize(|piece| {
                 if piece.get().contains(MARK) {
                     piece.filter(unquote());
@@ -118,6 +132,26 @@ impl Tokenizer {
     }
 }
 
+/// A normalizer that may put text in lower case first. Control tokens are found before it runs, and keep their case.
+struct Casing<'a> {
+    lowercase: bool,
+    then: Option<&'a NormalizerWrapper>,
+}
+
+impl Normalizer for Casing<'_> {
+    fn normalize(&self, text: &mut NormalizedString) -> tokenizers::Result<()> {
+        if self.lowercase {
+            text.lowercase();
+        }
+        self.then.map_or(Ok(()), |then| then.normalize(text))
+    }
+}
+
+/// `text` in the quoted form, with nothing quoted.
+fn unmarked(text: &str) -> String {
+    text.replace(MARK, &String::from_iter([MARK; 2]))
+}
+
 fn parse(json: &str) -> Result<tokenizers::Tokenizer> {
     // To find out the kind of model, the library copies the whole vocabulary twice. Most are BPE.
     type Bpe = TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
@@ -127,16 +161,18 @@ fn parse(json: &str) -> Result<tokenizers::Tokenizer> {
     parsed.map_err(|cause| error!(Format, "{cause}"))
 }
 
-/// The tokens that the post-processor puts before and after a sequence.
-fn frame(tokenizer: &tokenizers::Tokenizer) -> tokenizers::Result<(Vec<u32>, Vec<u32>)> {
+/// The ids and types that the post-processor gives a text or a pair, with one of [`TEXTS`] for each text.
+fn frame(tokenizer: &tokenizers::Tokenizer, pair: bool) -> Result<Vec<(u32, u32)>> {
     use tokenizers::PostProcessor;
-    const TEXT: u32 = u32::MAX;
-    let Some(processor) = tokenizer.get_post_processor() else { return Ok(Default::default()) };
-    let text = Encoding::from_tokens(vec![Token::new(TEXT, "a".into(), (0, 1))], 0);
-    let process = std::panic::AssertUnwindSafe(|| processor.process(text, None, true));
-    let framed = std::panic::catch_unwind(process).map_err(|_| "its post-processor is not well-formed")??;
-    let mut sides = framed.get_ids().split(|&id| id == TEXT).map(<[u32]>::to_vec);
-    Ok((sides.next().unwrap_or_default(), sides.next().unwrap_or_default()))
+    let Some(processor) = tokenizer.get_post_processor() else {
+        return Ok(TEXTS.into_iter().zip(0..=pair.into()).collect());
+    };
+    let text = |index: u32| Encoding::from_tokens(vec![Token::new(TEXTS[index as usize], "a".into(), (0, 1))], index);
+    let process = std::panic::AssertUnwindSafe(|| processor.process(text(0), pair.then(|| text(1)), true));
+    let framed =
+        std::panic::catch_unwind(process).unwrap_or_else(|_| Err("its post-processor is not well-formed".into()));
+    let framed = framed.map_err(|cause| error!(Format, "tokenizer.json: {cause}"))?;
+    Ok(framed.get_ids().iter().copied().zip(framed.get_type_ids().iter().copied()).collect())
 }
 
 #[cfg(test)]

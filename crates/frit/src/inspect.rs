@@ -52,7 +52,7 @@ pub struct EntryInfo {
     pub name: String,
     /// The function that it calls.
     pub function: String,
-    /// The most tokens in a sequence, for a language model.
+    /// The most tokens in a language model's sequence, or the length that an encoder cuts a text to.
     pub context: Option<usize>,
     /// The function's inputs.
     pub inputs: Vec<(String, Type)>,
@@ -108,7 +108,11 @@ fn entry_info(name: &str, entry: &Entry, function: &Function) -> EntryInfo {
     for dim in inputs.iter().chain(&outputs).flat_map(|(_, ty)| &ty.shape) {
         dim.for_each_symbol(&mut |symbol| _ = symbols.insert(symbol.to_string()));
     }
-    let context = if let Entry::Generate { context, .. } = entry { Some(*context) } else { None };
+    let context = if let Entry::Generate { context, .. } = entry {
+        Some(*context)
+    } else {
+        entry.reading().map(|it| it.max_length)
+    };
     let (symbols, nodes) = (symbols.into_iter().collect(), function.nodes().len());
     EntryInfo { name: name.into(), function: entry.function().into(), context, inputs, outputs, symbols, nodes }
 }

@@ -44,7 +44,9 @@ struct Readme;
 mod bake;
 mod choices;
 mod compare;
+mod embed;
 mod inspect;
+mod lines;
 mod model;
 mod options;
 mod session;
@@ -54,6 +56,7 @@ mod tokenizer;
 
 pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
 pub use choices::{Container, Device, KvCache, Quant};
+pub use embed::{Cut, EmbeddedFile, Embeddings, Scores};
 pub use frit_bake::{BakeReport, Budget, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
 pub use frit_engine::{Benchmark, Cancel, Finish, Generation, Tensors};
@@ -64,6 +67,8 @@ pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Message, ToolCall};
 pub use inspect::{EntryInfo, FileInfo, Inspection, WeightGroup, inspect};
 pub use model::Model;
-pub use options::{BakeOptions, CompareOptions, GenerateOptions, ModelOptions, SessionOptions};
+pub use options::{
+    BakeOptions, CompareOptions, EmbedOptions, GenerateOptions, ModelOptions, RerankOptions, SessionOptions,
+};
 pub use session::Session;
 pub use tokenizer::Tokenizer;

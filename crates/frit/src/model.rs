@@ -3,9 +3,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use frit_bake::{Profile, Recipe};
-use frit_base::{Result, bail, error, parallel};
-use frit_engine::{LanguageModel, Request, Session, median_time};
-use frit_ir::{Backend, Limits, Span};
+use frit_base::{Error, Result, ensure, error, parallel};
+use frit_engine::{Encoder, LanguageModel, Request, Session, median_time};
+use frit_ir::{Backend, Limits, Span, StateKind};
 use frit_package::{Entry, Package};
 use frit_text::Tokenizing;
 
@@ -25,6 +25,8 @@ pub struct Model {
 
 enum Runner {
     Language(Arc<LanguageModel>),
+    /// With the name of its task.
+    Encoder(&'static str, Box<Encoder>),
     Graph(Box<Mutex<Session>>),
 }
 
@@ -34,15 +36,19 @@ impl Runner {
             let profile = if package.stored.is_some() { Profile::Fold } else { Profile::Exact };
             Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() }.apply(&mut package)?;
         }
-        let entry = package.entries.get("generate").or(package.entries.get("run"));
-        let (name, context) = match entry.ok_or_else(|| error!(Unsupported, "the model has nothing to run"))? {
-            Entry::Generate { function, context } => (function, Some(options.context.unwrap_or(*context))),
-            Entry::Run { function } => (function, None),
-        };
-        let mut function = package.function(name)?.bind(&package.weights)?;
-        function.set_cache_storage(options.kv.storage());
-        Ok(match context {
-            Some(context) => Self::Language(Arc::new(LanguageModel::compile(&*backend, &function, context)?)),
+        let entry = package.main_entry()?;
+        let mut function = package.function(entry.function())?.bind(&package.weights)?;
+        function.set_cache_storage(options.kv.unwrap_or_default().storage());
+        if let Entry::Generate { context, .. } = entry {
+            let model = LanguageModel::compile(&*backend, &function, options.context.unwrap_or(*context))?;
+            return Ok(Self::Language(Arc::new(model)));
+        }
+        let advice = if entry.reading().is_some() { "; texts are cut to a maximum length instead" } else { "" };
+        ensure!(options.context.is_none(), Input, "only a language model takes a context{advice}");
+        let has_cache = function.states.iter().any(|state| state.kind != StateKind::Recurrent);
+        ensure!(has_cache || options.kv.is_none(), Input, "the model has no cache of keys and values to give a type");
+        Ok(match entry.reading() {
+            Some(reading) => Self::Encoder(entry.task(), Encoder::compile(backend, function, reading.clone())?.into()),
             None => Self::Graph(Box::new(Mutex::new(Session::new(backend, function)?))),
         })
     }
@@ -71,6 +77,7 @@ impl Model {
 
     /// Replies to a [`Conversation`], or to one question. What a message says is never read as a control token.
     pub fn chat(&self, conversation: impl Into<Conversation>, options: &GenerateOptions) -> Result<Generation> {
+        self.language()?;
         let text = &self.tokenizer.0;
         let tokenizer = text.tokenizer()?;
         self.start(text.template()?.encode(&conversation.into(), tokenizer)?, false, options)
@@ -78,6 +85,7 @@ impl Model {
 
     /// Continues `prompt`, with no chat template. Control tokens in it count.
     pub fn generate(&self, prompt: &str, options: &GenerateOptions) -> Result<Generation> {
+        self.language()?;
         self.start(self.tokenizer.0.tokenizer()?.encode(prompt, Tokenizing::Prompt)?, true, options)
     }
 
@@ -101,10 +109,14 @@ impl Model {
     ///
     /// A language model takes `input_ids` (`i64[batch, tokens]`) and gives `logits`
     /// (`f32[batch, tokens, vocabulary]`), by the same kernels and caches as [`chat`](Self::chat).
+    ///
+    /// An encoder takes `input_ids` too, and may take `attention_mask` and `token_type_ids` of the same shape. It
+    /// gives `sentence_embedding` and `last_hidden_state`, or if it reranks, `logits` and `scores`.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
         let inputs = named(inputs)?;
         match &self.runner {
             Runner::Language(model) => model.run(&inputs, None),
+            Runner::Encoder(_, encoder) => encoder.run(&inputs),
             Runner::Graph(session) => session.lock().unwrap_or_else(PoisonError::into_inner).run(&inputs),
         }
     }
@@ -159,8 +171,25 @@ impl Model {
     }
 
     pub(crate) fn language(&self) -> Result<&Arc<LanguageModel>> {
-        let Runner::Language(model) = &self.runner else { bail!(Unsupported, "this is not a language model") };
+        let Runner::Language(model) = &self.runner else { return Err(self.lacks("generate")) };
         Ok(model)
+    }
+
+    pub(crate) fn encoder(&self, task: &str) -> Result<&Encoder> {
+        match &self.runner {
+            Runner::Encoder(own, encoder) if *own == task => Ok(encoder),
+            _ => Err(self.lacks(task)),
+        }
+    }
+
+    fn lacks(&self, task: &str) -> Error {
+        let kind = if task == "generate" { ", as it is not a language model" } else { "" };
+        let tasks = match &self.runner {
+            Runner::Language(_) => "chat, generate and run".into(),
+            Runner::Encoder(own, _) => format!("{own} and run"),
+            Runner::Graph(_) => "only run".into(),
+        };
+        error!(Unsupported, "the model cannot {task}{kind}; it can {tasks}")
     }
 }
 

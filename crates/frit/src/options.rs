@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use frit_base::Progress;
+use frit_engine::Overrides;
 use frit_text::Sampling;
 
 use crate::{Budget, Container, Device, KvCache, Pass, Password, Profile, Quant, WeightsPolicy};
@@ -58,9 +59,9 @@ options! {
         threads: Option<usize>,
         /// Quantizes the weights while loading. By default they stay as they are.
         quant: Option<Quant>,
-        /// How attention keeps keys and values.
-        kv: KvCache,
-        /// The most tokens in one sequence. The default is the model's own limit. Memory follows the tokens in use.
+        /// How attention keeps keys and values, in a model that has a cache. The default is `f16`.
+        kv: Option<KvCache>,
+        /// The most tokens in a language model's sequence. The default is its own limit. Memory follows the tokens in use.
         context: Option<usize>,
         /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
         lazy_tokenizer: bool,
@@ -84,8 +85,8 @@ options! {
         quant: Option<Quant>,
         /// Chooses each weight's encoding, by calibrating on samples, so that the whole meets this budget.
         budget: Option<Budget>,
-        /// Files to calibrate and measure on: text for a language model, which otherwise writes its own, and
-        /// safetensors files of inputs for any other graph.
+        /// Files to calibrate and measure on: text for a language model, which otherwise writes its own, lines of
+        /// text for an encoder, and safetensors files of inputs for any other graph.
         calibrate: Vec<PathBuf>,
         /// How many tokens a language model is calibrated on. The default is 16,384.
         calibration_tokens: Option<usize>,
@@ -148,6 +149,60 @@ options! {
         seed: Option<u64>,
         /// Texts that end the generation, and are no part of it.
         stop: Vec<String>,
+    }
+}
+
+options! {
+    /// How texts are [embedded](crate::Model::embed). What is not set comes from the model.
+    EmbedOptions {
+        /// Goes in front of each text.
+        prompt: Option<String>,
+        /// Puts the model's prompt of this name there, such as `query`.
+        prompt_name: Option<String>,
+        /// The most tokens that are read of a text, with the control tokens. The rest is cut off.
+        max_length: Option<usize>,
+        /// The most tokens that are computed at once, which bounds memory. The default is 2,048.
+        batch_tokens: Option<usize>,
+        /// Makes a [file](crate::Model::embed_file) JSON Lines, with its texts in this field. The default is `text`.
+        field: Option<String>,
+        /// Hears of each text.
+        progress: Progress,
+    }
+}
+
+options! {
+    /// How texts are [reranked](crate::Model::rerank). What is not set comes from the model.
+    RerankOptions {
+        /// Goes in front of the query.
+        prompt: Option<String>,
+        /// Puts the model's prompt of this name there, such as `query`.
+        prompt_name: Option<String>,
+        /// The most tokens that are read of the query and a text together, with the control tokens. The rest is cut off.
+        max_length: Option<usize>,
+        /// The most tokens that are computed at once, which bounds memory. The default is 2,048.
+        batch_tokens: Option<usize>,
+        /// Hears of each text.
+        progress: Progress,
+    }
+}
+
+impl EmbedOptions {
+    pub(crate) fn overrides(&self) -> Overrides<'_> {
+        Overrides {
+            prompt: self.prompt.as_deref(),
+            prompt_name: self.prompt_name.as_deref(),
+            max_length: self.max_length,
+        }
+    }
+}
+
+impl RerankOptions {
+    pub(crate) fn overrides(&self) -> Overrides<'_> {
+        Overrides {
+            prompt: self.prompt.as_deref(),
+            prompt_name: self.prompt_name.as_deref(),
+            max_length: self.max_length,
+        }
     }
 }
 

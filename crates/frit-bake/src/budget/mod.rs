@@ -81,7 +81,7 @@ impl Study {
         // Statistics need no exact weights, and five bits run twice as fast as floats.
         let quick =
             frit_opt::quantize(&subject.function, |format| if format.is_integer() { format } else { Format::Q5_K })?;
-        let quick = Subject { function: Kept::default().all(self, &quick)?, ..subject };
+        let quick = Subject { function: Kept::default().all(self, &quick)?, entry: subject.entry.clone(), ..subject };
         let samples = Samples::gather(self, &quick, &source.files, sampling)?;
         tracing::debug!("gathered the samples");
         matrices.calibrate(self, &quick.function, samples.calibration, calibrating)?;

@@ -3,6 +3,7 @@
 mod baking;
 mod chat;
 mod commands;
+mod encoders;
 mod errors;
 
 use std::path::PathBuf;

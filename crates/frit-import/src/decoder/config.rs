@@ -143,7 +143,7 @@ impl Config {
     }
 }
 
-fn check_heads(heads: usize, key_heads: usize, width: usize) -> Result<()> {
+pub fn check_heads(heads: usize, key_heads: usize, width: usize) -> Result<()> {
     ensure!(heads <= MAX_HEADS, Limit, "the model has {heads} heads, but the limit is {MAX_HEADS}");
     ensure!(width <= MAX_HEAD_DIM, Limit, "heads are {width} wide, but the limit is {MAX_HEAD_DIM}");
     ensure!(width > 0, Format, "the model has more heads than it is wide");
@@ -152,7 +152,7 @@ fn check_heads(heads: usize, key_heads: usize, width: usize) -> Result<()> {
 }
 
 impl Activation {
-    pub(super) fn apply(self, x: Value<'_>) -> Value<'_> {
+    pub fn apply(self, x: Value<'_>) -> Value<'_> {
         match self {
             Self::Silu => x.silu(),
             Self::Gelu => x.gelu(),

@@ -2,7 +2,6 @@
 
 mod config;
 mod names;
-mod params;
 mod rope;
 
 use frit_base::Result;
@@ -10,11 +9,11 @@ use frit_ir::step::{LOGITS, Step};
 use frit_ir::{Attention, Graph, Tensor, Value, dims};
 use frit_package::{Entry, Package};
 
-pub use self::config::{Activation, Biases, Config, DeltaNet, Experts, Layer, Mixer, Norm};
+pub use self::config::{Activation, Biases, Config, DeltaNet, Experts, Layer, Mixer, Norm, check_heads};
 pub use self::names::{Names, Parts};
-use self::params::Params;
 pub use self::rope::Rope;
 use self::rope::Rotation;
+use crate::params::Params;
 use crate::store::Store;
 
 /// What a delta net adds to the squared length of its queries and keys.

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use frit_base::{Result, bail, ensure, unknown};
 use frit_ir::{DType, Tensor, Value};
 
-use super::params::Params;
+use crate::params::Params;
 use crate::settings::Settings;
 use crate::store::Store;
 

@@ -1,5 +1,6 @@
-//! The families of language models. Each says how it differs from the settings that all share.
+//! The families of models. Each says how it differs from the settings that all share.
 
+mod bert;
 mod gemma;
 mod glm;
 mod gpt2;
@@ -10,25 +11,41 @@ mod shared;
 
 use frit_base::{Result, error, unknown};
 
+use self::FromCheckpoint::{Decoder, Encoder};
 use crate::decoder::{Config, Names};
+use crate::encoder;
 use crate::settings::Settings;
 use crate::store::Store;
 
-type FromCheckpoint = fn(Settings) -> Result<Config>;
+/// What a checkpoint is a configuration of.
+pub enum Architecture {
+    Decoder(Box<Config>),
+    Encoder(encoder::Config),
+}
+
+#[derive(Clone, Copy)]
+enum FromCheckpoint {
+    Decoder(fn(Settings) -> Result<Config>),
+    Encoder(fn(Settings) -> Result<encoder::Config>),
+}
+
 type FromGguf = fn(Settings, &Store) -> Result<Config>;
 
 /// By the `model_type` in `config.json`, which for a multimodal model is that of its `text_config`.
 const CHECKPOINTS: &[(&str, FromCheckpoint)] = &[
-    ("gemma3_text", gemma::checkpoint),
-    ("glm4", glm::checkpoint),
-    ("glm4v_text", glm::vision_checkpoint),
-    ("gpt2", gpt2::checkpoint),
-    ("llama", llama::checkpoint),
-    ("mistral", llama::mistral_checkpoint),
-    ("qwen2", qwen::qwen2_checkpoint),
-    ("qwen3", qwen::qwen3_checkpoint),
-    ("qwen3_5_text", qwen35::checkpoint),
-    ("qwen3_moe", qwen::moe_checkpoint),
+    ("bert", Encoder(bert::checkpoint)),
+    ("gemma3_text", Decoder(gemma::checkpoint)),
+    ("glm4", Decoder(glm::checkpoint)),
+    ("glm4v_text", Decoder(glm::vision_checkpoint)),
+    ("gpt2", Decoder(gpt2::checkpoint)),
+    ("llama", Decoder(llama::checkpoint)),
+    ("mistral", Decoder(llama::mistral_checkpoint)),
+    ("qwen2", Decoder(qwen::qwen2_checkpoint)),
+    ("qwen3", Decoder(qwen::qwen3_checkpoint)),
+    ("qwen3_5_text", Decoder(qwen35::checkpoint)),
+    ("qwen3_moe", Decoder(qwen::moe_checkpoint)),
+    ("roberta", Encoder(bert::roberta_checkpoint)),
+    ("xlm-roberta", Encoder(bert::roberta_checkpoint)),
 ];
 
 /// By `general.architecture`.
@@ -43,9 +60,12 @@ const GGUFS: &[(&str, FromGguf)] = &[
     ("qwen3moe", qwen::moe_gguf),
 ];
 
-/// The decoder that a `config.json` describes.
-pub fn checkpoint_config(settings: &Settings) -> Result<Config> {
-    find(&settings.require::<String>("model_type")?, CHECKPOINTS)?(settings.clone())
+/// The model that a `config.json` describes.
+pub fn checkpoint_config(settings: &Settings) -> Result<Architecture> {
+    Ok(match find(&settings.require::<String>("model_type")?, CHECKPOINTS)? {
+        Decoder(read) => Architecture::Decoder(read(settings.clone())?.into()),
+        Encoder(read) => Architecture::Encoder(read(settings.clone())?),
+    })
 }
 
 /// The decoder that a GGUF file's metadata and tensors describe. Layers that only draft leave `store`.

@@ -92,7 +92,7 @@ fn plain(width: usize, heads: usize, head_dim: usize, parts: Parts) -> Config {
     }
 }
 
-fn layers(count: usize) -> Result<Vec<Layer>> {
+pub fn layers(count: usize) -> Result<Vec<Layer>> {
     ensure!(count > 0, Format, "the model has no layers");
     ensure!(count <= MAX_LAYERS, Limit, "the model has {count} layers, but the limit is {MAX_LAYERS}");
     Ok(vec![Layer::default(); count])

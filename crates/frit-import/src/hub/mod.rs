@@ -56,7 +56,7 @@ impl Hub {
         let usable = |snapshot: &Snapshot<'_>| match (&parts, need) {
             (Some(parts), _) => parts.iter().all(|part| snapshot.has(part)),
             (None, Need::Text) => snapshot.has(TOKENIZER),
-            (None, Need::Model) => snapshot.has(CONFIG) && snapshot.has_weights(),
+            (None, Need::Model) => snapshot.has(CONFIG) && snapshot.has_weights() && snapshot.has_companions(),
         };
         let mut snapshot = cached();
         if !(usable(&snapshot) && (parts.is_some() || snapshot.has_text())) {
@@ -100,6 +100,14 @@ impl Hub {
         if need == Need::Model {
             // A model that frit cannot run is refused before its weights are downloaded.
             checkpoint::config(&snapshot.folder())?;
+            // One of these lists the others.
+            for _ in 0..2 {
+                for file in checkpoint::companions(&snapshot.folder())? {
+                    if !snapshot.knows(&file) && downloader.get(&file, commit)?.is_none() {
+                        snapshot.note_absent(&file);
+                    }
+                }
+            }
         }
         // The two that `has_text` looks for are last, so that they vouch for the others.
         for file in [README, GENERATION_CONFIG, CHAT_TEMPLATE, TOKENIZER_CONFIG, TOKENIZER] {
@@ -143,7 +151,16 @@ impl Snapshot<'_> {
     }
 
     fn has_text(&self) -> bool {
-        [TOKENIZER, TOKENIZER_CONFIG].iter().all(|file| self.has(file) || self.absence_note(file).exists())
+        [TOKENIZER, TOKENIZER_CONFIG].iter().all(|file| self.knows(file))
+    }
+
+    fn has_companions(&self) -> bool {
+        checkpoint::companions(&self.folder()).is_ok_and(|files| files.iter().all(|file| self.knows(file)))
+    }
+
+    /// Whether the file is here, or known not to exist.
+    fn knows(&self, file: &str) -> bool {
+        self.has(file) || self.absence_note(file).exists()
     }
 
     fn absence_note(&self, file: &str) -> PathBuf {

@@ -104,6 +104,23 @@ fn a_model_that_has_no_tokenizer_is_whole_too() {
 }
 
 #[test]
+fn an_encoder_is_whole_only_with_its_modules() {
+    let fixture = Fixture::new();
+    frit_testing::models::Bert::Embedder.write_checkpoint(fixture.served.path());
+    let folder = fixture.fetch("tiny/llama", Need::Model).unwrap().path;
+    assert!(checkpoint::import(&folder).unwrap().entries.contains_key("embed"));
+    fixture.asked();
+    fixture.fetch("tiny/llama", Need::Model).unwrap();
+    assert_eq!(fixture.asked(), [""; 0]);
+
+    // Other clients fetch the encoder alone.
+    fs::remove_file(folder.join("modules.json")).unwrap();
+    fs::remove_dir_all(folder.join("1_Pooling")).unwrap();
+    fixture.fetch("tiny/llama", Need::Model).unwrap();
+    assert!(folder.join("1_Pooling/config.json").exists());
+}
+
+#[test]
 fn half_a_download_is_completed() {
     for file in [TOKENIZER, WEIGHTS] {
         let fixture = Fixture::new();

@@ -11,7 +11,7 @@ use frit_ir::{DType, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-pub use self::npy::read_npy;
+pub use self::npy::{npy_header, read_npy};
 
 const MAX_HEADER: u64 = 100_000_000;
 

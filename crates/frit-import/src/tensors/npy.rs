@@ -11,6 +11,13 @@ pub fn read_npy(path: &Path) -> Result<Tensor> {
     parse(&files::map(path)?).at(|| path.display())
 }
 
+/// What comes before the rows of an `f32` matrix. Its length is fixed, so it can be rewritten once they are counted.
+pub fn npy_header(rows: usize, columns: usize) -> Vec<u8> {
+    let fields = format!("{{'descr': '<f4', 'fortran_order': False, 'shape': ({rows}, {columns}), }}");
+    let text = format!("{fields:<117}\n");
+    [&b"\x93NUMPY\x01\x00"[..], &(text.len() as u16).to_le_bytes(), text.as_bytes()].concat()
+}
+
 fn parse(bytes: &Bytes) -> Result<Tensor> {
     let (start, len) = match bytes.strip_prefix(b"\x93NUMPY") {
         Some(&[1, _, a, b, ..]) => (10, u16::from_le_bytes([a, b]).into()),

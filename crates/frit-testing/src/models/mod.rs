@@ -1,4 +1,4 @@
-//! Tiny language models with seeded random weights, written as users' files.
+//! Tiny models with seeded random weights, written as users' files.
 //!
 //! ```no_run
 //! use frit_testing::models::Llama;
@@ -8,6 +8,7 @@
 //! model.write_gguf("tiny.gguf".as_ref());
 //! ```
 
+mod bert;
 mod gguf;
 mod llama;
 pub mod tokenizer;
@@ -19,6 +20,7 @@ use std::path::Path;
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Value, json};
 
+pub use bert::Bert;
 pub use gguf::Gguf;
 pub use llama::Llama;
 pub use variant::Variant;

@@ -2,6 +2,7 @@
 
 mod allocation;
 mod budget;
+mod encoders;
 mod families;
 mod generation;
 mod one_answer;
