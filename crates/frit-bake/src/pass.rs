@@ -85,6 +85,7 @@ passes! {
     Bind "bind" Fold "Bind params to constants",
     Transposes "transposes" Fold "Compose and cancel transposes",
     Fold "fold" Fold "Fold the arithmetic that involves weights alone",
+    Codes "codes" Exact "Pack the integer weights that a graph dequantizes",
     Share "share" Exact "Share equal tensors and equal work",
     Raise "raise" Exact "Find the norms, activations and attention that are written out as arithmetic",
     Layout "layout" Exact "Sink transposes until they cancel",

@@ -33,12 +33,12 @@ impl Recipe {
             _ => false,
         };
         let harms = match pass {
-            Pass::Ternary => self.weights_policy == WeightsPolicy::F32,
+            Pass::Codes | Pass::Ternary => self.weights_policy == WeightsPolicy::F32,
             // Uneven gains would widen the range that each block of a weight has to cover.
             Pass::Scales => self.runs(Pass::Quantize),
             _ => false,
         };
-        let makes_weights = matches!(pass, Pass::Affine | Pass::DeadUnits | Pass::Ternary | Pass::Scales);
+        let makes_weights = matches!(pass, Pass::Codes | Pass::Affine | Pass::DeadUnits | Pass::Ternary | Pass::Scales);
         (asked || pass.profile() <= self.profile)
             && !(self.skip.contains(&pass) || harms || self.linked && makes_weights)
     }
@@ -120,6 +120,7 @@ impl Recipe {
             Pass::Bind => Ok(function.clone()),
             Pass::Transposes => tidy(frit_opt::simplify_transposes(function)?),
             Pass::Fold => fold(function),
+            Pass::Codes => weights::pack_codes(function),
             Pass::Share => equals.share(function),
             Pass::Raise if self.runs(Pass::Simplify) => frit_opt::raise(&frit_opt::simplify_arithmetic(function)?),
             Pass::Raise => frit_opt::raise(function),

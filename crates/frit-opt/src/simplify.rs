@@ -121,6 +121,12 @@ fn arithmetic(function: &Function, node: &Node) -> Option<Simpler> {
         (Op::Binary { kind: Binary::Mul }, _) if is_sigmoid(0) || is_sigmoid(1) => {
             Simpler::Node(Op::Unary { kind: Unary::Silu }, vec![node.inputs[usize::from(is_sigmoid(0))]])
         }
+        // The floor of a clip, which a matmul or a convolution can then take as its activation.
+        (Op::Binary { kind: Binary::Max }, _)
+            if is_filled(function, node.inputs[1], 0.0) && *first() == node.types[0] =>
+        {
+            Simpler::Node(Op::Unary { kind: Unary::Relu }, vec![node.inputs[0]])
+        }
         // Dividing integers can fail, which it must not on elements that an empty broadcast leaves out.
         (Op::Binary { kind: Binary::Div | Binary::Rem | Binary::Pow }, _) if first().dtype.is_integer() => return None,
         (Op::Unary { .. } | Op::Binary { .. } | Op::Select | Op::Cast { .. }, _) => {

@@ -53,7 +53,7 @@ fn profiles_and_switches_choose_the_passes() {
     assert_eq!(passes("--opt fold --no-simplify"), "bind transposes fold dead-code");
     assert_eq!(
         passes("--opt SIZE --no-zeros"),
-        "bind transposes fold share raise layout affine dead-units ternary quantize simplify dead-code"
+        "bind transposes fold codes share raise layout affine dead-units ternary quantize simplify dead-code"
     );
     assert_eq!(json(&mut folder.frit("inspect out.frit"))["weights"][0]["encoding"], "q8_0");
     stdout(&mut folder.frit("bake out.frit -o out.frit --weights-policy f32"));

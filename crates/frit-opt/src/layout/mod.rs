@@ -6,6 +6,7 @@ use frit_base::Result;
 use frit_ir::{Dim, Function, Id, Op, Window};
 
 use self::walk::{Walk, inverse};
+use crate::simplify::is_filled;
 use crate::site::{Site, has_extent, padded, replace, unshaped};
 use crate::{prune, share};
 
@@ -13,7 +14,8 @@ use crate::{prune, share};
 const EPILOGUE: usize = 8;
 
 /// Sinks transposes toward the outputs until they cancel, which leaves images channels-last throughout. Sinks reshapes
-/// past the elementwise ops that follow a matmul or a convolution, and makes a pointwise convolution a matmul.
+/// past the elementwise ops that follow a matmul or a convolution, and makes a pointwise convolution a matmul
+/// and explicit zero padding a convolution's own.
 pub fn arrange(function: &Function) -> Result<Function> {
     let [sunk, kept] = [true, false].map(|sinks| replace(function, &|site| arranged(site, sinks)));
     let (sunk, kept) = (sunk?, kept?);
@@ -37,6 +39,7 @@ fn arranged(site: &mut Site<'_>, sinks: bool) -> Result<Option<Id>> {
         Op::Conv { windows, groups: 1 } if windows.iter().all(is_pointwise) => {
             site.add(Op::MatMul { transposed: true, int8: false }, inputs).map(Some)
         }
+        Op::Conv { windows, groups } => absorb_padding(site, windows.clone(), *groups),
         Op::MatMul { .. } => past_matmul(site),
         _ => match if sinks { sink_transpose(site)? } else { None } {
             None if is_elementwise(op) => sink_reshape(site),
@@ -47,6 +50,28 @@ fn arranged(site: &mut Site<'_>, sinks: bool) -> Result<Option<Id>> {
 
 fn is_pointwise(window: &Window) -> bool {
     (window.size, window.stride, window.before.as_number(), window.after.as_number()) == (1, 1, Some(0), Some(0))
+}
+
+/// Makes the zeros that are joined to the edges of an image the padding of the convolution that reads it.
+fn absorb_padding(site: &mut Site<'_>, mut windows: Vec<Window>, groups: usize) -> Result<Option<Id>> {
+    let (function, mut x) = (&*site.function, site.node.inputs[0]);
+    while let Op::Concat { axis } = function.node(x).op
+        && let Some(window) = axis.checked_sub(1).and_then(|axis| windows.get_mut(axis))
+        && let parts = &function.node(x).inputs
+        && let Some(image) = parts.iter().position(|&part| !is_filled(function, part, 0.0))
+        && parts[image + 1..].iter().all(|&part| is_filled(function, part, 0.0))
+    {
+        let widen = |padding: &Dim, parts: &[Id]| {
+            parts.iter().fold(padding.clone(), |sum, &part| sum + &function.ty(part).shape[axis])
+        };
+        (window.before, window.after) =
+            (widen(&window.before, &parts[..image]), widen(&window.after, &parts[image + 1..]));
+        x = parts[image];
+    }
+    if x == site.node.inputs[0] {
+        return Ok(None);
+    }
+    site.add(Op::Conv { windows, groups }, &[x, site.node.inputs[1]]).map(Some)
 }
 
 fn is_elementwise(op: &Op) -> bool {

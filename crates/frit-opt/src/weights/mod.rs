@@ -2,6 +2,7 @@
 //! that [`fold_affine`] and [`fold_scales`] round `f32` products once.
 
 mod affine;
+mod codes;
 mod dead;
 mod equal;
 mod scales;
@@ -11,6 +12,7 @@ use frit_ir::{Function, Id, Node, Op, Weight};
 use frit_quant::{Format, Packed};
 
 pub use affine::fold_affine;
+pub use codes::pack_codes;
 pub use dead::{drop_dead_units, skip_zero_matmuls};
 pub use equal::Equals;
 pub use scales::fold_scales;

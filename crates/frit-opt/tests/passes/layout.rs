@@ -63,6 +63,18 @@ fn transposes_sink_through_slices_padding_and_gathers() {
 }
 
 #[test]
+fn zeros_around_an_image_become_padding_and_a_clip_starts_with_relu() {
+    for (fill, wanted) in [(0.0, "conv"), (1.0, "broadcast concat broadcast concat conv")] {
+        let (_, ops) = imported(&[dims!["b", 3, "t", 4]], |g, x| {
+            let border = |shape| g.scalar(DType::F32, fill).broadcast(shape);
+            let y = conv(x[0], 1, 3, 2).maximum(0.0).minimum(0.6).concat(&[border(dims!["b", 2, "t", 1])], 3);
+            conv(border(dims!["b", 2, 2, 5]).concat(&[y], 2), 3, 3, 2)
+        });
+        assert_eq!(ops, format!("transpose conv add relu min {wanted} add transpose"));
+    }
+}
+
+#[test]
 fn patches_become_tokens_without_a_transpose() {
     let (_, ops) =
         imported(&[dims!["b", 3, "t", 4]], |_, x| conv(x[0], 1, 3, 6).reshape(dims!["b", 6, -1]).transpose([0, 2, 1]));

@@ -1,7 +1,7 @@
 use frit_base::Result;
 use frit_ir::{DType, Function, Graph, Op, Tensor, Value, Weight, dims};
 use frit_opt::weights::{
-    Equals, drop_dead_units, fold_scales, fold_weights, lay_out, pack_few_valued, skip_zero_matmuls, widen,
+    Equals, drop_dead_units, fold_scales, fold_weights, lay_out, pack_codes, pack_few_valued, skip_zero_matmuls, widen,
 };
 use frit_opt::{multiply_adds, prune, simplify};
 use frit_testing::{Noise, random_graph};
@@ -95,6 +95,27 @@ fn few_valued_weights_pack_with_their_own_type_of_scale() {
             after(pack_few_valued, 300, |g, x| x.linear(g.constant(matrix(dtype, 32, 300, pattern)).cast(DType::F32)));
         assert_eq!(weights(&function), [format!("{encoding}[32, 300]")]);
         assert!(function.nodes().iter().any(|node| node.op == Op::MatMul { transposed: true, int8: false }));
+    }
+}
+
+#[test]
+fn dequantized_weights_keep_their_codes() {
+    // The codes' type and range, whether outputs come first, and the axis of the scales.
+    let cases = [
+        (DType::I8, -128.0, 128.0, true, Some(0), &["int8_block256[5, 300]"][..]),
+        (DType::U8, 0.0, 256.0, false, Some(1), &["int8_block256[5, 300]"]),
+        (DType::I8, -8.0, 8.0, false, None, &["int4_block256[5, 300]"]),
+        (DType::I8, -8.0, 8.0, false, Some(0), &[]),
+    ];
+    for (dtype, low, high, transposed, axis, wanted) in cases {
+        let function = after(pack_codes, 300, |g, x| {
+            let (shape, noise) = (if transposed { [5, 300] } else { [300, 5] }, &mut Noise::new(1));
+            let each = Vec::from_iter(axis.map(|axis: usize| shape[axis]));
+            let [codes, zeros] = [&shape[..], &each].map(|shape| g.constant(noise.between(dtype, shape, low, high)));
+            let weight = codes.dequantize(g.constant(noise.floats(&each)), zeros, axis.unwrap_or(0));
+            if transposed { x.linear(weight) } else { x.matmul(weight) }
+        });
+        assert_eq!(weights(&function), wanted);
     }
 }
 
