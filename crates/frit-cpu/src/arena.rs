@@ -34,7 +34,7 @@ impl Room {
     }
 
     pub fn values_mut<T: Pod>(&mut self) -> &mut [T] {
-        if self.len == 0 { &mut [] } else { bytemuck::cast_slice_mut(&mut self.buffer[..self.len]) }
+        cast_mut(&mut self.buffer[..self.len])
     }
 
     pub fn poison(&mut self) {
@@ -46,6 +46,11 @@ impl Room {
 #[inline]
 pub fn cast<T: Pod>(bytes: &[u8]) -> &[T] {
     if bytes.is_empty() { &[] } else { bytemuck::cast_slice(bytes) }
+}
+
+#[inline]
+pub fn cast_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
+    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(bytes) }
 }
 
 /// A task's own memory, handed out from the front.

@@ -29,7 +29,7 @@ pub struct Values {
     slots: Vec<Room>,
     types: Vec<Type>,
     shapes: Vec<Shape>,
-    bindings: Bindings,
+    pub bindings: Bindings,
 }
 
 impl Values {
@@ -43,16 +43,31 @@ impl Values {
     }
 
     /// Works out a type's shape, and returns its size in bytes.
-    fn measure(&mut self, ty: usize) -> Result<usize> {
+    pub fn measure(&mut self, ty: usize) -> Result<usize> {
         let shape = &mut self.shapes[ty];
         let bytes = shape.bytes.map_or_else(|| self.bindings.shape(&self.types[ty], &mut shape.sizes), Ok)?;
         Ok(*shape.bytes.insert(bytes))
     }
 
-    fn store(&mut self, (slot, ty): (usize, usize), value: View<'_>) -> Result<()> {
-        self.bindings.meet(&self.types[ty], value.shape)?;
-        let bytes = self.measure(ty)?;
-        self.slots[slot].hold(bytes)?.copy_from_slice(value.bytes);
+    /// Starts a run, whose sizes may be other than the last one's.
+    pub fn forget_shapes(&mut self) {
+        self.shapes.iter_mut().for_each(|shape| shape.bytes = None);
+    }
+
+    /// Checks a value's shape against its type, whose new symbols it gives.
+    pub fn meet(&mut self, ty: usize, shape: &[usize]) -> Result<()> {
+        self.bindings.meet(&self.types[ty], shape)?;
+        self.measure(ty).map(drop)
+    }
+
+    pub fn store(&mut self, (slot, ty): (usize, usize), value: View<'_>) -> Result<()> {
+        self.meet(ty, value.shape).and_then(|()| self.fill((slot, ty), value.bytes))
+    }
+
+    /// Gives a result of known shape its `bytes`.
+    pub fn fill(&mut self, (slot, ty): (usize, usize), bytes: &[u8]) -> Result<()> {
+        let size = self.measure(ty)?;
+        self.slots[slot].hold(size)?.copy_from_slice(bytes);
         Ok(())
     }
 
@@ -76,26 +91,40 @@ impl Values {
     }
 }
 
-pub struct CpuExecutor {
-    cpu: Cpu,
-    program: Program,
-    values: Values,
-    /// The slots that the current step writes, taken out of `values` meanwhile.
-    results: Vec<Room>,
-    workspace: Workspace,
-    cache: Cache,
-    trace: Option<Trace>,
+/// What the programs of a run share.
+pub struct Machine<'a> {
+    cpu: &'a Cpu,
+    pool: &'a mut Pool,
+    workspace: &'a mut Workspace,
+    cache: &'a mut Cache,
 }
 
-impl CpuExecutor {
-    pub fn new(cpu: Cpu, function: &Function) -> Result<Self> {
-        let program = Program::compile(function, &cpu)?;
-        let (values, cache) = (Values::new(&program), Cache::new(&function.states, cpu.poison));
-        Ok(Self { cpu, program, values, results: Vec::new(), workspace: Workspace::default(), cache, trace: None })
+/// A program, and its values.
+pub struct Frame {
+    pub program: Program,
+    pub values: Values,
+    /// The slots that the current step writes, taken out of `values` meanwhile.
+    results: Vec<Room>,
+}
+
+impl Frame {
+    pub fn compile(function: &Function, cpu: &Cpu) -> Result<Self> {
+        let program = Program::compile(function, cpu)?;
+        Ok(Self { values: Values::new(&program), program, results: Vec::new() })
     }
 
-    fn step(&mut self, index: usize, given: &[View<'_>], pool: &mut Pool) -> Result<()> {
-        let Self { cpu, program, values, results, workspace, cache, .. } = self;
+    pub fn output(&self, index: usize) -> View<'_> {
+        self.values.view(&self.program.outputs[index])
+    }
+
+    /// Runs one step. `given` are the run's inputs.
+    pub fn step(&mut self, index: usize, given: &[View<'_>], machine: &mut Machine<'_>) -> Result<()> {
+        self.execute(index, given, machine)
+            .at(|| self.program.function.nodes()[self.program.steps[index].node].describe())
+    }
+
+    fn execute(&mut self, index: usize, given: &[View<'_>], machine: &mut Machine<'_>) -> Result<()> {
+        let Self { program, values, results } = self;
         let Step { node, kernel, inputs, outputs } = &program.steps[index];
         let node = &program.function.nodes()[*node];
         match kernel {
@@ -104,8 +133,14 @@ impl CpuExecutor {
                 values.measure(outputs[0].1)?;
                 check_conforms(values.shape(inputs[0].ty), values.shape(outputs[0].1))
             }
+            Kernel::Measure(size) => {
+                let number = values.view(&inputs[0]).values::<i64>()?[0];
+                values.bindings.measure(size, number)?;
+                values.fill(outputs[0], &number.to_ne_bytes())
+            }
+            Kernel::Control(control) => control.borrow_mut().run(inputs, outputs, values, machine),
             Kernel::Copy(make) => {
-                let made = make(&inputs.iter().map(|input| values.view(input)).collect::<Vec<_>>(), cache)?;
+                let made = make(&inputs.iter().map(|input| values.view(input)).collect::<Vec<_>>(), machine.cache)?;
                 values.store(outputs[0], made.view())
             }
             Kernel::Reference => {
@@ -121,6 +156,7 @@ impl CpuExecutor {
                     .try_for_each(|(&output, result)| values.store(output, result.to_tensor()?.view()))
             }
             Kernel::Tuned(run) => {
+                let Machine { cpu, pool, workspace, cache } = machine;
                 results.clear();
                 for &(slot, ty) in outputs {
                     let bytes = values.measure(ty)?;
@@ -143,25 +179,41 @@ impl CpuExecutor {
     }
 }
 
+pub struct CpuExecutor {
+    cpu: Cpu,
+    frame: Frame,
+    workspace: Workspace,
+    cache: Cache,
+    trace: Option<Trace>,
+}
+
+impl CpuExecutor {
+    pub fn new(cpu: Cpu, function: &Function) -> Result<Self> {
+        function.verify()?;
+        let (frame, cache) = (Frame::compile(function, &cpu)?, Cache::new(&function.states, cpu.poison));
+        Ok(Self { cpu, frame, workspace: Workspace::default(), cache, trace: None })
+    }
+}
+
 impl Executor for CpuExecutor {
     fn run(&mut self, inputs: &[View<'_>]) -> Result<()> {
-        self.values.bindings.start(&self.program.declared, inputs)?;
-        self.values.shapes.iter_mut().for_each(|shape| shape.bytes = None);
-        let pool = self.cpu.pool.clone();
-        let mut pool = pool.lock().unwrap_or_else(PoisonError::into_inner);
-        for index in 0..self.program.steps.len() {
-            let start = self.trace.is_some().then(Instant::now);
-            self.step(index, inputs, &mut pool)
-                .at(|| self.program.function.nodes()[self.program.steps[index].node].describe())?;
-            if let Some((trace, start)) = self.trace.as_mut().zip(start) {
-                trace.add(index, start, &self.program, &self.values, &self.cache);
+        let Self { cpu, frame, workspace, cache, trace } = self;
+        frame.values.bindings.start(&frame.program.declared, inputs)?;
+        frame.values.forget_shapes();
+        let pool = &mut cpu.pool.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut machine = Machine { cpu, pool, workspace, cache };
+        for index in 0..frame.program.steps.len() {
+            let start = trace.is_some().then(Instant::now);
+            frame.step(index, inputs, &mut machine)?;
+            if let Some((trace, start)) = trace.as_mut().zip(start) {
+                trace.add(index, start, &frame.program, &frame.values, machine.cache);
             }
         }
         Ok(())
     }
 
     fn output(&self, index: usize) -> View<'_> {
-        self.values.view(&self.program.outputs[index])
+        self.frame.output(index)
     }
 
     fn truncate(&mut self, slot: usize, len: usize) -> usize {
@@ -169,14 +221,14 @@ impl Executor for CpuExecutor {
     }
 
     fn replace(&mut self, function: &Function) -> Result<()> {
-        ensure!(function.states == self.program.function.states, Graph, "the new function declares other states");
-        self.program = Program::compile(function, &self.cpu)?;
-        (self.values, self.trace) = (Values::new(&self.program), None);
+        ensure!(function.states == self.frame.program.function.states, Graph, "the new function declares other states");
+        function.verify()?;
+        (self.frame, self.trace) = (Frame::compile(function, &self.cpu)?, None);
         Ok(())
     }
 
     fn trace(&mut self, on: bool) -> Vec<Span> {
         std::mem::replace(&mut self.trace, on.then(Trace::new))
-            .map_or_else(Vec::new, |trace| trace.finish(&self.program))
+            .map_or_else(Vec::new, |trace| trace.finish(&self.frame.program))
     }
 }

@@ -21,6 +21,7 @@ pub mod algebra;
 mod arena;
 mod backend;
 mod cache;
+mod control;
 mod executor;
 mod kernels;
 mod limits;

@@ -44,9 +44,11 @@ pub struct Program {
 }
 
 impl Program {
+    /// Compiles a verified function, or a body within one.
     pub fn compile(source: &Function, cpu: &Cpu) -> Result<Self> {
-        source.verify()?;
-        let function = frit_opt::fuse(&frit_opt::optimize(&frit_opt::lower(source, &kernels::covers)?)?)?;
+        let function = frit_opt::optimize(&frit_opt::lower(source, &kernels::covers)?)?;
+        let nests = function.nodes().iter().any(|node| !node.op.bodies().is_empty());
+        let function = frit_opt::fuse(&if nests { frit_opt::sink_constants(&function)? } else { function })?;
         let plan = Plan::new(&function);
         let mut operands =
             Operands { function: &function, plan: &plan, types: HashMap::new(), decoded: HashMap::new() };

@@ -115,11 +115,13 @@ impl Tensor {
         }
     }
 
-    /// The elements of an integer or `bool` tensor.
+    /// The elements of an integer or `bool` tensor, or the bits of floats.
     pub(crate) fn to_i128(&self) -> Vec<i128> {
         match self.dtype {
             DType::I64 => self.each(|bits| i64::from_le_bytes(bits).into()),
-            DType::U64 => self.each(|bits| u64::from_le_bytes(bits).into()),
+            DType::U64 | DType::F64 => self.each(|bits| u64::from_le_bytes(bits).into()),
+            DType::F32 => self.each(|bits| u32::from_le_bytes(bits).into()),
+            DType::F16 | DType::Bf16 => self.each(|bits| u16::from_le_bytes(bits).into()),
             _ => self.to_f64().into_iter().map(|value| (value as i64).into()).collect(),
         }
     }

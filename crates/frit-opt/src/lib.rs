@@ -29,6 +29,7 @@ mod rewrite;
 mod share;
 mod simplify;
 mod site;
+mod sink;
 mod substitute;
 pub mod weights;
 
@@ -37,7 +38,7 @@ use frit_ir::Function;
 
 pub use cost::multiply_adds;
 pub use fold::fold;
-pub use fuse::{MAX_MEMBERS, fuse_attention, fuse_projections, fuse_recurrent};
+pub use fuse::{MAX_FORMULA, MAX_MEMBERS, fuse_attention, fuse_elementwise, fuse_projections, fuse_recurrent};
 pub use layout::arrange;
 pub use lower::lower;
 pub use pack::{pack, quantize};
@@ -46,6 +47,7 @@ pub use prune::prune;
 pub use raise::raise;
 pub use share::share;
 pub use simplify::{simplify, simplify_arithmetic, simplify_transposes};
+pub use sink::sink_constants;
 pub use substitute::{Choice, Reader, Rotation, Substitute, readers, substitute};
 
 /// What every backend does first: computes all that is known, and cleans up.
@@ -57,7 +59,7 @@ pub fn optimize(function: &Function) -> Result<Function> {
 
 /// Lays constant matrices out as panels and merges ops into the steps that a backend runs.
 pub fn fuse(function: &Function) -> Result<Function> {
-    [pack, fuse_attention, fuse_recurrent, fuse_projections]
+    [pack, fuse_attention, fuse_recurrent, fuse_projections, fuse_elementwise]
         .iter()
         .try_fold(function.clone(), |function, pass| pass(&function))
 }

@@ -1,11 +1,9 @@
 //! Functions of single `f32` elements.
 
-use frit_base::Result;
-use frit_ir::{Binary, Unary};
-use frit_simd::{Floats, LANES, Simd, math, vectorized};
+use std::f32::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use super::walk::{Walk, strides};
-use super::{Call, GRAIN};
+use frit_ir::{Binary, Unary};
+use frit_simd::{Floats, Isa, Simd, math, vectorized};
 
 /// Replaces each vector `$x` of `$values`. The last may be short, and gets the same arithmetic.
 macro_rules! map {
@@ -41,68 +39,59 @@ fn exactly(kind: Unary, values: &mut [f32]) {
     values.iter_mut().for_each(|value| *value = kind.apply((*value).into()) as f32);
 }
 
-pub(super) fn unary(call: Call<'_>, kind: Unary) -> Result<()> {
-    let (x, isa) = (call.slice::<f32>(0), call.isa);
-    call.pool.chunks(call.outputs[0].values_mut(), GRAIN / 4, 0, |start, out: &mut [f32], _| {
-        out.copy_from_slice(&x[start..][..out.len()]);
-        vectorized!(isa, |s| activate(s, kind, out));
-        Ok(())
-    })
+/// The error function, which GELU holds. Near zero that would cancel, so its series takes over.
+#[inline(always)]
+fn erf<S: Simd>(s: S, x: S::F) -> S::F {
+    let scaled = x.at_least(s.splat(-6.0)).at_most(s.splat(6.0)) * s.splat(SQRT_2);
+    let far = (math::gelu(s, scaled) / scaled).mul_add(s.splat(2.0), s.splat(-1.0));
+    let mut series = s.splat(0.0);
+    for divisor in [-1320.0, 216.0, -42.0, 10.0, -3.0, 1.0] {
+        series = series.mul_add(x * x, s.splat(FRAC_2_SQRT_PI / divisor));
+    }
+    math::abs(s, x).if_less(s.splat(0.5), x * series, far)
 }
 
-/// One side of a run: a slice, or one number that is repeated.
-#[derive(Clone, Copy)]
-struct Side<'a>(&'a [f32], usize);
-
-impl Side<'_> {
-    #[inline(always)]
-    fn load<S: Simd>(self, s: S, at: usize) -> S::F {
-        if self.1 == 0 { s.splat(self.0[0]) } else { s.load_part(&self.0[at..], 1.0) }
-    }
+/// Replaces each of `values` by a function of it.
+pub(super) fn unary(isa: Isa, kind: Unary, values: &mut [f32]) {
+    vectorized!(isa, |s| match kind {
+        Unary::Floor => values.iter_mut().for_each(|x| *x = x.floor()),
+        Unary::Ceil => values.iter_mut().for_each(|x| *x = x.ceil()),
+        Unary::Round => values.iter_mut().for_each(|x| *x = x.round_ties_even()),
+        Unary::Erf => map!(s, values, |x| erf(s, x)),
+        _ => activate(s, kind, values),
+    });
 }
 
 #[inline(always)]
-fn combine<S: Simd>(s: S, kind: Binary, a: Side<'_>, b: Side<'_>, out: &mut [f32]) {
-    macro_rules! with {
-        ($operator:tt) => {
-            for (index, part) in out.chunks_mut(LANES).enumerate() {
-                (a.load(s, index * LANES) $operator b.load(s, index * LANES)).store_part(part);
-            }
-        };
-    }
-    match kind {
-        Binary::Add => with!(+),
-        Binary::Sub => with!(-),
-        Binary::Mul => with!(*),
-        Binary::Div => with!(/),
-        _ => {
-            for (index, value) in out.iter_mut().enumerate() {
-                *value = kind.apply(a.0[index * a.1].into(), b.0[index * b.1].into()) as f32;
-            }
+pub(super) fn smaller(a: f32, b: f32) -> f32 {
+    if (a < b) | a.is_nan() { a } else { b }
+}
+
+#[inline(always)]
+pub(super) fn larger(a: f32, b: f32) -> f32 {
+    if (a > b) | a.is_nan() { a } else { b }
+}
+
+/// Writes a function of each pair. A side has an element for each of `out`, or one for all.
+pub(super) fn binary(isa: Isa, kind: Binary, a: &[f32], b: &[f32], out: &mut [f32]) {
+    #[inline(always)]
+    fn pairs(a: &[f32], b: &[f32], out: &mut [f32], function: impl Fn(f32, f32) -> f32) {
+        match (a, b) {
+            (_, &[b]) => out.iter_mut().zip(a).for_each(|(out, &a)| *out = function(a, b)),
+            (&[a], _) => out.iter_mut().zip(b).for_each(|(out, &b)| *out = function(a, b)),
+            _ => out.iter_mut().zip(a).zip(b).for_each(|((out, &a), &b)| *out = function(a, b)),
         }
     }
-}
-
-pub(super) fn binary(call: Call<'_>, kind: Binary) -> Result<()> {
-    let (a, b, isa) = (call.slice::<f32>(0), call.slice::<f32>(1), call.isa);
-    let walk = Walk::new(call.shape, [0, 1].map(|input| strides(call.input(input).shape, call.shape.len())));
-    let steps = walk.steps();
-    call.pool.chunks(call.outputs[0].values_mut(), GRAIN, 0, |start, out: &mut [f32], _| {
-        vectorized!(isa, |s| {
-            let mut done = 0;
-            while done < out.len() {
-                let run = walk.run(start + done, out.len() - done);
-                let (a, b) = (Side(&a[run.starts[0]..], steps[0]), Side(&b[run.starts[1]..], steps[1]));
-                combine(s, kind, a, b, &mut out[done..][..run.len]);
-                done += run.len;
-            }
-        });
-        Ok(())
-    })
-}
-
-pub(super) fn widen_integers(call: Call<'_>) -> Result<()> {
-    let x = call.slice::<i64>(0);
-    call.outputs[0].values_mut::<f32>().iter_mut().zip(x).for_each(|(out, &value)| *out = value as f32);
-    Ok(())
+    vectorized!(isa, |_s| match (kind, b) {
+        (Binary::Add, _) => pairs(a, b, out, |a, b| a + b),
+        (Binary::Sub, _) => pairs(a, b, out, |a, b| a - b),
+        (Binary::Mul, _) => pairs(a, b, out, |a, b| a * b),
+        (Binary::Div, _) => pairs(a, b, out, |a, b| a / b),
+        (Binary::Min, _) => pairs(a, b, out, smaller),
+        (Binary::Max, _) => pairs(a, b, out, larger),
+        (Binary::Pow, [0.5]) => pairs(a, b, out, |a, _| if a == f32::NEG_INFINITY { -a } else { a.sqrt() + 0.0 }),
+        (Binary::Pow, [2.0]) => pairs(a, b, out, |a, _| a * a),
+        (Binary::Pow, [3.0]) => pairs(a, b, out, |a, _| a * a * a),
+        _ => pairs(a, b, out, |a, b| kind.apply(a.into(), b.into()) as f32),
+    });
 }

@@ -1,9 +1,14 @@
 //! Choosing what runs each node.
 
 mod attention;
+mod axis;
 mod convolution;
 mod elementwise;
 mod epilogue;
+mod formula;
+mod general;
+mod indexing;
+mod integer_product;
 mod movement;
 mod product;
 mod projection;
@@ -12,22 +17,35 @@ mod routed;
 pub mod rows;
 mod state;
 mod walk;
+mod wide;
+
+use std::cell::RefCell;
 
 use bytemuck::Pod;
 use frit_base::Result;
-use frit_ir::{DType, Function, Node, Op, Reduction, Tensor, View, Weight};
+use frit_ir::{DType, Function, Name, Node, Op, Tensor, View, Weight};
 use frit_simd::Isa;
 
+use self::formula::Term;
 use self::recurrent::Carried;
 use crate::Cpu;
 use crate::arena::{Room, cast};
 use crate::cache::Cache;
+use crate::control::Control;
 use crate::executor::Values;
 use crate::pool::Pool;
 use crate::program::Operand;
 
 /// Elements of cheap work that are worth a task of their own.
 const GRAIN: usize = 16 << 10;
+
+/// The instance of a function that only moves elements which suits their size.
+macro_rules! sized {
+    ($dtype:expr, $function:ident) => {
+        [$function::<u8>, $function::<u16>, $function::<u32>, $function::<u64>][$dtype.size().ilog2() as usize]
+    };
+}
+use sized;
 
 type Tuned = Box<dyn Fn(Call<'_>) -> Result<()> + Send>;
 type Copier = Box<dyn Fn(&[View<'_>], &Cache) -> Result<Tensor> + Send>;
@@ -37,6 +55,10 @@ pub enum Kernel {
     Input(usize),
     /// Only the shape changes.
     Alias,
+    /// Gives a symbol its value.
+    Measure(Name),
+    /// Runs programs of its own.
+    Control(Box<RefCell<Control>>),
     /// Writes into results whose sizes are known, and allocates nothing.
     Tuned(Tuned),
     /// Copies something out of the cache, whose size only then is known.
@@ -125,13 +147,19 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
     let dtype = |input: usize| function.ty(node.inputs[input]).dtype;
     let floats = gives_floats(node);
     let tuned: Tuned = match node.op.clone() {
-        Op::Unary { kind } if floats => Box::new(move |call| elementwise::unary(call, kind)),
-        Op::Binary { kind } if floats => Box::new(move |call| elementwise::binary(call, kind)),
-        Op::Cast { .. } if floats && dtype(0) == DType::I64 => Box::new(elementwise::widen_integers),
-        Op::Reduce { kind, axis } if floats && axis + 1 == node.types[0].rank() => {
-            Box::new(move |call| rows::reduce(call, kind))
-        }
-        Op::Reduce { kind: Reduction::Sum, axis } if floats => Box::new(move |call| rows::sum_rows(call, axis)),
+        Op::Unary { kind } if floats => formula::compile(vec![Term::Unary(kind, 0)]),
+        Op::Binary { kind } if floats => formula::compile(vec![Term::Binary(kind, 0, 1)]),
+        Op::Elementwise { formula } => formula::compile(formula::terms(&formula)),
+        Op::Unary { kind } => Box::new(move |call| general::unary(call, kind)),
+        Op::Binary { kind } => Box::new(move |call| general::binary(call, kind)),
+        Op::Cast { to } => Box::new(move |call| general::cast(call, to)),
+        Op::Select => Box::new(general::select),
+        Op::Iota { .. } => Box::new(general::iota),
+        Op::Size { dim } => Box::new(move |call| general::size(call, &dim)),
+        Op::Measure { size } => return Ok(Kernel::Measure(size)),
+        Op::If { .. } | Op::While { .. } => return Ok(Kernel::Control(Box::new(Control::compile(node, cpu)?.into()))),
+        Op::Reduce { kind, axis } => Box::new(move |call| axis::reduce(call, kind, axis)),
+        Op::CumSum { axis } => Box::new(move |call| axis::cumsum(call, axis)),
         Op::RmsNorm { .. }
         | Op::LayerNorm { .. }
         | Op::Softmax
@@ -147,19 +175,21 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         Op::Softmax => Box::new(rows::softmax),
         Op::Hadamard { block } => Box::new(move |call| rows::rotate(call, block)),
         Op::Rope { adjacent } => Box::new(move |call| rows::rope(call, adjacent)),
-        Op::ArgSort { descending } if dtype(0) == DType::F32 => Box::new(move |call| rows::argsort(call, descending)),
+        Op::ArgSort { descending } => Box::new(move |call| axis::argsort(call, descending)),
         Op::Transpose { axes } => Box::new(move |call| movement::transpose(call, &axes)),
         Op::Broadcast { .. } => Box::new(movement::broadcast),
+        Op::Stretch { .. } => Box::new(movement::stretch),
         Op::Slice { axis, start, .. } => Box::new(move |call| movement::slice(call, axis, &start)),
         Op::Concat { axis } => Box::new(move |call| movement::concat(call, axis)),
         Op::Gather { axis } => match function.constant(node.inputs[0]) {
-            Some(Weight::Packed(table)) if axis == 0 && dtype(1) == DType::I64 => {
-                movement::look_up(table, cpu.threads())
-            }
-            _ if dtype(1) == DType::I64 => Box::new(move |call| movement::gather(call, axis)),
-            _ => return Ok(Kernel::Reference),
+            Some(Weight::Packed(table)) if axis == 0 => indexing::look_up(table, cpu.threads()),
+            _ => Box::new(move |call| indexing::gather(call, axis)),
         },
-        Op::Pick if dtype(1) == DType::I64 => Box::new(movement::pick),
+        Op::Pick => Box::new(indexing::pick),
+        Op::Scatter { combine } => Box::new(move |call| indexing::scatter(call, combine)),
+        Op::MatMul { transposed, .. } if dtype(0) == DType::I32 => {
+            Box::new(move |call| integer_product::matmul(call, transposed))
+        }
         Op::MatMul { transposed, int8: false } if floats => Box::new(move |call| product::matmul(call, transposed)),
         Op::Project { norm, hadamard, members, gated } => {
             projection::compile(function, node, (norm, hadamard), &members, gated, cpu)?

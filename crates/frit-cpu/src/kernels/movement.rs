@@ -1,38 +1,62 @@
 //! Kernels that only move elements, of any type.
 
-use std::sync::{Mutex, PoisonError};
-
 use bytemuck::Pod;
-use frit_base::{Result, ensure, error};
+use frit_base::{Result, ensure};
 use frit_ir::Dim;
-use frit_quant::{Packed, Row};
+use frit_ir::step::check_stretches;
 
 use super::walk::{Strides, Walk, strides};
-use super::{Call, GRAIN, Tuned, whole_rows};
+use super::{Call, GRAIN, sized, whole_rows};
+
+/// The side of the squares in which a transpose moves elements.
+const TILE: usize = 8;
+/// Rows of a transpose that are written together, so that each cache line of the input is read once.
+const BAND: usize = 2 * TILE;
 
 /// Fills the result from input 0, from element `first` on and with the given steps.
 fn strided(call: Call<'_>, first: usize, strides: Strides) -> Result<()> {
-    fn typed<T: Pod + Send + Sync>(call: Call<'_>, first: usize, walk: &Walk<1>) -> Result<()> {
-        let (x, [step]) = (&call.slice::<T>(0)[first..], walk.steps());
-        call.pool.chunks(call.outputs[0].values_mut(), GRAIN, 0, |start, out: &mut [T], _| {
+    fn each<T: Pod + Send + Sync>(call: Call<'_>, first: usize, walk: &Walk<1>) -> Result<()> {
+        let (x, [step], out) = (&call.slice::<T>(0)[first..], walk.steps(), call.outputs[0].values_mut());
+        let Some((height, width)) = walk.crossing().filter(|_| step > 1) else {
+            return call.pool.chunks(out, GRAIN, 0, |start, out, _| {
+                walk.fetch(x, start, out);
+                Ok(())
+            });
+        };
+        call.pool.chunks(out, whole_rows(BAND * width), 0, |start, out, _| {
             let mut done = 0;
             while done < out.len() {
-                let run = walk.run(start + done, out.len() - done);
-                let (x, out) = (&x[run.starts[0]..], &mut out[done..][..run.len]);
-                match step {
-                    0 => out.fill(x[0]),
-                    1 => out.copy_from_slice(&x[..run.len]),
-                    _ => out.iter_mut().zip(x.iter().step_by(step)).for_each(|(out, value)| *out = *value),
-                }
-                done += run.len;
+                let rows = BAND.min(height - (start + done) / width % height).min((out.len() - done) / width);
+                walk.each_run(start + done, width, |left, run| {
+                    flip(&x[run.starts[0]..], step, &mut out[done + left..], width, [rows, run.len]);
+                });
+                done += rows * width;
             }
             Ok(())
         })
     }
     let walk = Walk::new(call.shape, [strides]);
-    [typed::<u8>, typed::<u16>, typed::<u32>, typed::<u64>][call.input(0).dtype.size().ilog2() as usize](
-        call, first, &walk,
-    )
+    sized!(call.input(0).dtype, each)(call, first, &walk)
+}
+
+/// Sets `out[row * width + column]` to `x[column * step + row]`.
+fn flip<T: Pod>(x: &[T], step: usize, out: &mut [T], width: usize, [rows, columns]: [usize; 2]) {
+    let (tiled_rows, tiled_columns) = (rows / TILE * TILE, columns / TILE * TILE);
+    for left in (0..tiled_columns).step_by(TILE) {
+        for top in (0..tiled_rows).step_by(TILE) {
+            let mut tile = [[T::zeroed(); TILE]; TILE];
+            for (column, line) in tile.iter_mut().enumerate() {
+                line.copy_from_slice(&x[(left + column) * step + top..][..TILE]);
+            }
+            for row in 0..TILE {
+                out[(top + row) * width + left..][..TILE].copy_from_slice(&tile.map(|line| line[row]));
+            }
+        }
+    }
+    for row in 0..rows {
+        let first = if row < tiled_rows { tiled_columns } else { 0 };
+        (first..columns).for_each(|column| out[row * width + column] = x[column * step + row]);
+    }
 }
 
 fn own_strides(call: &Call<'_>) -> Strides {
@@ -42,6 +66,10 @@ fn own_strides(call: &Call<'_>) -> Strides {
 pub(super) fn broadcast(call: Call<'_>) -> Result<()> {
     let strides = own_strides(&call);
     strided(call, 0, strides)
+}
+
+pub(super) fn stretch(call: Call<'_>) -> Result<()> {
+    check_stretches(call.input(0).shape, call.shape).and_then(|()| broadcast(call))
 }
 
 pub(super) fn transpose(call: Call<'_>, axes: &[usize]) -> Result<()> {
@@ -75,52 +103,4 @@ pub(super) fn concat(call: Call<'_>, axis: usize) -> Result<()> {
         }
         Ok(())
     })
-}
-
-fn checked(index: i64, size: usize) -> Result<usize> {
-    let inside = usize::try_from(index).ok().filter(|&index| index < size);
-    inside.ok_or_else(|| error!(Input, "index {index} is out of range for an axis of {size}"))
-}
-
-pub(super) fn gather(call: Call<'_>, axis: usize) -> Result<()> {
-    let (x, indices) = (call.input(0), call.slice::<i64>(1));
-    let (size, entry) = (x.shape[axis], x.shape[axis + 1..].iter().product::<usize>() * x.dtype.size());
-    call.pool.chunks(
-        call.outputs[0].values_mut(),
-        (4 * GRAIN).next_multiple_of(entry),
-        0,
-        |start, out: &mut [u8], _| {
-            for (index, out) in (start / entry..).zip(out.chunks_mut(entry)) {
-                let source = index / indices.len() * size + checked(indices[index % indices.len()], size)?;
-                out.copy_from_slice(&x.bytes[source * entry..][..entry]);
-            }
-            Ok(())
-        },
-    )
-}
-
-/// A gather that decodes the rows of a packed table. Rows that nobody asks for are never read.
-pub(super) fn look_up(table: &Packed, threads: usize) -> Tuned {
-    let table = table.clone();
-    let rooms: Vec<Mutex<Row>> = (0..threads).map(|_| Mutex::default()).collect();
-    Box::new(move |call| {
-        let (indices, size, width) = (call.slice::<i64>(1), table.shape()[0], table.columns());
-        let (rows_each, out) = (table.rows() / size, call.outputs[0].values_mut::<f32>());
-        let share = out.len().div_ceil(threads).max(GRAIN).next_multiple_of(width);
-        call.pool.chunks(out, share, 0, |start, out, _| {
-            let mut room = rooms[start / share].lock().unwrap_or_else(PoisonError::into_inner);
-            (start / width..).zip(out.chunks_mut(width)).try_for_each(|(row, out)| {
-                table.decode_row(checked(indices[row / rows_each], size)? * rows_each + row % rows_each, &mut room, out)
-            })
-        })
-    })
-}
-
-pub(super) fn pick(call: Call<'_>) -> Result<()> {
-    let (x, indices, width) = (call.input(0), call.slice::<i64>(1), call.width());
-    let (size, element) = (x.shape[x.shape.len() - 1], x.dtype.size());
-    for (at, (out, &index)) in call.outputs[0].values_mut::<u8>().chunks_mut(element).zip(indices).enumerate() {
-        out.copy_from_slice(&x.bytes[(at / width * size + checked(index, size)?) * element..][..element]);
-    }
-    Ok(())
 }

@@ -1,11 +1,10 @@
 //! Kernels that work on each row of `f32` by itself.
 
 use frit_base::Result;
-use frit_ir::{Binary, Reduction};
 use frit_simd::{Floats, LANES, Simd, math, vectorized};
 
 use super::elementwise::map;
-use super::{Call, GRAIN, whole_rows};
+use super::{Call, whole_rows};
 
 #[inline(always)]
 fn sum<S: Simd>(s: S, row: &[f32]) -> f32 {
@@ -156,58 +155,4 @@ pub(super) fn rope(call: Call<'_>, adjacent: bool) -> Result<()> {
             }
         }
     })
-}
-
-pub(super) fn reduce(call: Call<'_>, kind: Reduction) -> Result<()> {
-    let (x, width, isa) = (call.slice::<f32>(0), call.input(0).shape[call.shape.len() - 1], call.isa);
-    let fold = |row: &[f32], step: Binary, start: f64| {
-        row.iter().fold(start, |result, &value| step.apply(result, value.into())) as f32
-    };
-    call.pool.chunks(call.outputs[0].values_mut(), GRAIN.div_ceil(width.max(1)), 0, |start, out: &mut [f32], _| {
-        for (index, out) in (start..).zip(out) {
-            let row = &x[index * width..][..width];
-            *out = match kind {
-                Reduction::Sum => vectorized!(isa, |s| sum(s, row)),
-                Reduction::Product => fold(row, Binary::Mul, 1.0),
-                Reduction::Min => fold(row, Binary::Min, f64::INFINITY),
-                Reduction::Max => fold(row, Binary::Max, f64::NEG_INFINITY),
-            };
-        }
-        Ok(())
-    })
-}
-
-/// Sums along an axis that is not the last, from its first entry to its last.
-pub(super) fn sum_rows(call: Call<'_>, axis: usize) -> Result<()> {
-    let (x, size, isa) = (call.slice::<f32>(0), call.input(0).shape[axis], call.isa);
-    let inner: usize = call.shape[axis + 1..].iter().product();
-    call.pool.chunks(call.outputs[0].values_mut(), whole_rows(inner), 0, |start, out: &mut [f32], _| {
-        out.fill(0.0);
-        vectorized!(isa, |_s| for (index, out) in (start / inner..).zip(out.chunks_mut(inner)) {
-            for row in x[index * size * inner..][..size * inner].chunks(inner) {
-                out.iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
-            }
-        });
-        Ok(())
-    })
-}
-
-pub(super) fn argsort(call: Call<'_>, descending: bool) -> Result<()> {
-    let (x, width) = (call.slice::<f32>(0), call.width());
-    call.pool.chunks(
-        call.outputs[0].values_mut(),
-        (GRAIN / 16).next_multiple_of(width),
-        0,
-        |start, out: &mut [i64], _| {
-            for (order, row) in out.chunks_mut(width).zip(x[start..].chunks(width)) {
-                order.iter_mut().zip(0..).for_each(|(slot, index)| *slot = index);
-                order.sort_unstable_by(|&i, &j| {
-                    let (a, b) = (row[i as usize], row[j as usize]);
-                    let rising = a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
-                    if descending { rising.reverse() } else { rising }.then(i.cmp(&j))
-                });
-            }
-            Ok(())
-        },
-    )
 }

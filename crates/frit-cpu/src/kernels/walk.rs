@@ -57,4 +57,47 @@ impl<const N: usize> Walk<N> {
         }
         Run { len: limit.min(self.axes[0].0 - index % self.axes[0].0), starts }
     }
+
+    /// Calls `visit` with each run among `len` elements from `index`, and with how many of them came before it.
+    #[inline(always)]
+    pub fn each_run(&self, index: usize, len: usize, mut visit: impl FnMut(usize, &Run<N>)) {
+        let ((whole, _), (size, steps), mut done) = (self.axes[0], self.axes[1], 0);
+        while done < len {
+            let mut run = self.run(index + done, len - done);
+            // Whole runs follow each other along the next axis, which spares their divisions.
+            let count =
+                if run.len < whole { 1 } else { (size - (index + done) / whole % size).min((len - done) / whole) };
+            for _ in 0..count {
+                visit(done, &run);
+                run.starts.iter_mut().zip(steps).for_each(|(start, step)| *start += step);
+                done += run.len;
+            }
+        }
+    }
+}
+
+impl Walk<1> {
+    /// The walk of an input of the shape `from`, broadcast to `shape`.
+    pub fn broadcast(from: &[usize], shape: &[usize]) -> Self {
+        Self::new(shape, [strides(from, shape.len())])
+    }
+
+    /// Copies from `x` the elements of the result from `index` on.
+    pub fn fetch<T: Copy>(&self, x: &[T], index: usize, out: &mut [T]) {
+        let [step] = self.steps();
+        self.each_run(index, out.len(), |done, run| {
+            let (x, out) = (&x[run.starts[0]..], &mut out[done..][..run.len]);
+            match step {
+                0 => out.fill(x[0]),
+                1 => out.copy_from_slice(&x[..run.len]),
+                _ => out.iter_mut().zip(x.iter().step_by(step)).for_each(|(out, value)| *out = *value),
+            }
+        });
+    }
+
+    /// If the input is contiguous along an axis other than the last: that axis' size, and the elements after it.
+    pub fn crossing(&self) -> Option<(usize, usize)> {
+        let axis = self.axes[..self.rank].iter().position(|&(_, steps)| steps == [1]).filter(|&axis| axis > 0)?;
+        Some((self.axes[axis].0, self.axes[..axis].iter().map(|&(size, _)| size).product()))
+    }
 }

@@ -1,6 +1,6 @@
 use frit_base::Progress;
 use frit_cpu::Cpu;
-use frit_ir::{Backend, Executor, Function, View};
+use frit_ir::{Backend, DType, Executor, Function, Graph, Tensor, View};
 use frit_quant::Format;
 use frit_testing::Counting;
 use frit_testing::models::Llama;
@@ -69,4 +69,30 @@ fn a_decoder_layer_compiles_to_four_projections_and_one_attention() {
             "residual x1"
         ]
     );
+}
+
+#[test]
+fn general_kernels_and_loops_allocate_nothing_once_they_have_run() {
+    let names = ["loop", "measured", "formulas", "integer products", "selects", "long axes", "indexing", "extreme"];
+    let cases = frit_testing::cases::all();
+    for name in names {
+        let case = cases.iter().find(|case| case.name.contains(name)).unwrap();
+        let mut executor = Cpu::new(Some(1)).unwrap().compile(&case.function).unwrap();
+        let runs: Vec<Vec<View<'_>>> = case.runs.iter().map(|run| run.iter().map(Tensor::view).collect()).collect();
+        runs.iter().for_each(|inputs| executor.run(inputs).unwrap());
+        let before = Counting::so_far();
+        runs.iter().for_each(|inputs| executor.run(inputs).unwrap());
+        assert_eq!(Counting::so_far(), before, "{}", case.name);
+    }
+}
+
+#[test]
+fn elementwise_ops_share_a_step_unless_that_would_repeat_work() {
+    let graph = Graph::new();
+    let (x, scale) = (graph.input("x", DType::F32, [4, 8]), graph.input("scale", DType::F32, [8]));
+    let shifted = x * scale.exp() + 1.0;
+    graph.output("y", shifted * shifted.tanh());
+    let function = frit_opt::fuse(&graph.finish().unwrap()).unwrap();
+    let steps = function.nodes().iter().filter(|node| !node.op.is_leaf()).map(|node| node.op.label());
+    assert_eq!(steps.collect::<Vec<_>>(), ["exp", "elementwise"]);
 }

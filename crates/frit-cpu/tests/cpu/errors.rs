@@ -89,3 +89,40 @@ fn segment_lengths_are_checked_in_any_type() {
     graph.output("y", x.attention(x, x, lengths, lengths, None, Attention::full(1.0)));
     assert_fails(&graph, &[Tensor::new(&[3, 1, 1], vec![0.0f64; 3]).unwrap()], "do not add up to 3 tokens");
 }
+
+#[test]
+fn measured_sizes_are_checked() {
+    let graph = Graph::new();
+    let (x, n) = (graph.input("x", DType::F32, ["len"]), graph.input("n", DType::I64, dims![]));
+    let size = n.measure("count");
+    graph.output("y", x.stretch([&size]));
+    graph.output("z", x.conform([&size]));
+    let inputs = |len: usize, n: i64| [Tensor::vector(vec![0.0f32; len]), Tensor::scalar(n)];
+    assert_fails(&graph, &inputs(1, -2), "the size count comes to -2");
+    assert_fails(&graph, &inputs(2, 3), "the shape [2] does not broadcast to [3]");
+    assert_fails(&graph, &inputs(1, 3), "1 elements cannot take the shape [3]");
+}
+
+#[test]
+fn a_loop_reports_what_goes_wrong_within_it() {
+    let graph = Graph::new();
+    let n = graph.input("n", DType::I64, dims![]);
+    graph.output("y", graph.repeat(n.less(5), &[n], |v| vec![(v[0] / v[0]).equal(1), v[0] - 1])[0]);
+    assert_fails(&graph, &[Tensor::scalar(1i64)], "while: div: an integer is divided by zero");
+
+    let graph = Graph::new();
+    let n = graph.input("n", DType::I64, dims![]);
+    let rows = graph
+        .scan(n.less(5), &[n], "trips", 1, |v| vec![v[0].less(2), v[0] + 1, v[0].graph().iota(v[0].measure("len"))]);
+    graph.output("y", rows[1]);
+    assert_fails(&graph, &[Tensor::scalar(1i64)], "a stacked result changes its shape between trips");
+}
+
+#[test]
+fn a_bias_of_four_axes_needs_equally_long_segments() {
+    let graph = Graph::new();
+    let (x, lengths) = (graph.constant(Noise::new(0).floats(&[4, 1, 1])), graph.input("lengths", DType::I64, [2]));
+    let bias = graph.constant(Noise::new(0).floats(&[2, 1, 1, 2]));
+    graph.output("y", x.attention(x, x, lengths, lengths, Some(bias), Attention::full(1.0)));
+    assert_fails(&graph, &[Tensor::vector(vec![1i64, 3])], " [1, 3]");
+}

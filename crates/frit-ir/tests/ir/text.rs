@@ -22,6 +22,9 @@ input list: i64[s]
 param gain: f32[4]
 param w: f32[4, 4]
 p = project(x, gain, w, w, x, norm=1e-5, members=[{int8=true, activation=silu}, {residual=true}])
+e = elementwise(x, gain, formula={ input a: f32[] input b: f32[] sum = add(a, b) output y = sum })
+image = reshape(x, shape=[1, n, 4])
+f = convolve(image, w, image, windows=[{size=1, stride=1, dilation=1, before=0, after=0}], groups=1, member={residual=true, last=relu})
 q = reshape(p[1], shape=[n, 1, 4])
 y = cached_attention(q, list, list, list, options={scale=0.5, causal=true, window=3}, keys=k, values=v)
 c = cached_conv(x, w, list, list, list, state=window)

@@ -142,3 +142,27 @@ fn recurrent_state_is_updated_in_place_unless_something_else_reads_it() {
     assert_eq!(on_state, ["cached_delta_rule", "cached_delta_rule", "cached_conv", "load", "store", "load"]);
     assert_same_results(&case.function, &fused, &case.runs, &case.name);
 }
+
+#[test]
+fn passes_keep_measured_sizes_and_what_loops_give() {
+    let wanted = |case: &&cases::Case| case.name.contains("loop") || case.name.contains("measured");
+    let all = cases::all();
+    assert_eq!(all.iter().filter(wanted).count(), 3);
+    for case in all.iter().filter(wanted) {
+        for pass in [optimize, fuse, frit_opt::sink_constants] {
+            assert_same_results(&case.function, &pass(&case.function).unwrap(), &case.runs, &case.name);
+        }
+    }
+}
+
+#[test]
+fn folding_keeps_the_private_symbols_of_two_branches_apart() {
+    let graph = Graph::new();
+    let (n, known) = (graph.input("n", DType::I64, dims![]), graph.scalar(DType::Bool, 1.0));
+    let sum = |n| {
+        graph.branch(known, &[n], |v| vec![v[0].graph().iota(v[0].measure("len")).sum(0).squeeze(0)], |v| vec![v[0]])[0]
+    };
+    graph.output("y", sum(sum(n)));
+    let before = graph.finish().unwrap();
+    assert_same_results(&before, &fold(&before).unwrap(), &[vec![Tensor::scalar(4i64)]], "two branches");
+}

@@ -1,8 +1,12 @@
 //! One suite of small graphs that covers every op, for every backend and instruction set.
 
+mod attention;
+mod control;
+mod general;
 mod matmuls;
 mod ops;
 mod state;
+mod windows;
 
 use frit_ir::{Backend, Dim, Function, Graph, Tensor, Value};
 
@@ -58,5 +62,8 @@ impl Case {
 
 /// Every case.
 pub fn all() -> Vec<Case> {
-    [ops::cases, matmuls::cases, state::cases].iter().flat_map(|cases| cases()).collect()
+    [ops::cases, general::cases, control::cases, attention::cases, windows::cases, matmuls::cases, state::cases]
+        .iter()
+        .flat_map(|cases| cases())
+        .collect()
 }

@@ -1,13 +1,13 @@
 //! Ops that use neither weights nor state.
 
-use frit_ir::{Attention, Binary, DType, Op, Reduction, Tensor, Unary, dims};
+use frit_ir::{Binary, DType, Op, Reduction, Tensor, Unary, dims};
 
 use super::Case;
 use crate::Noise;
 
 pub(super) fn cases() -> Vec<Case> {
     let noise = &mut Noise::new(1);
-    [elementwise, along_axes, movement, composites, control].iter().flat_map(|cases| cases(noise)).collect()
+    [elementwise, along_axes, movement, composites].iter().flat_map(|cases| cases(noise)).collect()
 }
 
 fn elementwise(noise: &mut Noise) -> Vec<Case> {
@@ -118,26 +118,5 @@ fn composites(noise: &mut Noise) -> Vec<Case> {
             vec![codes, codes.dequantize(x[1], x[2], 1), x[0].fake_quantize(x[1], x[2], 1)]
         }));
     }
-    let mut inputs = [&[5, 4, 6][..], &[9, 2, 6], &[9, 2, 3], &[4, 1, 9]].map(|shape| noise.floats(shape)).to_vec();
-    inputs.extend([Tensor::vector(vec![2i64, 0, 3]), Tensor::vector(vec![6i64, 1, 2])]);
-    cases.push(Case::new("attention", inputs, |_, x| {
-        let options = [Attention::full(0.4), Attention::causal(0.4), Attention::causal(1.0).window(Some(2))];
-        options
-            .iter()
-            .flat_map(|&options| [None, Some(x[3])].map(|bias| x[0].attention(x[1], x[2], x[4], x[5], bias, options)))
-            .collect()
-    }));
     cases
-}
-
-fn control(noise: &mut Noise) -> Vec<Case> {
-    let runs = [(0i64, 2), (5, 3)].map(|(count, len)| vec![Tensor::scalar(count), noise.floats(&[len])]);
-    vec![Case::with_runs("control flow", runs.to_vec(), |g, x| {
-        let any = x[0].greater(0);
-        let mut results = g.branch(any, &x[1..], |v| vec![v[0].exp(), v[0].sum(0)], |v| vec![-v[0], v[0].max(0)]);
-        results.extend(g.repeat(any, &[x[0], x[1], x[1]], |v| vec![v[0].greater(1), v[0] - 1, v[1] * 0.5 + v[2]]));
-        let known = g.scalar(DType::Bool, 1.0);
-        results.extend(g.branch(known, &[x[1].cast(DType::F64)], |v| vec![v[0].softmax()], |v| vec![v[0]]));
-        results
-    })]
 }
