@@ -26,7 +26,7 @@ pub struct Global {
 /// A model, and what it takes to read it.
 #[derive(Args)]
 pub struct Origin {
-    /// A .frit or GGUF file, a checkpoint folder, a graph in text form or a Hugging Face id
+    /// A .frit, GGUF or ONNX file, a checkpoint folder, a graph in text form or a Hugging Face id
     pub model: PathBuf,
     /// The weights of a graph in text form: a safetensors file, or the model that it was printed from
     #[arg(long, value_name = "FILE")]

@@ -20,6 +20,7 @@ pub mod graph;
 #[cfg(feature = "hub")]
 mod hub;
 mod location;
+pub mod onnx;
 mod params;
 mod quantized;
 mod settings;
@@ -28,19 +29,23 @@ pub mod tensors;
 
 use std::path::Path;
 
-use frit_base::{Files, Progress, Result};
+use frit_base::{Files, Progress, Result, ensure};
 use frit_package::Package;
 
 use crate::location::{Location, Need};
 
-/// Reads a model from a GGUF file, a checkpoint folder or the Hugging Face Hub.
+/// Reads a model from a GGUF or ONNX file, a checkpoint folder or the Hugging Face Hub.
 ///
-/// A Hub id is `owner/name` or `owner/name/file.gguf`, and may end in `@revision`. Weights are
-/// mapped, not read.
+/// A Hub id is `owner/name`, `owner/name/file.gguf` or `owner/name/file.onnx`, and may end in
+/// `@revision`. Weights are mapped, not read.
 pub fn import(source: &Path, progress: &Progress) -> Result<Package> {
     let location = Location::find(source, Need::Model, progress)?;
     let path = &location.path;
-    let mut package = if path.is_dir() { checkpoint::import(path) } else { gguf::import(path) }?;
+    let mut package = match path {
+        _ if path.is_dir() => checkpoint::import(path),
+        _ if onnx::is_onnx(path) => onnx::import(path),
+        _ => gguf::import(path),
+    }?;
     location.describe(&mut package.card);
     Ok(package)
 }
@@ -50,5 +55,6 @@ pub fn import(source: &Path, progress: &Progress) -> Result<Package> {
 /// Of a checkpoint on the Hub, only these are downloaded.
 pub fn text_files(source: &Path, progress: &Progress) -> Result<Files> {
     let path = Location::find(source, Need::Text, progress)?.path;
+    ensure!(!onnx::is_onnx(&path), Unsupported, "an ONNX file holds no tokenizer; name the folder or Hub id that does");
     if path.is_dir() { Ok(checkpoint::text_files(&path)) } else { gguf::text_files(&path) }
 }

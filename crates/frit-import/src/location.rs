@@ -74,7 +74,7 @@ fn nearest(path: &Path) -> String {
     suggestion.unwrap_or(" (a model on the Hugging Face Hub is written owner/name@main)").into()
 }
 
-/// A model on the Hub: `owner/name[/file.gguf][@revision]`.
+/// A model on the Hub: `owner/name[/file][@revision]`, where the file is GGUF or ONNX.
 #[derive(Clone, Debug, PartialEq)]
 pub struct HubId {
     pub owner: String,
@@ -93,10 +93,11 @@ impl HubId {
                 && !part.starts_with('.')
                 && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.+".contains(&byte))
         };
-        let ends_in =
-            |name: &str, ending| Path::new(name).extension().is_some_and(|it| it.eq_ignore_ascii_case(ending));
+        let ends_in = |name: &str, endings: &[&str]| {
+            Path::new(name).extension().is_some_and(|it| endings.iter().any(|ending| it.eq_ignore_ascii_case(ending)))
+        };
         let valid = text.split(['/', '@']).all(plain)
-            && file.map_or(!FILE_EXTENSIONS.iter().any(|ending| ends_in(name, ending)), |file| ends_in(file, &"gguf"));
+            && file.map_or(!ends_in(name, &FILE_EXTENSIONS), |file| ends_in(file, &["gguf", "onnx"]));
         valid.then(|| Self {
             owner: owner.into(),
             name: name.into(),

@@ -51,6 +51,7 @@ mod model;
 mod options;
 mod session;
 mod source;
+mod specialize;
 pub mod tensors;
 mod tokenizer;
 

@@ -5,11 +5,13 @@ use std::time::Duration;
 use frit_bake::{Profile, Recipe};
 use frit_base::{Error, Result, ensure, error, parallel};
 use frit_engine::{Encoder, LanguageModel, Request, Session, median_time};
+use frit_import::onnx::Onnx;
 use frit_ir::{Backend, Limits, Span, StateKind};
 use frit_package::{Entry, Package};
 use frit_text::Tokenizing;
 
 use crate::session::named;
+use crate::specialize::Specializer;
 use crate::{Benchmark, Conversation, GenerateOptions, Generation, ModelOptions, Tensor, Tensors, Tokenizer, source};
 
 /// A trained model, compiled and ready to run.
@@ -28,13 +30,17 @@ enum Runner {
     /// With the name of its task.
     Encoder(&'static str, Box<Encoder>),
     Graph(Box<Mutex<Session>>),
+    Specializing(Box<Mutex<Specializer>>),
 }
 
 impl Runner {
     fn compile(mut package: Package, backend: Arc<dyn Backend>, options: &ModelOptions) -> Result<Self> {
+        let recipe = |profile| Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() };
+        if let Some(model) = Onnx::carried_by(&package)? {
+            return Ok(Self::Specializing(Mutex::new(Specializer::new(model, recipe(Profile::Exact), backend)).into()));
+        }
         if package.stored.is_none() || options.quant.is_some() {
-            let profile = if package.stored.is_some() { Profile::Fold } else { Profile::Exact };
-            Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() }.apply(&mut package)?;
+            recipe(if package.stored.is_some() { Profile::Fold } else { Profile::Exact }).apply(&mut package)?;
         }
         let entry = package.main_entry()?;
         let mut function = package.function(entry.function())?.bind(&package.weights)?;
@@ -55,8 +61,8 @@ impl Runner {
 }
 
 impl Model {
-    /// Opens a `.frit` or GGUF file, a checkpoint folder, a graph in text form, or a Hugging Face id, which is
-    /// fetched unless it is in the Hub's cache. Anything but a `.frit` file is baked in memory first.
+    /// Opens a `.frit`, GGUF or ONNX file, a checkpoint folder, a graph in text form, or a Hugging Face id, which
+    /// is fetched unless it is in the Hub's cache. Anything but a `.frit` file is baked in memory first.
     ///
     /// The files are mapped into memory, and must not be written to while the model is open.
     pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
@@ -118,6 +124,7 @@ impl Model {
             Runner::Language(model) => model.run(&inputs, None),
             Runner::Encoder(_, encoder) => encoder.run(&inputs),
             Runner::Graph(session) => session.lock().unwrap_or_else(PoisonError::into_inner).run(&inputs),
+            Runner::Specializing(model) => model.lock().unwrap_or_else(PoisonError::into_inner).run(&inputs),
         }
     }
 
@@ -187,7 +194,7 @@ impl Model {
         let tasks = match &self.runner {
             Runner::Language(_) => "chat, generate and run".into(),
             Runner::Encoder(own, _) => format!("{own} and run"),
-            Runner::Graph(_) => "only run".into(),
+            Runner::Graph(_) | Runner::Specializing(_) => "only run".into(),
         };
         error!(Unsupported, "the model cannot {task}{kind}; it can {tasks}")
     }

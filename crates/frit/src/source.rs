@@ -34,6 +34,7 @@ pub(crate) fn open(source: &Path, options: &ModelOptions) -> Result<Package> {
 fn is_model(path: &Path) -> bool {
     path.is_dir()
         || frit_package::is_package(path)
+        || frit_import::onnx::is_onnx(path)
         || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf"))
 }
 

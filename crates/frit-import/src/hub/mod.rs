@@ -14,8 +14,8 @@ use self::download::Downloader;
 use crate::checkpoint::{
     self, CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, INDEX, README, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS,
 };
-use crate::gguf;
 use crate::location::{HubId, Location, Need};
+use crate::{gguf, onnx};
 
 /// Where the Hub and its cache are.
 #[derive(Clone, Debug)]
@@ -54,7 +54,10 @@ impl Hub {
             Snapshot { repository: &repository, commit: commit.as_deref().unwrap_or(revision).trim().into() }
         };
         let usable = |snapshot: &Snapshot<'_>| match (&parts, need) {
-            (Some(parts), _) => parts.iter().all(|part| snapshot.has(part)),
+            (Some(parts), _) => {
+                parts.iter().all(|part| snapshot.has(part))
+                    && snapshot.data_of(&parts[0]).iter().all(|it| snapshot.has(it))
+            }
             (None, Need::Text) => snapshot.has(TOKENIZER),
             (None, Need::Model) => snapshot.has(CONFIG) && snapshot.has_weights() && snapshot.has_companions(),
         };
@@ -94,7 +97,7 @@ impl Hub {
         let snapshot = Snapshot { repository, commit: commit.to_string_lossy().into() };
         let commit = &snapshot.commit;
         if let Some(parts) = parts {
-            parts[1..].iter().try_for_each(|part| require(part, commit).map(drop))?;
+            parts[1..].iter().chain(&snapshot.data_of(first)).try_for_each(|part| require(part, commit).map(drop))?;
             return Ok(snapshot);
         }
         if need == Need::Model {
@@ -141,6 +144,13 @@ impl Snapshot<'_> {
 
     fn has(&self, file: &str) -> bool {
         self.folder().join(file).exists()
+    }
+
+    /// The files that `model` keeps its weights in, if it is an ONNX file. Importing reports one that is damaged.
+    fn data_of(&self, model: &str) -> Vec<String> {
+        let (path, folder) = (self.folder().join(model), &model[..model.rfind('/').map_or(0, |slash| slash + 1)]);
+        let locations = if onnx::is_onnx(&path) { onnx::data_files(&path).ok() } else { None };
+        locations.into_iter().flatten().map(|location| format!("{folder}{location}")).collect()
     }
 
     fn has_weights(&self) -> bool {

@@ -5,7 +5,7 @@ mod layers;
 mod operators;
 mod value;
 
-use std::cell::RefCell;
+use std::cell::{Ref, RefCell};
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -176,6 +176,19 @@ impl Graph {
         draft.error.map_or(Ok(draft.function), Err)
     }
 
+    /// The nodes so far, or the first mistake. Nothing may be added while they are borrowed.
+    #[doc(hidden)]
+    pub fn draft(&self) -> Result<Ref<'_, Function>> {
+        let draft = self.0.borrow();
+        draft.error.clone().map_or(Ok(Ref::map(draft, |draft| &draft.function)), Err)
+    }
+
+    /// A result of one of the nodes so far.
+    #[doc(hidden)]
+    pub fn value(&self, id: Id) -> Value<'_> {
+        Value { graph: self, id: Some(id) }
+    }
+
     /// Adds any op that has one result.
     #[doc(hidden)]
     #[track_caller]
@@ -206,8 +219,9 @@ impl Graph {
     }
 
     /// Keeps the first mistake, and gives a value that stands in for what could not be built.
+    #[doc(hidden)]
     #[track_caller]
-    fn fail(&self, error: Error) -> Value<'_> {
+    pub fn fail(&self, error: Error) -> Value<'_> {
         let place = Location::caller();
         let located = Error::new(error.kind(), format!("{error} (at {}:{})", place.file(), place.line()));
         self.0.borrow_mut().error.get_or_insert(located);

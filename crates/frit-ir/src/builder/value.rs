@@ -28,6 +28,12 @@ impl<'g> Value<'g> {
         self.graph
     }
 
+    /// Its place in the graph, unless it stands in for a mistake.
+    #[doc(hidden)]
+    pub fn id(self) -> Option<Id> {
+        self.id
+    }
+
     /// The element type and shape.
     pub fn ty(self) -> Type {
         self.id.map_or_else(|| Type::of(DType::F32, &[]), |id| self.graph.0.borrow().function.ty(id).clone())

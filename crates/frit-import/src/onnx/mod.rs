@@ -1,0 +1,216 @@
+//! ONNX models.
+//!
+//! Each op is a [rule](ops) that builds a few nodes of the IR. Rules ask what is [known] of their inputs, and make
+//! shapes [fit]. Where one needs a value that only a run can give, the translation ends in a [question](Stage).
+
+mod body;
+mod control;
+mod facts;
+mod file;
+mod fit;
+mod known;
+mod node;
+mod ops;
+mod proto;
+mod scope;
+mod site;
+mod survey;
+mod symbols;
+mod tensor;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use frit_base::{Bytes, Context, Result, ensure, error, files};
+use frit_ir::{Dim, Function, Tensor, Weights};
+use frit_package::{Entry, Package};
+
+#[cfg(feature = "hub")]
+pub(crate) use self::file::data_files;
+use self::proto::{GraphProto, ModelProto, ValueProto};
+use self::scope::{Item, Scope};
+use self::site::{Site, Translation};
+use self::survey::Functions;
+use self::symbols::{Lessons, Symbols};
+
+/// Where a package keeps a model that is translated as it runs, and the folder of its external data.
+const SOURCE: &str = "source.onnx";
+const DATA: &str = "source/";
+/// The most times that a translation starts again with what it has learned.
+const MAX_ATTEMPTS: usize = 12;
+
+/// Whether `path` is named as an ONNX file.
+pub fn is_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) && !path.is_dir()
+}
+
+/// The package that runs the model at `path`. If the model has to be specialized, the package [carries](Onnx::carried_by) it.
+pub(crate) fn import(path: &Path) -> Result<Package> {
+    let bytes = files::map(path)?;
+    let imported = || {
+        let (model, data) = file::read(&bytes, &|location| files::map(&file::beside(path, location)?))?;
+        let onnx = Onnx::new(model)?;
+        let stage = onnx.rankless_inputs().is_empty().then(|| onnx.translate(&Case::default())).transpose()?;
+        let mut package = match stage {
+            Some(Stage::Whole(function)) => crate::graph::package(function, Weights::new())?,
+            stage => {
+                let files = data.iter().map(|(location, bytes)| (format!("{DATA}{location}"), bytes.clone()));
+                carrier(files.chain([(SOURCE.into(), bytes.clone())]), stage)
+            }
+        };
+        let sources = data.into_iter().map(|(location, bytes)| (files::folder_of(path).join(location), bytes));
+        package.sources = sources.chain([(path.into(), bytes.clone())]).collect();
+        onnx.describe(&mut package, path);
+        Result::<_>::Ok(package)
+    };
+    imported().at(|| path.display())
+}
+
+/// A package of the model's own files. Its one function, the first question, is there to show the inputs.
+fn carrier(files: impl Iterator<Item = (String, Bytes)>, stage: Option<Stage>) -> Package {
+    let files = files.map(|(name, bytes)| (name, bytes.into())).collect();
+    let mut package = Package { files, ..Package::default() };
+    if let Some(Stage::Question(function)) = stage {
+        package.functions.insert("question".into(), function);
+        package.entries.insert("specialize".into(), Entry::Run { function: "question".into() });
+    }
+    package
+}
+
+/// What a graph is specialized for.
+#[derive(Clone, Default, PartialEq)]
+pub struct Case {
+    /// The number of axes of each input for which the model gives none.
+    ranks: BTreeMap<String, usize>,
+    /// The outputs of the [questions](Stage::Question) so far.
+    pub answers: BTreeMap<String, Tensor>,
+}
+
+/// How far a model can be translated for one [`Case`]. Both functions take all of the model's inputs.
+pub enum Stage {
+    /// The function that runs the model.
+    Whole(Function),
+    /// A function that computes a value on which the rest depends, such as a list of axes.
+    Question(Function),
+}
+
+/// An ONNX model whose ops are all supported.
+pub struct Onnx {
+    model: ModelProto,
+    functions: Functions,
+}
+
+impl Onnx {
+    fn new(model: ModelProto) -> Result<Self> {
+        let functions = Functions::of(&model);
+        survey::check(&model, &functions).map(|()| Self { model, functions })
+    }
+
+    /// The model in `package`, if it is one that is translated as it runs.
+    pub fn carried_by(package: &Package) -> Result<Option<Self>> {
+        let Some(source) = package.files.get(SOURCE) else { return Ok(None) };
+        let open = |location: &str| {
+            let file = package.files.get(&format!("{DATA}{location}"));
+            file.ok_or_else(|| error!(Format, "the package lacks the data file '{location}'"))?.get()
+        };
+        Self::new(file::read(&source.get()?, &open)?.0).map(Some)
+    }
+
+    /// The case in which a run on `inputs` starts.
+    pub fn case_for(&self, inputs: &BTreeMap<String, Tensor>) -> Case {
+        let rank = |name: &str| Some((name.into(), inputs.get(name)?.shape().len()));
+        Case { ranks: self.rankless_inputs().into_iter().filter_map(rank).collect(), ..Case::default() }
+    }
+
+    fn rankless_inputs(&self) -> Vec<&str> {
+        let rankless = self.inputs().filter(|input| input.tensor().is_some_and(|ty| ty.shape.is_none()));
+        rankless.map(|input| input.name.as_str()).collect()
+    }
+
+    /// The model's function, or the next question on the way to it.
+    pub fn translate(&self, case: &Case) -> Result<Stage> {
+        let (mut lessons, mut attempts) = (Lessons::default(), 1);
+        loop {
+            let translation = Translation {
+                model: &self.model,
+                functions: &self.functions,
+                answers: &case.answers,
+                symbols: RefCell::new(Symbols::new(lessons.clone())),
+                question: RefCell::default(),
+                steps: 0.into(),
+            };
+            let site = Site::new(&translation, true);
+            let built = self.build(&site, case);
+            let learned = site.symbols().learned.clone();
+            if learned == lessons || attempts == MAX_ATTEMPTS {
+                return match (built, translation.question.take()) {
+                    (Err(_), Some((name, id))) => {
+                        site.graph.output(&name, site.graph.value(id));
+                        finish(&site).map(Stage::Question)
+                    }
+                    (built, _) => built.and_then(|()| finish(&site)).map(Stage::Whole),
+                };
+            }
+            (lessons, attempts) = (learned, attempts + 1);
+        }
+    }
+
+    fn graph(&self) -> &GraphProto {
+        const EMPTY: &GraphProto = &GraphProto {
+            nodes: Vec::new(),
+            initializers: Vec::new(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            sparse_initializers: Vec::new(),
+        };
+        self.model.graph.as_ref().unwrap_or(EMPTY)
+    }
+
+    /// Early files list their weights among the inputs too.
+    fn inputs(&self) -> impl Iterator<Item = &ValueProto> {
+        let graph = self.graph();
+        let weights = graph.initializers.iter().chain(graph.sparse_initializers.iter().map(|it| &it.values));
+        let weights: HashSet<&String> = weights.map(|it| &it.name).collect();
+        graph.inputs.iter().filter(move |input| !weights.contains(&input.name))
+    }
+
+    fn build(&self, site: &Site<'_>, case: &Case) -> Result<()> {
+        let (mut scope, graph) = (Scope::outermost(site), self.graph());
+        for input in self.inputs() {
+            scope.bind(&input.name, declare(site, input, case).at(|| format!("input '{}'", input.name))?);
+        }
+        let mut names = HashSet::new();
+        for (output, item) in graph.outputs.iter().zip(scope.graph(graph)?).filter(|(it, _)| names.insert(&it.name)) {
+            site.graph
+                .output(&output.name, site.graph.value(item.tensor().at(|| format!("output '{}'", output.name))?));
+        }
+        Ok(())
+    }
+
+    fn describe(&self, package: &mut Package, path: &Path) {
+        let (card, model) = (&mut package.card, &self.model);
+        card.name = path.file_stem().map(|stem| stem.to_string_lossy().into());
+        card.metadata.extend(model.metadata.iter().map(|pair| (pair.key.clone(), pair.value.clone())));
+        card.metadata.extend((!model.producer.is_empty()).then(|| ("producer".into(), model.producer.clone())));
+    }
+}
+
+fn declare(site: &Site<'_>, input: &ValueProto, case: &Case) -> Result<Item> {
+    let ty = input.tensor().ok_or_else(|| error!(Unsupported, "only tensors are supported as inputs"))?;
+    let unnamed = case.ranks.get(&input.name).map(|&rank| vec![proto::AxisProto::default(); rank]);
+    let axes = ty.shape.as_ref().map(|shape| &shape.axes).or(unnamed.as_ref());
+    let axes = axes.ok_or_else(|| error!(Input, "it is missing"))?;
+    ensure!(axes.len() <= 16, Limit, "it has {} axes, but the limit is 16", axes.len());
+    let shape = Vec::from_iter(axes.iter().enumerate().map(|(index, axis)| match axis.size {
+        Some(size) if size >= 0 => Dim::from(size),
+        _ => site.symbols().input_axis(&axis.name, &format!("{}_{index}", input.name)),
+    }));
+    let value = site.graph.input(&input.name, tensor::dtype(ty.code)?, shape);
+    site.id(site.mark_narrow(value, ty.code)).map(Item::Tensor)
+}
+
+/// Shape arithmetic that has become dims leaves many nodes behind.
+fn finish(site: &Site<'_>) -> Result<Function> {
+    frit_opt::prune(&site.graph.finish()?)
+}
