@@ -3,6 +3,9 @@ use frit_ir::{Binary, DType, Dim, Function, Id, Node, Op, Unary, Weight};
 
 use crate::rewrite::{rewrite, with_bodies};
 
+/// How many ops that only move elements are looked through for a constant.
+const MAX_MOVES: usize = 4;
+
 /// What a node can be replaced with.
 enum Simpler {
     /// A value that is already there.
@@ -47,9 +50,12 @@ fn apply(function: &Function, rules: fn(&Function, &Node) -> Option<Simpler>) ->
 
 /// Whether `id` is a constant with `number` in every element.
 pub(crate) fn is_filled(function: &Function, id: Id, number: f64) -> bool {
-    match (&function.node(id).op, function.node(id).inputs.as_slice()) {
-        (Op::Broadcast { .. }, &[source]) => is_filled(function, source, number),
-        (Op::Constant { value: Weight::Dense(tensor) }, _) => {
+    let moved = |node: &&Node| {
+        matches!(node.op, Op::Broadcast { .. } | Op::Reshape { .. } | Op::Transpose { .. })
+            .then(|| function.node(node.inputs[0]))
+    };
+    match std::iter::successors(Some(function.node(id)), moved).take(MAX_MOVES + 1).last().map(|node| &node.op) {
+        Some(Op::Constant { value: Weight::Dense(tensor) }) => {
             let pattern = frit_ir::Tensor::from_f64(tensor.dtype(), &[], [number]);
             tensor.bytes().chunks(tensor.dtype().size()).all(|element| element == pattern.bytes())
         }

@@ -17,9 +17,13 @@ const EPILOGUE: usize = 8;
 /// past the elementwise ops that follow a matmul or a convolution, and makes a pointwise convolution a matmul
 /// and explicit zero padding a convolution's own.
 pub fn arrange(function: &Function) -> Result<Function> {
-    let [sunk, kept] = [true, false].map(|sinks| replace(function, &|site| arranged(site, sinks)));
-    let (sunk, kept) = (sunk?, kept?);
+    let arrange = |sinks: bool| replace(function, &|site| arranged(site, sinks));
+    let sunk = arrange(true)?;
+    if !sunk.nodes().iter().any(|node| matches!(node.op, Op::Transpose { .. })) {
+        return Ok(sunk);
+    }
     // A transpose with several users sinks into each, and there may be nothing further on to cancel them.
+    let kept = arrange(false)?;
     Ok(if transposes(&sunk)? <= transposes(&kept)? { sunk } else { kept })
 }
 
@@ -54,23 +58,29 @@ fn is_pointwise(window: &Window) -> bool {
 
 /// Makes the zeros that are joined to the edges of an image the padding of the convolution that reads it.
 fn absorb_padding(site: &mut Site<'_>, mut windows: Vec<Window>, groups: usize) -> Result<Option<Id>> {
-    let (function, mut x) = (&*site.function, site.node.inputs[0]);
+    let (function, image) = (&*site.function, site.node.inputs[0]);
+    let (whole, axes) = match &function.node(image).op {
+        Op::Transpose { axes } => (function.node(image).inputs[0], axes.clone()),
+        _ => (image, (0..function.ty(image).rank()).collect()),
+    };
+    let mut x = whole;
     while let Op::Concat { axis } = function.node(x).op
-        && let Some(window) = axis.checked_sub(1).and_then(|axis| windows.get_mut(axis))
+        && let Some(window) = inverse(&axes)[axis].checked_sub(1).and_then(|axis| windows.get_mut(axis))
         && let parts = &function.node(x).inputs
-        && let Some(image) = parts.iter().position(|&part| !is_filled(function, part, 0.0))
-        && parts[image + 1..].iter().all(|&part| is_filled(function, part, 0.0))
+        && let Some(middle) = parts.iter().position(|&part| !is_filled(function, part, 0.0))
+        && parts[middle + 1..].iter().all(|&part| is_filled(function, part, 0.0))
     {
         let widen = |padding: &Dim, parts: &[Id]| {
             parts.iter().fold(padding.clone(), |sum, &part| sum + &function.ty(part).shape[axis])
         };
         (window.before, window.after) =
-            (widen(&window.before, &parts[..image]), widen(&window.after, &parts[image + 1..]));
-        x = parts[image];
+            (widen(&window.before, &parts[..middle]), widen(&window.after, &parts[middle + 1..]));
+        x = parts[middle];
     }
-    if x == site.node.inputs[0] {
+    if x == whole {
         return Ok(None);
     }
+    let x = moved(site, Op::Transpose { axes }, x)?;
     site.add(Op::Conv { windows, groups }, &[x, site.node.inputs[1]]).map(Some)
 }
 

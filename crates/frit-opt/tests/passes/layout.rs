@@ -64,14 +64,22 @@ fn transposes_sink_through_slices_padding_and_gathers() {
 
 #[test]
 fn zeros_around_an_image_become_padding_and_a_clip_starts_with_relu() {
-    for (fill, wanted) in [(0.0, "conv"), (1.0, "broadcast concat broadcast concat conv")] {
-        let (_, ops) = imported(&[dims!["b", 3, "t", 4]], |g, x| {
+    for (fill, wanted) in [(0.0, "conv"), (1.0, "concat concat conv")] {
+        let (_, ops) = imported(&[dims![2, 3, 5, 4]], |g, x| {
             let border = |shape| g.scalar(DType::F32, fill).broadcast(shape);
-            let y = conv(x[0], 1, 3, 2).maximum(0.0).minimum(0.6).concat(&[border(dims!["b", 2, "t", 1])], 3);
-            conv(border(dims!["b", 2, 2, 5]).concat(&[y], 2), 3, 3, 2)
+            let y = conv(x[0], 1, 3, 2).maximum(0.0).minimum(0.6).concat(&[border(dims![2, 2, 5, 1])], 3);
+            conv(border(dims![2, 2, 2, 5]).concat(&[y], 2), 3, 3, 2)
         });
         assert_eq!(ops, format!("transpose conv add relu min {wanted} add transpose"));
     }
+}
+
+#[test]
+fn zeros_around_an_input_become_padding_too() {
+    let (_, ops) = imported(&[dims!["b", 3, "t", 4]], |g, x| {
+        conv(x[0].concat(&[g.scalar(DType::F32, 0.0).broadcast(dims!["b", 3, "t", 2])], 3), 1, 3, 2)
+    });
+    assert_eq!(ops, "transpose conv add transpose");
 }
 
 #[test]
