@@ -9,12 +9,11 @@ use super::wide::{BLOCK, Wide, widened};
 use super::{Call, GRAIN, sized};
 use crate::arena::Scratch;
 
-/// Fills a result of type `to` in blocks. `compute` gets the place of one, the block, and a spare one.
-fn blocks<W: Wide>(
-    call: Call<'_>,
-    to: DType,
-    compute: &(dyn Fn(usize, &mut [W], &mut [W]) -> Result<()> + Sync),
-) -> Result<()> {
+/// Given the place of a block in the result, fills the block with the help of a spare one.
+type Compute<'a, W> = &'a (dyn Fn(usize, &mut [W], &mut [W]) -> Result<()> + Sync);
+
+/// Fills a result of type `to`, a block at a time.
+fn blocks<W: Wide>(call: Call<'_>, to: DType, compute: Compute<'_, W>) -> Result<()> {
     let (size, scratch) = (to.size(), 2 * Scratch::size::<W>(BLOCK));
     call.pool.chunks(call.outputs[0].values_mut(), GRAIN / 2 * size, scratch, |start, out: &mut [u8], mut scratch| {
         let (block, spare) = (scratch.take(BLOCK), scratch.take(BLOCK));
