@@ -61,8 +61,11 @@ impl Chat {
         }
         let (model, options) = (self.source.open(global, Input::Text)?, self.generating.options());
         match conversation.messages.last().map(|message| &*message.role) {
-            None | Some("system" | "developer" | "assistant") => converse(&model, conversation, &options, global.json),
-            Some(_) => output::generation(model.chat(conversation, &options)?, global.json).map(drop),
+            // A model that cannot chat says so before anything is typed.
+            None | Some("system" | "developer" | "assistant") if model.context().is_some() => {
+                converse(&model, conversation, &options, global.json)
+            }
+            _ => output::generation(model.chat(conversation, &options)?, global.json).map(drop),
         }
     }
 

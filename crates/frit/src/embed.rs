@@ -111,7 +111,7 @@ impl Model {
     /// Embeds each line of a file, and writes the vectors to `out` as the rows of a `.npy` file. It holds one batch
     /// in memory, and replaces `out` only when the new file is whole.
     ///
-    /// Blank lines are skipped. A file named `.jsonl`, `.ndjson` or `.json`, and any file if the options name a
+    /// Lines are trimmed, and blank ones skipped. A file named `.jsonl`, `.ndjson` or `.json`, and any file if the options name a
     /// [`field`](EmbedOptions::field), is JSON Lines: each line is a string, or an object with the text in a field.
     pub fn embed_file(
         &self,
@@ -139,7 +139,12 @@ impl Model {
                     (result.cut, result.first_cut) = (result.cut + cut.iter().count(), result.first_cut.or(cut));
                     result.rows += 1;
                     result.blank_lines = sequence.number - result.rows;
-                    options.progress.report("embedding", result.rows as u64, total, Unit::Steps);
+                    options.progress.report(
+                        "embedding",
+                        result.rows as u64,
+                        total.max(result.rows as u64),
+                        Unit::Steps,
+                    );
                 }
                 Ok(())
             })?;

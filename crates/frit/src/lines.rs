@@ -56,7 +56,7 @@ impl<'a> Lines<'a> {
             ensure!(!line.contains(&0), Format, "not UTF-8 text: it has a zero byte, as UTF-16 does");
             let line = files::text(&line)?;
             if !line.trim().is_empty() {
-                let text = self.field.map_or_else(|| Ok(line.into()), |field| json_text(line, field))?;
+                let text = self.field.map_or_else(|| Ok(line.trim().into()), |field| json_text(line, field))?;
                 return Ok(Some((self.number, text)));
             }
         }
@@ -73,7 +73,11 @@ impl Iterator for Lines<'_> {
 
 fn json_text(line: &str, field: &str) -> Result<String> {
     let malformed = |cause: serde_json::Error| {
-        error!(Format, "not one JSON value: {}", cause.to_string().replace("at line 1 column", "at column"))
+        error!(
+            Format,
+            "not one JSON value, as each line must be: {}",
+            cause.to_string().replace("at line 1 column", "at column")
+        )
     };
     match serde_json::from_str(line).map_err(malformed)? {
         Value::String(text) => Ok(text),

@@ -37,6 +37,12 @@ fn rerank_shows_the_best_first_and_keeps_the_order_in_json() {
 }
 
 #[test]
+fn chat_names_an_encoders_tasks_before_anything_is_typed() {
+    let error = "error: the model cannot generate, as it is not a language model; it can rerank and run\n";
+    folder().frit("chat reranker").assert().code(1).stderr(error);
+}
+
+#[test]
 fn what_is_cut_or_skipped_gets_a_warning() {
     let folder = folder();
     std::fs::write(folder.path("in.txt"), "a\n\nabcdefg\nabcdef\n").unwrap();

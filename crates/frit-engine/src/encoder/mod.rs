@@ -15,6 +15,9 @@ use crate::Session;
 /// Enough rows to keep matmuls busy, and few enough for their activations to stay small.
 const BATCH_TOKENS: usize = 2048;
 
+/// Receives a sequence, the name of an output, and the sequence's rows of it.
+type Sink<'a> = dyn FnMut(&Sequence, &str, &[f32]) -> Result<()> + 'a;
+
 /// A compiled encoder. Its users take turns a batch at a time.
 pub struct Encoder {
     session: Mutex<Session>,
@@ -54,7 +57,7 @@ impl Encoder {
         sequences: impl Iterator<Item = Result<Sequence>>,
         noun: &str,
         batch_tokens: Option<usize>,
-        take: &mut dyn FnMut(&Sequence, &str, &[f32]) -> Result<()>,
+        take: &mut Sink<'_>,
     ) -> Result<()> {
         let (limit, mut batch, mut tokens) = (batch_tokens.unwrap_or(BATCH_TOKENS), Vec::new(), 0);
         ensure!(limit > 0, Input, "a batch must hold at least one token");
@@ -70,12 +73,7 @@ impl Encoder {
         self.encode_batch(&batch, noun, take)
     }
 
-    fn encode_batch(
-        &self,
-        batch: &[Sequence],
-        noun: &str,
-        take: &mut dyn FnMut(&Sequence, &str, &[f32]) -> Result<()>,
-    ) -> Result<()> {
+    fn encode_batch(&self, batch: &[Sequence], noun: &str, take: &mut Sink<'_>) -> Result<()> {
         if batch.is_empty() {
             return Ok(());
         }

@@ -121,6 +121,7 @@ fn modules(folder: &Path) -> Result<Vec<Module>> {
             ensure!(is_known, Unsupported, "module {index} is {class}; frit implements only {known:?} in its place");
             let inside = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
             ensure!(inside, Format, "the module '{path}' is outside the folder");
+            ensure!(index == 0 || !path.is_empty(), Format, "module {index} has no folder of its own");
             ensure!(index > 0 || path.is_empty(), Unsupported, "the Transformer is in '{path}', not beside this file");
         }
         Ok(modules)

@@ -93,7 +93,7 @@ fn a_file_is_embedded_however_it_was_saved() {
     assert_fails(embed("a.txt", &vec![b'a'; 5 << 20]), Limit, "line 1: it is longer than");
     assert_fails(embed("a.jsonl", b"\"a\"\n{\"text\": "), Format, "line 2: not one JSON value");
     assert_fails(embed("a.jsonl", b"{\"text\": null}"), Format, "line 1: the field 'text' is not a string");
-    assert_fails(embed("a.jsonl", b"{\"body\": \"a\"}"), Format, "'body'");
+    assert_fails(embed("a.jsonl", b"{\"body\": \"a\"}"), Format, "field 'text'; known: body");
     assert_fails(model.embed_file(&out, &out, &EmbedOptions::default()), Input, "will not replace");
     assert_eq!(tensors::read_npy(&out).unwrap(), wanted);
 
@@ -158,6 +158,7 @@ fn what_is_not_implemented_is_refused_by_name() {
         ("modules.json", &*modules("sentence_transformers.models.LSTM", "1"), Unsupported, "models.LSTM"),
         ("modules.json", &modules("mine.Pooling", "1_Pooling"), Unsupported, "mine.Pooling"),
         ("modules.json", &modules("sentence_transformers.models.Pooling", "../x"), Format, "outside the folder"),
+        ("modules.json", &modules("sentence_transformers.models.Pooling", ""), Format, "no folder of its own"),
         ("1_Pooling/config.json", r#"{"pooling_mode": "median"}"#, Unsupported, "median"),
         ("1_Pooling/config.json", r#"{"pooling_mode_min_tokens": true}"#, Unsupported, "pooling_mode_min_tokens"),
         ("sentence_bert_config.json", r#"{"query_length": 8}"#, Unsupported, "query_length"),
