@@ -180,3 +180,17 @@ fn a_hub_that_is_down_silent_or_turned_off_is_one_error() {
     let _stalled = fixture.server.lock().unwrap();
     assert!(complaint(&fixture).contains("sent nothing"));
 }
+
+#[test]
+fn an_onnx_file_comes_with_its_external_data() {
+    let fixture = Fixture::new();
+    let (folder, model) = (fixture.served.path().join("onnx"), frit_testing::models::onnx::Onnx::new());
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("m.onnx"), model.external("w", 1, "m.onnx_data", 0).outputs("w").to_bytes(18)).unwrap();
+    fs::write(folder.join("m.onnx_data"), [0; 4]).unwrap();
+    let path = fixture.fetch("tiny/llama/onnx/m.onnx", Need::Model).unwrap().path;
+    assert_eq!(onnx::import(&path).unwrap().sources.len(), 2);
+    fixture.asked();
+    fixture.fetch("tiny/llama/onnx/m.onnx", Need::Model).unwrap();
+    assert_eq!(fixture.asked(), [""; 0]);
+}

@@ -42,7 +42,7 @@ fn both_branches<'g>(n: &'g Node<'g>, graphs: [&'g GraphProto; 2]) -> Result<(Op
     let translate = |graph| {
         let mut body = Body::new(n);
         body.capture(&names)?;
-        let results = tensors(&body.scope().call(graph, Vec::new())?)?;
+        let results = tensors(&body.site.translation.conditionally(|| body.scope().call(graph, Vec::new()))?)?;
         Result::<_>::Ok((body, results))
     };
     let ((then, mut firsts), (otherwise, mut seconds)) = (translate(graphs[0])?, translate(graphs[1])?);
@@ -138,7 +138,7 @@ struct Trip<'a> {
 impl Trips<'_, '_> {
     /// The carried values at the end, and then those that are collected from every trip.
     fn run(&self, label: impl std::fmt::Display) -> Result<Vec<Item>> {
-        self.rolled().or_else(|_| self.unrolled(&label.to_string()))
+        self.n.scope.site.translation.conditionally(|| self.rolled()).or_else(|_| self.unrolled(&label.to_string()))
     }
 
     fn trip<'a>(

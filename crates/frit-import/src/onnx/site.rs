@@ -27,6 +27,14 @@ pub struct Translation<'a> {
 }
 
 impl Translation<'_> {
+    /// Builds a part that not every run gets to, so that its sizes may be negative elsewhere.
+    pub fn conditionally<T>(&self, build: impl FnOnce() -> T) -> T {
+        let sizes = self.symbols.borrow().sizes.clone();
+        let built = build();
+        self.symbols.borrow_mut().sizes = sizes;
+        built
+    }
+
     pub fn step(&self) -> Result<()> {
         let steps = self.steps.replace(self.steps.get() + 1);
         ensure!(steps < MAX_NODES, Limit, "the model comes to more than {MAX_NODES} nodes");

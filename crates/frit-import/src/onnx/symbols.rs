@@ -24,7 +24,7 @@ pub struct Symbols {
     inputs: HashMap<Name, (usize, Name)>,
     names: HashSet<Name>,
     /// Dims that are known not to be negative.
-    sizes: HashSet<Dim>,
+    pub sizes: HashSet<Dim>,
     /// The length of a slice, and what it is if the axis is long enough.
     clamps: HashMap<Dim, Dim>,
     /// The size that several others broadcast to, and those.

@@ -4,6 +4,7 @@ mod checkpoints;
 mod decoder;
 mod families;
 mod gguf;
+mod onnx;
 mod quantized;
 mod tensors;
 mod text;

@@ -11,6 +11,7 @@
 mod bert;
 mod gguf;
 mod llama;
+pub mod onnx;
 pub mod tokenizer;
 mod variant;
 

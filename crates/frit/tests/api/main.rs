@@ -6,6 +6,7 @@ mod encoders;
 mod families;
 mod generation;
 mod one_answer;
+mod onnx;
 mod session;
 
 use frit::{ErrorKind, Model, ModelOptions, Result};

@@ -159,7 +159,7 @@ fn backward<'g>(n: &Node<'g>, size: &Dim, start: Value<'g>, end: Value<'g>) -> (
     (first, span)
 }
 
-/// Negative amounts crop, which comes first.
+/// Negative amounts crop. They may cut into a constant margin, but what they cut off is not repeated.
 fn pad<'g>(n: &Node<'g>) -> Result<Value<'g>> {
     let (mut x, amounts) = (n.input(0)?, n.offsets(list(n, "pads", 1)?)?);
     let axes = n.ints_from("axes", 3)?.unwrap_or_else(|| (0..x.ty().rank() as i64).collect());
@@ -171,16 +171,21 @@ fn pad<'g>(n: &Node<'g>) -> Result<Value<'g>> {
         let axis = axis_of(axis, x.ty().rank())? as isize;
         let sides = [&amounts[index], &amounts[axes.len() + index]];
         let [before, after] = sides.map(|amount| n.positive_part(amount));
-        let (start, size) = (&before - sides[0], x.dim(axis) - (&before - sides[0]) - (&after - sides[1]));
-        if size != x.dim(axis) {
-            x = x.slice(axis, start, &size);
+        let crop = |x: Value<'g>| {
+            let (start, end) = (&before - sides[0], x.dim(axis) + sides[1] - &after);
+            if start == 0.into() && end == x.dim(axis) { x } else { x.slice(axis, &start, end - &start) }
+        };
+        if mode == "constant" {
+            x = crop(n.pad(x, axis, &before, &after, fill));
+            continue;
         }
+        x = crop(x);
+        let size = x.dim(axis);
         if [&before, &after] == [&0.into(); 2] {
             continue;
         }
         let places = || n.graph.iota(&before + &size + &after) - before.clone();
         x = match mode {
-            "constant" => n.pad(x, axis, &before, &after, fill),
             "edge" => x.gather(axis, places().maximum(0).minimum(&size - 1)),
             "wrap" => x.gather(axis, (places() % size.clone() + size.clone()) % size.clone()),
             "reflect" => {
