@@ -143,9 +143,10 @@ fn attention<'g>(n: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let (q, past) = (heads(query, "q_num_heads")?, n.optional(4));
     let k = appended(n, past, heads(key, "kv_num_heads")?)?;
     let v = appended(n, n.optional(5), heads(value, "kv_num_heads")?)?;
-    let (mut scores, seen) = (Scores::new(n, q, k)?, past.map_or(0.into(), |past| past.dim(2)));
-    // The softmax is in f32 or the inputs' type, whichever is wider.
-    n.find::<DType>("softmax_precision")?;
+    // No softmax is narrower than f32.
+    let is_double = n.find("softmax_precision")? == Some(DType::F64);
+    let [q, keys] = [q, k].map(|x| if is_double { x.cast(DType::F64) } else { x });
+    let (mut scores, seen) = (Scores::new(n, q, keys)?, past.map_or(0.into(), |past| past.dim(2)));
 
     if let Some(mask) = n.optional(3) {
         let bias = if mask.dtype() == DType::Bool { mask.select(0.0, HIDDEN) } else { mask.cast(widen(q).dtype()) };
@@ -166,9 +167,9 @@ fn attention<'g>(n: &Node<'g>) -> Result<Vec<Value<'g>>> {
         (None, false) => {}
     }
 
-    let (y, stage) = (scores.attend(v), n.get("qk_matmul_output_mode", 0usize)?);
+    let (y, stage) = (scores.attend(v).cast(query.dtype()), n.get("qk_matmul_output_mode", 0usize)?);
     ensure!(stage < 4, Unsupported, "frit does not implement qk_matmul_output_mode {stage}");
-    let shown = n.wants(3).then(|| scores.stages()[stage].cast(q.dtype()));
+    let shown = n.wants(3).then(|| scores.stages()[stage].cast(query.dtype()));
     Ok([if rank(query) == 3 { join_heads(y) } else { y }, k, v].into_iter().chain(shown).collect())
 }
 

@@ -100,7 +100,10 @@ pub fn flatten_before(x: Value<'_>, count: usize) -> Value<'_> {
 
 /// Each entry's index along `axis`, shaped to broadcast to `x`.
 pub fn index_along(x: Value<'_>, axis: isize) -> Value<'_> {
-    trailing(x.graph().iota(x.dim(axis)), rank(x).saturating_sub(axis as usize))
+    trailing(
+        x.graph().iota(x.dim(axis)),
+        if axis < 0 { axis.unsigned_abs() } else { rank(x).saturating_sub(axis as usize) },
+    )
 }
 
 pub fn flip(x: Value<'_>, axis: isize) -> Value<'_> {

@@ -152,7 +152,7 @@ fn shrink<'g>(n: &Node<'g>) -> Result<Value<'g>> {
 
 fn is_inf<'g>(n: &Node<'g>) -> Result<Value<'g>> {
     // Nothing equals NaN.
-    let end = |name, end| Ok::<_, frit_base::Error>(if n.get(name, true)? { end } else { f32::NAN });
+    let end = |name, end| n.get(name, true).map(|detects| if detects { end } else { f32::NAN });
     let x = n.input(0)?;
     Ok(x.equal(end("detect_positive", f32::INFINITY)?) | x.equal(end("detect_negative", f32::NEG_INFINITY)?))
 }
@@ -180,8 +180,7 @@ fn dropout<'g>(n: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let is_zero = |index| n.optional(index).map(|x| n.floats(x).map(|values| values == [0.0])).transpose();
     let keeps_all = is_zero(2)? != Some(false) || is_zero(1)? == Some(true);
     ensure!(keeps_all, Unsupported, "frit does not drop elements at random; export the model for inference");
-    // Before opset 12 the ratio is an attribute, and there is no training mode for it to act in.
-    let (x, _) = (n.input(0)?, n.find::<f32>("ratio")?);
+    let x = n.input(0)?;
     Ok(vec![x, n.full(if n.opset < 10 { x.dtype() } else { DType::Bool }, &x.shape(), 1.0)])
 }
 

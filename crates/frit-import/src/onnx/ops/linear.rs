@@ -39,10 +39,11 @@ fn flipped_if<'g>(n: &Node<'g>, x: Value<'g>, name: &str) -> Result<Value<'g>> {
 
 fn gemm<'g>(n: &Node<'g>) -> Result<Value<'g>> {
     let [a, b] = n.inputs()?;
-    n.shape::<2>(a).and(n.shape::<2>(b))?;
+    n.shape::<2>(b)?;
     let (left, right) = (widen(flipped_if(n, a, "transA")?), widen(b));
     let product = match n.get("transB", false)? {
-        true => n.conform_axis(left, 1, &right.dim(1)).linear(right),
+        true if rank(a) > 1 => n.conform_axis(left, -1, &right.dim(1)).linear(right),
+        true => matmul(n, right, left)?,
         false => matmul(n, left, right)?,
     };
     let (y, beta) = (scaled(n, product, "alpha")?, n.get("beta", 1.0f32)?);

@@ -48,7 +48,7 @@ pub fn log_softmax(x: Value<'_>, axis: isize) -> Value<'_> {
 }
 
 fn hardmax(x: Value<'_>) -> Value<'_> {
-    position(x, x.max(-1), -1, false).equal(index_along(x, rank(x) as isize - 1))
+    position(x, x.max(-1), -1, false).equal(index_along(x, -1))
 }
 
 /// Layer norm if `centered`, else RMS norm, with a gain and a bias that may be absent.
@@ -128,9 +128,9 @@ fn per_channel<'g>(n: &Node<'g>, values: Value<'g>, x: Value<'g>) -> Value<'g> {
 fn batch_norm<'g>(n: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let [input, gain, bias, old_mean, old_variance] = n.inputs()?;
     let x = trailing(widen(input), 2);
-    let [gain, bias, mut center, mut variance] = [gain, bias, old_mean, old_variance].map(|v| per_channel(n, v, x));
     // Without `spatial`, the four just have more axes.
-    let (momentum, _) = (n.get("momentum", 0.9f32)?, n.get("spatial", true)?);
+    let [gain, bias, mut center, mut variance] = [gain, bias, old_mean, old_variance].map(|v| per_channel(n, v, x));
+    let momentum = n.get("momentum", 0.9f32)?;
     let mut running = Vec::new();
     if n.get("training_mode", false)? {
         let others: Vec<usize> = (0..rank(x)).filter(|&axis| axis != 1).collect();

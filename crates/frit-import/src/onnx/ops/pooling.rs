@@ -60,6 +60,14 @@ pub fn average_pool<'g>(n: &Node<'g>, x: Value<'g>) -> Result<Value<'g>> {
     let Pooling { mut space, stated, mut windows } = Pooling::new(n, x)?;
     let sums = channels_last(x).pool(Reduction::Sum, &windows);
     if n.get("count_include_pad", false)? {
+        // ONNX's reference counts what only `ceil_mode` adds, and ONNX Runtime does not. PyTorch, which exports such
+        // pools, does not either; but it has none with dilations, so nothing says what their authors meant.
+        let is_unclear = windows != stated && windows.iter().any(|window| window.dilation > 1);
+        ensure!(
+            !is_unclear,
+            Unsupported,
+            "frit does not implement count_include_pad with both ceil_mode and dilations"
+        );
         for ((size, window), stated) in space.iter_mut().zip(&mut windows).zip(stated) {
             let counted = stated.after.at_most(&window.after);
             *size = &*size + stated.before + &counted;

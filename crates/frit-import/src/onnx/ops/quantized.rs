@@ -61,7 +61,7 @@ struct Grid<'g> {
 impl<'g> Grid<'g> {
     fn new(n: &Node<'g>, x: Value<'g>, scale: Value<'g>, codes: DType) -> Result<Self> {
         let zero = n.optional(2).unwrap_or_else(|| n.full(codes, &scale.shape(), 0.0));
-        let (block, _) = (n.get("block_size", 0i64)?, n.find::<i64>("axis")?);
+        let block = n.get("block_size", 0i64)?;
         if is_single(scale) {
             return Ok(Self { scale: scalar(scale), zero: scalar(zero), axis: Some(0) });
         }
@@ -144,7 +144,7 @@ fn centered<'g>(n: &Node<'g>, codes: Value<'g>, zero: Option<Value<'g>>, later: 
     })
 }
 
-/// The product of centered rows and the codes `b`. A dequantized constant matrix is one that the compiler keeps as bytes.
+/// The product of centered rows and the codes `b`. The compiler keeps a dequantized constant matrix as bytes.
 fn times_codes<'g>(n: &Node<'g>, a: Value<'g>, b: Value<'g>, zero: Option<Value<'g>>) -> Result<Value<'g>> {
     if rank(b) != 2 {
         return matmul(n, a, centered(n, b, zero, 0));

@@ -17,7 +17,7 @@ pub const OPS: &[(&str, Rule)] = &[
 ];
 
 /// Goes along the first axis of the `sequences`. From the states, an entry of each sequence and the `shared` values,
-/// `step` gives the next states and then `outputs` more values. The result is the last states and those values, stacked.
+/// `step` gives the next states and then `outputs` more values. It ends with the last states and those values, stacked.
 fn over_time<'g>(
     n: &Node<'g>,
     [states, sequences, shared]: [&[Value<'g>]; 3],
@@ -202,7 +202,7 @@ fn linear_attention<'g>(n: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let [q, k, v] = n.inputs()?;
     let rules =
         [("gated_delta", (true, true)), ("gated", (true, false)), ("delta", (false, true)), ("linear", (false, false))];
-    let ((gated, delta), _) = (choice(n, "update_rule", &rules)?, n.find::<i64>("chunk_size")?);
+    let (gated, delta) = choice(n, "update_rule", &rules)?;
     let is_complete = (gated, delta) == (n.optional(4).is_some(), n.optional(5).is_some());
     ensure!(is_complete, Graph, "it needs decay for a gated rule and beta for a delta rule, and neither otherwise");
     let (query_heads, key_heads) = (n.need::<usize>("q_num_heads")?, n.need::<usize>("kv_num_heads")?);

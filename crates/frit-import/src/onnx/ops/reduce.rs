@@ -85,7 +85,7 @@ fn top_k<'g>(n: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let (axis, last) = (n.axis(x, -1)? as usize, rank(x) - 1);
     let k = if n.opset < 10 { n.need::<usize>("k")?.into() } else { n.measure(n.input(1)?) };
     // Sorted results also serve a node that takes any order.
-    let (rows, _) = (move_axis(x, axis, last), n.get("sorted", true)?);
+    let rows = move_axis(x, axis, last);
     let best = rows.argsort(n.get("largest", true)?).slice(-1, 0, k);
     Ok([rows.pick(best), best].map(|result| move_axis(result, last, axis)).to_vec())
 }

@@ -48,6 +48,8 @@ struct Stretch<'g> {
     to: Dim,
     /// A numerator and a denominator, so that whole positions come out whole.
     scale: [Value<'g>; 2],
+    /// The type that the scale came in. Positions are rounded to it, so that 3.5 over 0.7 is 5.
+    precision: DType,
     is_identity: bool,
 }
 
@@ -68,12 +70,13 @@ impl<'g> Stretch<'g> {
             from,
             to,
             scale: [scale, 1.0].map(|part| n.graph.scalar(DType::F64, part)),
+            precision: DType::F32,
             is_identity: scale == 1.0,
         })
     }
 
     fn to_size(n: &Node<'g>, axis: isize, from: Dim, to: Dim) -> Self {
-        Self { axis, scale: [float(n, &to), float(n, &from)], is_identity: from == to, from, to }
+        Self { axis, scale: [float(n, &to), float(n, &from)], precision: DType::F64, is_identity: from == to, from, to }
     }
 
     fn factor(&self) -> Value<'g> {
@@ -83,7 +86,7 @@ impl<'g> Stretch<'g> {
     /// Where in the input each entry of the result lies. A crop is of `region`, in fractions of the axis.
     fn positions(&self, n: &Node<'g>, mapping: Mapping, region: [f64; 2]) -> Value<'g> {
         let (index, from, to) = (n.graph.iota(&self.to).cast(DType::F64), float(n, &self.from), float(n, &self.to));
-        let unscaled = |at: Value<'g>| at * self.scale[1] / self.scale[0];
+        let unscaled = |at: Value<'g>| (at * self.scale[1] / self.scale[0]).cast(self.precision).cast(DType::F64);
         let across = |part: Value<'g>| index * part * (from - 1) / (to - 1).maximum(1);
         match mapping {
             Mapping::HalfPixel => unscaled(index + 0.5) - 0.5,
