@@ -5,6 +5,7 @@ use std::path::Path;
 use frit_bake::{Calibration, Profile, Recipe, Study};
 use frit_base::{Result, ensure, files};
 use frit_cpu::Cpu;
+use frit_import::onnx::Source;
 use frit_package::{Package, WriteOptions};
 
 use crate::session::named;
@@ -66,6 +67,11 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
     let (quant, budgeted, source) = (options.quant.map(|quant| quant.0), budget.is_some(), package.clone());
     let calibrates = budgeted || quant.is_some() || profile == Profile::Size;
     ensure!(calibrates || options.calibrate.is_empty(), Input, "only a lossy bake has a use for files to calibrate on");
+    ensure!(
+        Source::carried_by(&package).is_none() || !(calibrates || link_weights),
+        Unsupported,
+        "the model's graph depends on its inputs' values, so its weights can be neither rounded nor linked in a bake"
+    );
     let recipe =
         Recipe { profile, skip, quant, budgeted, weights_policy, linked: link_weights, progress: progress.clone() };
     let mut report = recipe.apply(&mut package)?;

@@ -1,11 +1,11 @@
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use frit_bake::{Profile, Recipe};
-use frit_base::{Error, Result, ensure, error, parallel};
+use frit_base::{Error, ErrorKind, Result, ensure, error, parallel};
 use frit_engine::{Encoder, LanguageModel, Request, Session, median_time};
-use frit_import::onnx::Onnx;
+use frit_import::onnx::Source;
 use frit_ir::{Backend, Limits, Span, StateKind};
 use frit_package::{Entry, Package};
 use frit_text::Tokenizing;
@@ -21,6 +21,8 @@ use crate::{Benchmark, Conversation, GenerateOptions, Generation, ModelOptions, 
 /// does, computes only its new tokens.
 pub struct Model {
     runner: Runner,
+    /// For an ONNX file, what runs inputs whose shapes are at odds with its names for them.
+    fallback: Option<Mutex<Specializer>>,
     backend: Arc<dyn Backend>,
     tokenizer: Tokenizer,
 }
@@ -35,12 +37,14 @@ enum Runner {
 
 impl Runner {
     fn compile(mut package: Package, backend: Arc<dyn Backend>, options: &ModelOptions) -> Result<Self> {
-        let recipe = |profile| Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() };
-        if let Some(model) = Onnx::carried_by(&package)? {
-            return Ok(Self::Specializing(Mutex::new(Specializer::new(model, recipe(Profile::Exact), backend)).into()));
+        if let Some(source) = Source::carried_by(&package) {
+            let is_plain = options.context.is_none() && options.kv.is_none();
+            ensure!(is_plain, Input, "only a language model takes a context or a type for its cache");
+            return Ok(Self::Specializing(Mutex::new(Specializer::new(source, backend, options)).into()));
         }
         if package.stored.is_none() || options.quant.is_some() {
-            recipe(if package.stored.is_some() { Profile::Fold } else { Profile::Exact }).apply(&mut package)?;
+            let profile = if package.stored.is_some() { Profile::Fold } else { Profile::Exact };
+            Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() }.apply(&mut package)?;
         }
         let entry = package.main_entry()?;
         let mut function = package.function(entry.function())?.bind(&package.weights)?;
@@ -60,6 +64,10 @@ impl Runner {
     }
 }
 
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Model {
     /// Opens a `.frit`, GGUF or ONNX file, a checkpoint folder, a graph in text form, or a Hugging Face id, which
     /// is fetched unless it is in the Hub's cache. Anything but a `.frit` file is baked in memory first.
@@ -69,6 +77,7 @@ impl Model {
         let backend = options.device.backend(options.threads)?;
         let package = source::open(source.as_ref(), options)?;
         let tokenizer = Tokenizer::lazy(package.files.clone());
+        let fallback = Source::behind(&package).map(|source| Specializer::new(source, backend.clone(), options).into());
         let runner = std::thread::scope(|scope| {
             let preload = || tokenizer.0.preload();
             let preload_beside =
@@ -78,7 +87,7 @@ impl Model {
             }
             Runner::compile(package, backend.clone(), options)
         });
-        Ok(Self { runner: runner?, backend, tokenizer })
+        Ok(Self { runner: runner?, fallback, backend, tokenizer })
     }
 
     /// Replies to a [`Conversation`], or to one question. What a message says is never read as a control token.
@@ -123,8 +132,13 @@ impl Model {
         match &self.runner {
             Runner::Language(model) => model.run(&inputs, None),
             Runner::Encoder(_, encoder) => encoder.run(&inputs),
-            Runner::Graph(session) => session.lock().unwrap_or_else(PoisonError::into_inner).run(&inputs),
-            Runner::Specializing(model) => model.lock().unwrap_or_else(PoisonError::into_inner).run(&inputs),
+            Runner::Graph(session) => match (lock(session).run(&inputs), &self.fallback) {
+                (Err(cause), Some(fallback)) if cause.kind() == ErrorKind::Input => {
+                    lock(fallback).retry(&inputs, cause)
+                }
+                (outputs, _) => outputs,
+            },
+            Runner::Specializing(model) => lock(model).run(&inputs),
         }
     }
 

@@ -1,16 +1,17 @@
-//! Running an ONNX model in which an input's value decides a rank or an axis.
+//! Running an ONNX model whose graph depends on its inputs, as when a value decides a rank or an axis.
 
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use frit_bake::Recipe;
-use frit_base::{Result, bail};
+use frit_bake::{Profile, Recipe};
+use frit_base::{Error, Result, bail};
 use frit_engine::Session;
 use frit_import::graph;
-use frit_import::onnx::{Case, Onnx, Stage};
+use frit_import::onnx::{Case, Onnx, Source, Stage};
 use frit_ir::{Backend, Weights};
 
-use crate::Tensors;
+use crate::{ModelOptions, Tensors};
 
 /// The most compiled functions that are kept. The one that was used longest ago makes room.
 const MAX_KEPT: usize = 32;
@@ -18,7 +19,9 @@ const MAX_KEPT: usize = 32;
 const MAX_QUESTIONS: usize = 256;
 
 pub(crate) struct Specializer {
-    model: Onnx,
+    source: Source,
+    /// Read at the first need.
+    model: OnceCell<Result<Onnx>>,
     recipe: Recipe,
     backend: Arc<dyn Backend>,
     kept: VecDeque<Compiled>,
@@ -31,13 +34,23 @@ struct Compiled {
 }
 
 impl Specializer {
-    pub fn new(model: Onnx, recipe: Recipe, backend: Arc<dyn Backend>) -> Self {
-        Self { model, recipe, backend, kept: VecDeque::new() }
+    pub fn new(source: Source, backend: Arc<dyn Backend>, options: &ModelOptions) -> Self {
+        let recipe = Recipe { profile: Profile::Exact, quant: options.quant.map(|quant| quant.0), ..Recipe::default() };
+        Self { source, model: OnceCell::new(), recipe, backend, kept: VecDeque::new() }
+    }
+
+    fn model(&self) -> Result<&Onnx> {
+        self.model.get_or_init(|| self.source.read()).as_ref().map_err(Error::clone)
+    }
+
+    /// Runs inputs that the usual graph has refused, if that may be because they belie the model's names for sizes.
+    pub fn retry(&mut self, inputs: &Tensors, refusal: Error) -> Result<Tensors> {
+        if self.model()?.case_for(inputs) == Case::default() { Err(refusal) } else { self.run(inputs) }
     }
 
     /// Computes the values that decide the graph, one after another, and then runs that graph.
     pub fn run(&mut self, inputs: &Tensors) -> Result<Tensors> {
-        let mut case = self.model.case_for(inputs);
+        let mut case = self.model()?.case_for(inputs);
         for _ in 0..=MAX_QUESTIONS {
             let compiled = self.compiled(&case)?;
             let outputs = compiled.session.run(inputs)?;
@@ -58,7 +71,7 @@ impl Specializer {
     }
 
     fn compile(&self, case: &Case) -> Result<Compiled> {
-        let stage = self.model.translate(case)?;
+        let stage = self.model()?.translate(case)?;
         let is_question = matches!(stage, Stage::Question(_));
         let (Stage::Whole(function) | Stage::Question(function)) = stage;
         let mut package = graph::package(function, Weights::new())?;

@@ -25,7 +25,7 @@ fn tensors(items: &[Item]) -> Result<Vec<Id>> {
 }
 
 fn branch(n: &Node<'_>) -> Result<Vec<Item>> {
-    let (site, condition) = (n.scope.site, n.reshape(n.input(0)?, &[]));
+    let (site, condition) = (n.scope.site, scalar(n.input(0)?));
     let graphs: [&GraphProto; 2] = [n.need("then_branch")?, n.need("else_branch")?];
     if n.known(condition).is_none()
         && let Ok((op, arguments, count)) = both_branches(n, graphs)
@@ -68,7 +68,7 @@ fn both_branches<'g>(n: &'g Node<'g>, graphs: [&'g GraphProto; 2]) -> Result<(Op
 }
 
 fn repeat(n: &Node<'_>) -> Result<Vec<Item>> {
-    let (limit, condition) = (n.optional(0).map(|x| n.reshape(x, &[])), n.optional(1).map(|x| n.reshape(x, &[])));
+    let (limit, condition) = (n.optional(0).map(scalar), n.optional(1).map(scalar));
     let carried = n.items.get(2..).unwrap_or_default().to_vec();
     Trips { n, graph: n.need("body")?, limit, condition, carried, scanned: Vec::new() }.run("trip")
 }

@@ -1,7 +1,7 @@
 //! ONNX models.
 //!
-//! Each op is a [rule](ops) that builds a few nodes of the IR. Rules ask what is [known] of their inputs, and make
-//! shapes [fit]. Where one needs a value that only a run can give, the translation ends in a [question](Stage).
+//! Each op is a rule that builds a few nodes of the IR. Rules ask what is known of their inputs, and make
+//! shapes fit. Where one needs a value that only a run can give, the translation ends in a [question](Stage).
 
 mod body;
 mod control;
@@ -14,15 +14,16 @@ mod ops;
 mod proto;
 mod scope;
 mod site;
+mod source;
 mod survey;
 mod symbols;
 mod tensor;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
-use frit_base::{Bytes, Context, Result, ensure, error, files};
+use frit_base::{Context, Result, ensure, error, files};
 use frit_ir::{Dim, Function, Tensor, Weights};
 use frit_package::{Entry, Package};
 
@@ -31,12 +32,10 @@ pub(crate) use self::file::data_files;
 use self::proto::{GraphProto, ModelProto, ValueProto};
 use self::scope::{Item, Scope};
 use self::site::{Site, Translation};
+pub use self::source::Source;
 use self::survey::Functions;
 use self::symbols::{Lessons, Symbols};
 
-/// Where a package keeps a model that is translated as it runs, and the folder of its external data.
-const SOURCE: &str = "source.onnx";
-const DATA: &str = "source/";
 /// The most times that a translation starts again with what it has learned.
 const MAX_ATTEMPTS: usize = 12;
 
@@ -45,22 +44,19 @@ pub fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) && !path.is_dir()
 }
 
-/// The package that runs the model at `path`. If the model has to be specialized, the package [carries](Onnx::carried_by) it.
+/// The package that runs the model at `path`, or [carries](Source::carried_by) it if it has to be specialized.
 pub(crate) fn import(path: &Path) -> Result<Package> {
     let bytes = files::map(path)?;
     let imported = || {
         let (model, data) = file::read(&bytes, &|location| files::map(&file::beside(path, location)?))?;
         let onnx = Onnx::new(model)?;
         let stage = onnx.rankless_inputs().is_empty().then(|| onnx.translate(&Case::default())).transpose()?;
-        let mut package = match stage {
-            Some(Stage::Whole(function)) => crate::graph::package(function, Weights::new())?,
-            stage => {
-                let files = data.iter().map(|(location, bytes)| (format!("{DATA}{location}"), bytes.clone()));
-                carrier(files.chain([(SOURCE.into(), bytes.clone())]), stage)
-            }
-        };
         let sources = data.into_iter().map(|(location, bytes)| (files::folder_of(path).join(location), bytes));
-        package.sources = sources.chain([(path.into(), bytes.clone())]).collect();
+        let sources = sources.chain([(path.into(), bytes.clone())]).collect();
+        let mut package = match stage {
+            Some(Stage::Whole(function)) => Package { sources, ..crate::graph::package(function, Weights::new())? },
+            stage => carrier(Package { sources, ..Package::default() }, stage),
+        };
         onnx.describe(&mut package, path);
         Result::<_>::Ok(package)
     };
@@ -68,9 +64,8 @@ pub(crate) fn import(path: &Path) -> Result<Package> {
 }
 
 /// A package of the model's own files. Its one function, the first question, is there to show the inputs.
-fn carrier(files: impl Iterator<Item = (String, Bytes)>, stage: Option<Stage>) -> Package {
-    let files = files.map(|(name, bytes)| (name, bytes.into())).collect();
-    let mut package = Package { files, ..Package::default() };
+fn carrier(mut package: Package, stage: Option<Stage>) -> Package {
+    package.files = Source::behind(&package).map(|source| source.0).unwrap_or_default();
     if let Some(Stage::Question(function)) = stage {
         package.functions.insert("question".into(), function);
         package.entries.insert("specialize".into(), Entry::Run { function: "question".into() });
@@ -83,6 +78,8 @@ fn carrier(files: impl Iterator<Item = (String, Bytes)>, stage: Option<Stage>) -
 pub struct Case {
     /// The number of axes of each input for which the model gives none.
     ranks: BTreeMap<String, usize>,
+    /// The names that the model gives to axes of different sizes.
+    false_names: BTreeSet<String>,
     /// The outputs of the [questions](Stage::Question) so far.
     pub answers: BTreeMap<String, Tensor>,
 }
@@ -107,20 +104,20 @@ impl Onnx {
         survey::check(&model, &functions).map(|()| Self { model, functions })
     }
 
-    /// The model in `package`, if it is one that is translated as it runs.
-    pub fn carried_by(package: &Package) -> Result<Option<Self>> {
-        let Some(source) = package.files.get(SOURCE) else { return Ok(None) };
-        let open = |location: &str| {
-            let file = package.files.get(&format!("{DATA}{location}"));
-            file.ok_or_else(|| error!(Format, "the package lacks the data file '{location}'"))?.get()
-        };
-        Self::new(file::read(&source.get()?, &open)?.0).map(Some)
-    }
-
     /// The case in which a run on `inputs` starts.
     pub fn case_for(&self, inputs: &BTreeMap<String, Tensor>) -> Case {
         let rank = |name: &str| Some((name.into(), inputs.get(name)?.shape().len()));
-        Case { ranks: self.rankless_inputs().into_iter().filter_map(rank).collect(), ..Case::default() }
+        let axes = self.inputs().filter_map(|input| {
+            Some(input.tensor()?.shape.as_ref()?.axes.iter().zip(inputs.get(&input.name)?.shape()))
+        });
+        let mut sizes = HashMap::new();
+        let named = axes.flatten().filter(|(axis, _)| !axis.name.is_empty());
+        let at_odds = named.filter(|&(axis, size)| *sizes.entry(&axis.name).or_insert(size) != size);
+        Case {
+            ranks: self.rankless_inputs().into_iter().filter_map(rank).collect(),
+            false_names: at_odds.map(|(axis, _)| axis.name.clone()).collect(),
+            answers: BTreeMap::new(),
+        }
     }
 
     fn rankless_inputs(&self) -> Vec<&str> {
@@ -204,7 +201,11 @@ fn declare(site: &Site<'_>, input: &ValueProto, case: &Case) -> Result<Item> {
     ensure!(axes.len() <= 16, Limit, "it has {} axes, but the limit is 16", axes.len());
     let shape = Vec::from_iter(axes.iter().enumerate().map(|(index, axis)| match axis.size {
         Some(size) if size >= 0 => Dim::from(size),
-        _ => site.symbols().input_axis(&axis.name, &format!("{}_{index}", input.name)),
+        _ => {
+            // Some converters write a question mark for any size.
+            let hint = Some(&*axis.name).filter(|&name| !matches!(name, "" | "?") && !case.false_names.contains(name));
+            site.symbols().input_axis(hint, &format!("{}_{index}", input.name))
+        }
     }));
     let value = site.graph.input(&input.name, tensor::dtype(ty.code)?, shape);
     site.id(site.mark_narrow(value, ty.code)).map(Item::Tensor)

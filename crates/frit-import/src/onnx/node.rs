@@ -113,7 +113,11 @@ pub fn move_axis(x: Value<'_>, from: usize, to: usize) -> Value<'_> {
 
 /// The one element of `x`, with no axes.
 pub fn scalar(x: Value<'_>) -> Value<'_> {
-    if x.ty().rank() == 0 { x } else { x.reshape([0; 0]) }
+    match x.ty().sizes().as_deref() {
+        Some([]) => x,
+        Some(_) => x.reshape([0; 0]),
+        None => x.conform([0; 0]),
+    }
 }
 
 /// What an attribute can be read as.

@@ -10,8 +10,11 @@ use super::node::Node;
 use super::ops::{self, Rule};
 use super::proto::{AttributeProto, FunctionProto, GraphProto, NodeProto, OpsetProto, domain};
 use super::site::Site;
-use super::survey::MAX_DEPTH;
+use super::survey::{MAX_DEPTH, MAX_NODES};
 use super::tensor;
+
+/// The most ops of the IR that a model may become.
+const MAX_BUILT: usize = 4 * MAX_NODES;
 
 /// What a name stands for. An optional value is either what it holds, or nothing.
 #[derive(Clone)]
@@ -81,7 +84,7 @@ impl<'a> Scope<'a> {
         for (proto, value) in dense.chain(sparse) {
             let id = value.and_then(|value| site.id(site.mark_narrow(value.named(&proto.name), proto.code)));
             self.bind(&proto.name, Item::Tensor(id.at(|| format!("initializer '{}'", proto.name))?));
-            site.translation.step()?;
+            site.translation.spend(1)?;
         }
         self.nodes(&graph.nodes)?;
         graph.outputs.iter().map(|output| self.get(&output.name)).collect()
@@ -89,7 +92,7 @@ impl<'a> Scope<'a> {
 
     fn nodes(&mut self, nodes: &'a [NodeProto]) -> Result<()> {
         ensure!(self.depth <= MAX_DEPTH, Limit, "graphs and functions are nested more than {MAX_DEPTH} deep");
-        self.site.translation.step()?;
+        self.site.translation.spend(1)?;
         for (index, proto) in nodes.iter().enumerate() {
             let title = [&proto.name].into_iter().chain(&proto.outputs).find(|name| !name.is_empty());
             // PyTorch names a node by the modules that it is in.
@@ -106,7 +109,7 @@ impl<'a> Scope<'a> {
 
     fn node(&self, proto: &NodeProto, index: usize) -> Result<Vec<Item>> {
         let (site, translation) = (self.site, self.site.translation);
-        translation.step()?;
+        translation.spend(1)?;
         let opset =
             self.opsets.iter().chain(&translation.model.opsets).find(|it| domain(&it.domain) == domain(&proto.domain));
         let node = Node {
@@ -140,6 +143,11 @@ impl<'a> Scope<'a> {
         if let Some(extra) = (results.len()..proto.outputs.len()).find(|&output| node.wants(output)) {
             bail!(Format, "it has no output {extra}");
         }
+        // One node may copy a long sequence, or build many ops.
+        let copied: usize = results.iter().map(|item| if let Item::Sequence(ids) = item { ids.len() } else { 0 }).sum();
+        translation.spend(copied / 16)?;
+        let built = site.graph.draft()?.nodes().len();
+        ensure!(built <= MAX_BUILT, Limit, "the graph comes to more than {MAX_BUILT} ops");
         Ok(results)
     }
 }
@@ -179,6 +187,6 @@ fn pass_attributes<'a>(
 fn charge(graph: &GraphProto, site: &Site<'_>, depth: usize) -> Result<()> {
     ensure!(depth <= MAX_DEPTH, Limit, "graphs and functions are nested more than {MAX_DEPTH} deep");
     graph.nodes.iter().try_for_each(|node| {
-        site.translation.step().and_then(|()| node.graphs().try_for_each(|graph| charge(graph, site, depth + 1)))
+        site.translation.spend(1).and_then(|()| node.graphs().try_for_each(|graph| charge(graph, site, depth + 1)))
     })
 }

@@ -35,9 +35,10 @@ impl Translation<'_> {
         built
     }
 
-    pub fn step(&self) -> Result<()> {
-        let steps = self.steps.replace(self.steps.get() + 1);
-        ensure!(steps < MAX_NODES, Limit, "the model comes to more than {MAX_NODES} nodes");
+    /// Counts work toward the limit, in nodes.
+    pub fn spend(&self, steps: usize) -> Result<()> {
+        self.steps.set(self.steps.get() + steps);
+        ensure!(self.steps.get() <= MAX_NODES, Limit, "the model comes to more than {MAX_NODES} nodes");
         Ok(())
     }
 }

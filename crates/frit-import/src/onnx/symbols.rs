@@ -52,11 +52,9 @@ impl Symbols {
     }
 
     /// The size of an open axis of an input, which the file calls `hint` or else leaves unnamed.
-    pub fn input_axis(&mut self, hint: &str, fallback: &str) -> Dim {
-        // Some converters write a question mark for any size.
-        let named = !matches!(hint, "" | "?");
-        let name = self.fresh(if named { hint } else { fallback });
-        self.inputs.insert(name.clone(), (self.inputs.len(), if named { hint.into() } else { name.clone() }));
+    pub fn input_axis(&mut self, hint: Option<&str>, fallback: &str) -> Dim {
+        let name = self.fresh(hint.unwrap_or(fallback));
+        self.inputs.insert(name.clone(), (self.inputs.len(), hint.map_or(name.clone(), Name::from)));
         self.given.equal.get(&name).cloned().unwrap_or(name.into())
     }
 

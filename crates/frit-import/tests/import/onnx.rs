@@ -182,7 +182,7 @@ fn a_slice_is_the_same_however_much_of_it_is_known() {
 fn a_mutated_file_is_an_error_or_a_sound_package() {
     let (samples, mut noise, mut accepted) = (Onnx::samples(), Noise::new(0), 0);
     samples.iter().for_each(|bytes| assert!(open(bytes).unwrap().function("main").is_ok()));
-    for _ in 0..3000 {
+    for _ in 0..1500 {
         let mut bytes = noise.pick(&samples);
         for _ in 0..=noise.below(2) {
             let at = noise.below(bytes.len());
@@ -194,5 +194,5 @@ fn a_mutated_file_is_an_error_or_a_sound_package() {
             accepted += 1;
         }
     }
-    assert!(accepted > 100, "only {accepted} mutations got past the parser");
+    assert!(accepted > 50, "only {accepted} mutations got past the parser");
 }

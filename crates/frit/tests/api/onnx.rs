@@ -1,7 +1,7 @@
 //! ONNX models, opened as they are and baked.
 
 use frit::DType::{Bool, F32, I64};
-use frit::{BakeOptions, ErrorKind, Model, ModelOptions, Result, Tensor, Tensors};
+use frit::{BakeOptions, ErrorKind, Model, ModelOptions, Quant, Result, Tensor, Tensors};
 use frit_testing::models::onnx::Onnx;
 use tempfile::TempDir;
 
@@ -12,7 +12,7 @@ struct Both {
     models: [Model; 2],
     /// Whether it is specialized as it runs.
     specializes: bool,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Both {
@@ -23,7 +23,7 @@ impl Both {
         std::fs::write(folder.path().join("data"), floats(&[10.0, 20.0]).bytes()).unwrap();
         frit::bake(&paths[0], &paths[1], &BakeOptions::default()).unwrap();
         let specializes = frit::inspect(&paths[1], &options).unwrap().entries.iter().all(|entry| entry.name != "run");
-        Self { models: paths.map(|path| Model::open(path, &options).unwrap()), specializes, _folder: folder }
+        Self { models: paths.map(|path| Model::open(path, &options).unwrap()), specializes, folder }
     }
 
     fn run<const N: usize>(&self, inputs: [(&str, Tensor); N]) -> Result<Tensors> {
@@ -92,6 +92,18 @@ fn names_of_sizes_are_hints() {
 }
 
 #[test]
+fn axes_of_one_name_may_broadcast_unless_the_model_is_baked() {
+    let model = vector_input().input("z", F32, "n").external("w", 1, "data", 0).nodes("s = Add x z; y = Add s w");
+    let model = Both::of(model.outputs("y"));
+    let [plain, baked] = &model.models;
+    let inputs = |z: &[f32]| [("x", floats(&[1.0, 2.0])), ("z", floats(z))];
+    assert_eq!(plain.run(inputs(&[1.0])).unwrap()["y"], floats(&[12.0, 13.0]));
+    assert_fails(baked.run(inputs(&[1.0])), ErrorKind::Input, "input 'z' must be f32[n] with n = 2");
+    assert!(model.run(inputs(&[1.0; 3])).is_err());
+    assert_eq!(model.y(inputs(&[1.0, 2.0])), floats(&[12.0, 14.0]));
+}
+
+#[test]
 fn a_nested_if_reads_outer_values_and_its_branches_may_differ_in_size_or_rank() {
     for (last, rank_differs) in [("z = Concat x minus", false), ("z = Unsqueeze minus zero", true)] {
         let inner = Onnx::new().nodes("minus = Neg x; w = If b");
@@ -125,6 +137,12 @@ fn a_value_that_decides_an_axis_specializes_the_graph() {
     let model = Onnx::new().input("x", F32, "n 2").input("axes", I64, "k").external("w", 2, "data", 0);
     let model = Both::of(model.nodes("s = Add x w; y = ReduceSum s axes").int("keepdims", 0).outputs("y"));
     let sum = |axes: &[i64]| model.run([("x", matrix(2, 2, &[1.0, 2.0, 3.0, 4.0])), ("axes", ints(axes))]);
+    let [source, out] = ["m.onnx", "small.frit"].map(|name| model.folder.path().join(name));
+    assert_fails(
+        frit::bake(source, out, &BakeOptions::default().quant(Quant::Q8_0)),
+        ErrorKind::Unsupported,
+        "rounded",
+    );
     for _ in 0..2 {
         assert_eq!(sum(&[0]).unwrap()["y"], floats(&[24.0, 46.0]));
         assert_eq!(sum(&[-1]).unwrap()["y"], floats(&[33.0, 37.0]));
