@@ -3,7 +3,6 @@
 import os
 import subprocess
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -18,6 +17,9 @@ NOT_DETERMINISTIC = ("training_dropout", "bernoulli", "random", "image_decoder")
 
 # These still run, and must be refused with an error. One that passes fails the suite until it is taken out.
 KNOWN_FAILURES = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "count_include_pad is not implemented with both ceil_mode and dilations"
+    ),
     "test_not_2d": "its opset is 1, and frit reads 7 and later",
     "test_not_3d": "its opset is 1, and frit reads 7 and later",
     "test_not_4d": "its opset is 1, and frit reads 7 and later",
