@@ -165,22 +165,22 @@ def batch(args: argparse.Namespace) -> None:
         show("smol-360m:Q4_0, 8 sequences", interleave(args.rounds, theirs, ours))
 
 
+def measure_process(*command: object) -> Figures:
+    """GNU time gives the peak, since a child of this process would start with all of its memory counted."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        began = time.perf_counter()
+        run("/usr/bin/time", "-f", "%M", "-o", peak.name, *command)
+        return {"seconds": time.perf_counter() - began, "peak MB": int(peak.read()) * 1024 / 1e6}
+
+
 def start(args: argparse.Namespace) -> None:
     """A whole process that reads a six-token prompt and gives one token, with the file in the page cache."""
-
-    def measure(*command: object) -> Figures:
-        began = time.perf_counter()
-        child = subprocess.Popen([str(word) for word in command], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            sys.exit(f"failed: {command}")
-        return {"seconds": time.perf_counter() - began, "peak MB": usage.ru_maxrss * 1024 / 1e6}
 
     with files("smol-1.7b:Q4_K_M") as (source, baked):
         threads = ["-t", args.threads]
         theirs = [llama("bench"), "-m", source, "-p", 6, "-n", 0, "-r", 1, "--no-warmup", *threads]
         ours = [FRIT, "generate", baked, "Why is the sky blue?", "--max-tokens", 1, *threads]
-        show("smol-1.7b:Q4_K_M", interleave(args.rounds, lambda: measure(*theirs), lambda: measure(*ours)))
+        show("smol-1.7b:Q4_K_M", interleave(args.rounds, lambda: measure_process(*theirs), lambda: measure_process(*ours)))
         sizes = source.stat().st_size / 1e6, baked.stat().st_size / 1e6
         show("smol-1.7b:Q4_K_M", {"file MB": (*sizes, sizes[1] / sizes[0])})
 
