@@ -105,7 +105,7 @@ def race(name: str, profile: str, args: argparse.Namespace) -> None:
         for output, wanted in results.items():
             found = load_file(work.outputs)[output]
             cosines = (wanted * found).sum(-1) / np.linalg.norm(wanted, axis=-1) / np.linalg.norm(found, axis=-1)
-            show(f"{name}, {profile}, least cosine {cosines.min():.5f}", comparison)
+            show(f"{name}, {profile}, cosine {cosines.mean():.5f}, least {cosines.min():.5f}", comparison)
 
 
 def speed(args: argparse.Namespace) -> None:

@@ -1,5 +1,6 @@
 //! What a lossy bake works with: samples, a processor, and room for what it sets aside.
 
+use std::collections::{HashMap, hash_map};
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -86,14 +87,14 @@ impl Study {
 
 /// Weights that have been set aside, each with the one that it was, by that one's identity.
 #[derive(Default)]
-pub(crate) struct Kept(std::collections::HashMap<usize, (Packed, Packed)>);
+pub(crate) struct Kept(HashMap<usize, (Packed, Packed)>);
 
 impl Kept {
     /// `function` with its matrices set aside.
     pub fn all(&mut self, study: &Study, function: &Function) -> Result<Function> {
         frit_opt::substitute(function, &mut |source| {
-            if !self.0.contains_key(&source.identity()) {
-                self.0.insert(source.identity(), (source.clone(), study.keep(source)?));
+            if let hash_map::Entry::Vacant(entry) = self.0.entry(source.identity()) {
+                entry.insert((source.clone(), study.keep(source)?));
             }
             Ok(Some(Substitute { weight: self.0[&source.identity()].1.clone(), rotation: None, int8: None }))
         })

@@ -2,7 +2,7 @@ use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use frit::{Benchmark, Model, Result};
+use frit::{Benchmark, Model, Result, Span};
 use serde_json::{Value, json};
 
 use crate::arguments::{Global, Input, Source, read_inputs};
@@ -35,32 +35,32 @@ pub struct Bench {
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Time `run` on these inputs instead: a safetensors file, or NAME=FILE.npy
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["prompt", "generate", "depth", "batch", "profile", "trace"])]
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["prompt", "generate", "depth", "batch"])]
     input: Vec<PathBuf>,
+}
+
+/// One test's name, figure and steps.
+struct Timing {
+    name: String,
+    /// The figure as a line of text, and its key and value in JSON.
+    line: String,
+    figure: (&'static str, f64),
+    spans: Vec<Span>,
 }
 
 impl Bench {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = self.source.open(global, Input::Tensors)?;
-        if self.input.is_empty() { self.time_tokens(&model, global.json) } else { self.time_run(&model, global.json) }
-    }
-
-    fn time_tokens(&self, model: &Model, json: bool) -> Result<()> {
-        frit_base::ensure!(model.context().is_some(), Input, "this is not a language model, so give it inputs with -i");
-        let tests = |sizes: &[usize], test: fn(usize) -> Benchmark| {
-            Vec::from_iter(sizes.iter().filter(|&&size| size > 0).map(|&size| test(size)))
-        };
-        let (mut rows, mut traces) = (Vec::new(), Vec::new());
         let limits = if self.profile { model.device_limits()? } else { None };
-        for test in [tests(&self.prompt, Benchmark::prompt), tests(&self.generate, Benchmark::generation)].concat() {
-            let test = test.depth(self.depth).repeats(self.repeats.get()).batch(self.batch.get());
-            let (name, rate) = (test.to_string(), model.bench(test)?);
-            if !json {
-                output::line(format_args!("{name:<8}{rate:>10.1} tokens a second"))?;
+        let (mut rows, mut traces) = (Vec::new(), Vec::new());
+        for test in self.tests(&model)? {
+            let Timing { name, line, figure: (key, figure), spans } =
+                test.map_or_else(|| self.time_run(&model), |test| self.time_tokens(&model, test))?;
+            let mut row = json!({"test": name, key: figure});
+            if !global.json {
+                output::line(line)?;
             }
-            let spans = if self.profile || self.trace.is_some() { model.profile(test)? } else { Vec::new() };
-            let mut row = json!({"test": name, "tokens_per_second": rate});
-            match (self.profile, json) {
+            match (self.profile, global.json) {
                 (true, true) => row["profile"] = profile::as_json(&profile::shares(&spans), limits),
                 (true, false) => profile::show(&profile::shares(&spans), limits)?,
                 (false, _) => {}
@@ -71,14 +71,48 @@ impl Bench {
         if let Some(path) = &self.trace {
             frit_base::files::replace(path, |file| Ok(write!(file, "{}", profile::trace(&traces))?))?;
         }
-        if json { output::line(Value::from(rows)) } else { Ok(()) }
+        if global.json { output::line(Value::from(rows)) } else { Ok(()) }
     }
 
-    fn time_run(&self, model: &Model, json: bool) -> Result<()> {
-        let milliseconds = model.bench_run(read_inputs(&self.input)?, self.repeats.get())?.as_secs_f64() * 1e3;
-        if json {
-            return output::line(json!([{"test": "run", "milliseconds": milliseconds}]));
+    /// The tests of tokens, or `None` for a run on the inputs.
+    fn tests(&self, model: &Model) -> Result<Vec<Option<Benchmark>>> {
+        if !self.input.is_empty() {
+            return Ok(vec![None]);
         }
-        output::line(format_args!("run {milliseconds:.3} ms"))
+        frit_base::ensure!(model.context().is_some(), Input, "this is not a language model, so give it inputs with -i");
+        let tests = |sizes: &[usize], test: fn(usize) -> Benchmark| {
+            let tests = sizes.iter().filter(|&&size| size > 0).map(|&size| test(size));
+            Vec::from_iter(
+                tests.map(|test| Some(test.depth(self.depth).repeats(self.repeats.get()).batch(self.batch.get()))),
+            )
+        };
+        Ok([tests(&self.prompt, Benchmark::prompt), tests(&self.generate, Benchmark::generation)].concat())
+    }
+
+    fn wants_steps(&self) -> bool {
+        self.profile || self.trace.is_some()
+    }
+
+    fn time_tokens(&self, model: &Model, test: Benchmark) -> Result<Timing> {
+        let (name, rate) = (test.to_string(), model.bench(test)?);
+        let spans = if self.wants_steps() { model.profile(test)? } else { Vec::new() };
+        Ok(Timing {
+            line: format!("{name:<8}{rate:>10.1} tokens a second"),
+            name,
+            figure: ("tokens_per_second", rate),
+            spans,
+        })
+    }
+
+    fn time_run(&self, model: &Model) -> Result<Timing> {
+        let inputs = read_inputs(&self.input)?;
+        let milliseconds = model.bench_run(inputs.clone(), self.repeats.get())?.as_secs_f64() * 1e3;
+        let spans = if self.wants_steps() { model.profile_run(inputs)? } else { Vec::new() };
+        Ok(Timing {
+            name: "run".into(),
+            line: format!("run {milliseconds:.3} ms"),
+            figure: ("milliseconds", milliseconds),
+            spans,
+        })
     }
 }

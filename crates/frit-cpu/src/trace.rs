@@ -59,23 +59,24 @@ fn work(index: usize, program: &Program, values: &Values, cache: &Cache) -> (u64
     let inputs: u64 = (0..step.inputs.len()).map(|at| input(at).bytes.len() as u64).sum();
     let (weight_bytes, lists) =
         (weights(index, program).map(|weight| weight.size() as u64).sum::<u64>(), |at| cast::<i64>(input(at).bytes));
+    // A run never works out the shape of a packed weight.
+    let fixed = |at: usize, axis: usize| program.types[step.inputs[at].ty].shape[axis].as_size().unwrap_or(0) as u64;
     let (multiply_adds, kept) = match program.function.nodes()[step.node].op {
         _ if results == 0 => return (0, 0),
-        Op::Reshape { .. } => return (0, 0),
+        Op::Reshape { .. } | Op::Conform { .. } => return (0, 0),
         Op::Gather { .. } | Op::Slice { .. } => return (0, 8 * results),
         Op::Project { .. } => {
             (weights(index, program).map(|weight| count(input(0).shape) * weight.rows() as u64).sum(), weight_bytes)
         }
-        Op::Convolve { .. } => (results * input(1).shape[1] as u64, weight_bytes),
-        Op::ConvTranspose { groups, .. } => (count(input(0).shape) * (input(1).shape[0] / groups) as u64, weight_bytes),
+        Op::Convolve { .. } => (results * fixed(1, 1), weight_bytes),
+        Op::ConvTranspose { groups, .. } => (count(input(0).shape) * fixed(1, 0) / groups as u64, weight_bytes),
         Op::Attention { .. } => {
             let pairs: u64 = lists(3).iter().zip(lists(4)).map(|(&queries, &keys)| queries as u64 * keys as u64).sum();
             (pairs * (input(0).shape[1] * (input(1).shape[2] + input(2).shape[2])) as u64, 0)
         }
         Op::MatMul { .. } => (results * input(0).shape.last().map_or(0, |&inner| inner as u64), 0),
         Op::RoutedMatMul { .. } => {
-            let (used, shape) = (BTreeSet::from_iter(lists(2)).len() as u64, input(1).shape);
-            (results * shape[2] as u64, weight_bytes / shape[0] as u64 * used)
+            (results * fixed(1, 2), weight_bytes / fixed(1, 0).max(1) * BTreeSet::from_iter(lists(2)).len() as u64)
         }
         Op::CachedDeltaRule { .. } => {
             let height = input(0).shape[2] as u64;

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use frit_base::{Result, bail, ensure, error, unknown};
-use frit_ir::{Backend, Executor, Function, Name, Tensor, Type, Weight, Weights};
+use frit_ir::{Backend, Executor, Function, Name, Span, Tensor, Type, Weight, Weights};
 
 /// Tensors by name.
 pub type Tensors = BTreeMap<String, Tensor>;
@@ -58,6 +58,15 @@ impl Session {
         executor.run(&inputs)?;
         let names = self.function.outputs.iter().map(|(name, _)| name.to_string());
         names.enumerate().map(|(index, name)| Ok((name, executor.output(index).to_tensor()?))).collect()
+    }
+
+    /// Runs the function to warm up, and once more with each step timed.
+    pub fn profile(&mut self, inputs: &Tensors) -> Result<Vec<Span>> {
+        self.run(inputs)?;
+        self.executor.iter_mut().for_each(|executor| _ = executor.trace(true));
+        let outputs = self.run(inputs);
+        let spans = self.executor.as_mut().map(|executor| executor.trace(false));
+        outputs.map(|_| spans.unwrap_or_default())
     }
 
     /// Forgets all but the first `len` tokens of a slot's state, and returns how many are left.

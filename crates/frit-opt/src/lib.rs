@@ -28,8 +28,8 @@ mod raise;
 mod rewrite;
 mod share;
 mod simplify;
-mod site;
 mod sink;
+mod site;
 mod substitute;
 pub mod weights;
 

@@ -1,6 +1,7 @@
 //! Putting other weights, rounded and perhaps rotated, in the place of a function's own.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use frit_base::{Context, Result};
 use frit_ir::{Binary, DType, Function, Id, Node, Op, Tensor};
@@ -83,9 +84,9 @@ pub fn substitute(function: &Function, choose: &mut Choice<'_>) -> Result<Functi
             *int8 = wanted.unwrap_or(*int8);
             if let Some(Rotation { factors, block }) = rotation {
                 let key = (node.inputs[0], factors.bytes().as_ptr());
-                if !rotated.contains_key(&key) {
+                if let Entry::Vacant(entry) = rotated.entry(key) {
                     let scaled = times(out, &place, node.inputs[0], factors)?;
-                    rotated.insert(key, out.new.push(place.like(Op::Hadamard { block: *block }, vec![scaled]))?);
+                    entry.insert(out.new.push(place.like(Op::Hadamard { block: *block }, vec![scaled]))?);
                 }
                 node.inputs[0] = rotated[&key];
             }

@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use frit_bake::{Profile, Recipe};
-use frit_base::{Error, ErrorKind, Result, ensure, error, parallel};
+use frit_base::{Error, ErrorKind, Result, bail, ensure, error, parallel};
 use frit_engine::{Encoder, LanguageModel, Request, Session, median_time};
 use frit_import::onnx::Source;
 use frit_ir::{Backend, Limits, Span, StateKind};
@@ -189,6 +189,14 @@ impl Model {
     ) -> Result<Duration> {
         let inputs = named(inputs)?;
         median_time(repeats, || self.run(inputs.clone()).map(drop))
+    }
+
+    /// Times each step of one [run](Self::run) of a graph.
+    pub fn profile_run(&self, inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Vec<Span>> {
+        let Runner::Graph(session) = &self.runner else {
+            bail!(Unsupported, "only the run of a plain graph, which no input's value changes, can be profiled");
+        };
+        lock(session).profile(&named(inputs)?)
     }
 
     pub(crate) fn language(&self) -> Result<&Arc<LanguageModel>> {

@@ -1,6 +1,7 @@
 //! The weights that a budget is shared among, and their rounded forms.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use frit_base::{Context, Result};
 use frit_engine::Tensors;
@@ -119,8 +120,8 @@ impl Matrices {
             return Ok(None);
         };
         let Some(basis) = &self.sites[*site].basis else { return Ok(None) };
-        if !rounded.contains_key(&bits) {
-            rounded.insert(bits, study.keep(&rounding::round(&study.cpu, source, basis, bits).at(|| name)?)?);
+        if let Entry::Vacant(entry) = rounded.entry(bits) {
+            entry.insert(study.keep(&rounding::round(&study.cpu, source, basis, bits).at(|| name)?)?);
         }
         Ok(Some(Substitute {
             weight: rounded[&bits].clone(),

@@ -1,5 +1,4 @@
 //! Rounding with error feedback. The 16 rows of a panel are the lanes of a vector.
-#![expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
 
 use frit_base::{Buffer, Bytes, Result, ensure, parallel};
 use frit_cpu::Cpu;

@@ -74,8 +74,11 @@ impl<C: Column> Product<'_, C> {
         s.enter(
             #[inline(always)]
             || {
-                let (mut x, mut rows) = ([&[][..]; T], out.chunks_mut(stride));
-                let mut out = [(); T].map(|()| &mut rows.next().unwrap_or_default().as_chunks_mut().0[..self.panels]);
+                let (mut x, rows) = ([&[][..]; T], out.chunks_mut(stride));
+                let mut out = [const { &mut [] as &mut [[f32; LANES]] }; T];
+                for (t, row) in rows.take(T).enumerate() {
+                    out[t] = &mut row.as_chunks_mut().0[..self.panels];
+                }
                 for (t, x) in x.iter_mut().enumerate() {
                     *x = &self.x[(token + t) * self.x_stride..][..self.columns];
                 }

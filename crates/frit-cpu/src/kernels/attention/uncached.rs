@@ -5,9 +5,9 @@
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
-use frit_base::{Result, ensure};
+use frit_base::Result;
 use frit_ir::Attention;
-use frit_ir::step::check_lengths;
+use frit_ir::step::{check_bias, check_lengths};
 use frit_simd::{LANES, Simd, with_token};
 
 use super::weigh;
@@ -28,16 +28,7 @@ pub fn uncached(call: Call<'_>, options: Attention) -> Result<()> {
     };
     check_lengths(query_lengths, queries).and(check_lengths(key_lengths, keys))?;
     let (bias, isa) = ((call.inputs.len() > 5).then(|| (call.slice::<f32>(5), call.input(5).shape)), call.isa);
-    if let Some((_, &[_, _, rows, columns])) = bias {
-        for (lengths, size) in [(query_lengths, rows), (key_lengths, columns)] {
-            let fits = lengths.iter().all(|&len| len == lengths[0] && (size == 1 || size as i64 == len));
-            ensure!(
-                fits,
-                Input,
-                "a bias of four axes needs segments of one length, which it must match, not {lengths:?}"
-            );
-        }
-    }
+    bias.iter().try_for_each(|(_, shape)| check_bias(shape, query_lengths, key_lengths))?;
 
     // For each segment, and one more: its first query, its first key, and the blocks before it.
     let starts = call.workspace.lists[0].hold::<[usize; 3]>(query_lengths.len() + 1)?;

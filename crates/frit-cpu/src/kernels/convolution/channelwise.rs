@@ -44,7 +44,7 @@ pub(super) fn compile(weight: &Packed, windows: Vec<Window>, member: Member) -> 
                 start / channels,
                 rows,
                 0.0,
-                |sum, x, tap, at| { x.mul_add(s.load_part(&by_tap[tap * channels + at..], 0.0), sum) }
+                |sum, x, tap, at| x.mul_add(s.load_part(&by_tap[tap * channels + at..], 0.0), sum)
             ));
             epilogue.apply(isa, rows, channels, channels, 0, &|row| start + row * channels);
             Ok(())

@@ -4,7 +4,6 @@
 //! each of which the convolution is a matmul over the channels. The taps are transformed as they are read, so the
 //! weights are not held a second time, at four times the size.
 #![allow(unsafe_code)]
-#![expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
 
 use frit_base::{Context, Result};
 use frit_ir::Window;
