@@ -12,8 +12,8 @@ use frit_ir::{Dim, Name};
 pub struct Lessons {
     /// Symbols of inputs, in terms of others that are not among these.
     equal: BTreeMap<Name, Dim>,
-    /// Lengths of slices that need no clamp, since the slice is never cut short.
-    unclamped: BTreeSet<Dim>,
+    /// The clamped and the asked length of slices that are never cut short. `x[:m]` and `y[:n]` share only the first.
+    unclamped: BTreeSet<(Dim, Dim)>,
 }
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Symbols {
     /// Dims that are known not to be negative.
     pub sizes: HashSet<Dim>,
     /// The length of a slice, and what it is if the axis is long enough.
-    clamps: HashMap<Dim, Dim>,
+    clamps: HashSet<(Dim, Dim)>,
     /// The size that several others broadcast to, and those.
     unions: HashMap<Dim, BTreeSet<Dim>>,
 }
@@ -72,11 +72,12 @@ impl Symbols {
 
     /// Whether a slice of this length is known to be as long as it was asked to be.
     pub fn is_unclamped(&mut self, clamped: &Dim, asked: &Dim) -> bool {
+        let pair = (clamped.clone(), asked.clone());
         // Only the symbols of inputs mean the same in every attempt.
         if clamped != asked && symbols_in(clamped).iter().all(|name| self.inputs.contains_key(name)) {
-            self.clamps.insert(clamped.clone(), asked.clone());
+            self.clamps.insert(pair.clone());
         }
-        self.given.unclamped.contains(clamped)
+        self.given.unclamped.contains(&pair)
     }
 
     /// Learns that every run has `a == b`.
@@ -143,10 +144,10 @@ impl Symbols {
 
     /// If one of two sizes that meet is a slice that was asked to be as long as the other, learns that it is.
     fn unclamp(&mut self, a: &Dim, b: &Dim) -> Option<Dim> {
-        let asked_for = |(clamped, whole): &(&Dim, &Dim)| self.clamps.get(*clamped) == Some(*whole);
-        let (clamped, whole) = [(a, b), (b, a)].into_iter().find(asked_for)?;
-        self.learned.unclamped.insert(clamped.clone());
-        Some(whole.clone())
+        let pair =
+            [(a.clone(), b.clone()), (b.clone(), a.clone())].into_iter().find(|pair| self.clamps.contains(pair))?;
+        self.learned.unclamped.insert(pair.clone());
+        Some(pair.1)
     }
 
     /// `dim` as the next attempt will have it.

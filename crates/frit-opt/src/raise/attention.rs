@@ -167,6 +167,9 @@ fn bias(site: &mut Site<'_>, masks: &[(Mask, usize)], stack: &[Dim; 2]) -> Resul
             (Mask::Add(_), None) => x,
             (Mask::Add(_), Some(bias)) => site.binary(Binary::Add, bias, x)?,
             (&Mask::Select { keeps, fill, .. }, _) => {
+                // Added to a milder number, large scores would still tell the keys of a wholly masked query apart.
+                let is_mild = masks.len() == 1 && number(site.function, fill).is_some_and(f64::is_finite);
+                let fill = if is_mild { site.constant(Tensor::scalar(f32::MIN))? } else { fill };
                 let kept = bias.map_or_else(|| site.constant(Tensor::scalar(0.0f32)), Ok)?;
                 site.add(Op::Select, &if keeps { [x, kept, fill] } else { [x, fill, kept] })?
             }

@@ -92,6 +92,15 @@ fn names_of_sizes_are_hints() {
 }
 
 #[test]
+fn what_is_learned_of_one_slice_is_not_applied_to_another() {
+    let model = vector_input().input("table", F32, "m").list("zero", &[0]);
+    let model =
+        model.nodes("n = Shape x; m = Shape table; head = Slice table zero n; sum = Add x head; y = Slice x zero m");
+    let model = Both::of(model.outputs("y sum"));
+    assert_eq!(model.y([("x", floats(&[1.0, 2.0])), ("table", floats(&[0.0; 5]))]), floats(&[1.0, 2.0]));
+}
+
+#[test]
 fn axes_of_one_name_may_broadcast_unless_the_model_is_baked() {
     let model = vector_input().input("z", F32, "n").external("w", 1, "data", 0).nodes("s = Add x z; y = Add s w");
     let model = Both::of(model.outputs("y"));
