@@ -180,7 +180,10 @@ def start(args: argparse.Namespace) -> None:
         threads = ["-t", args.threads]
         theirs = [llama("bench"), "-m", source, "-p", 6, "-n", 0, "-r", 1, "--no-warmup", *threads]
         ours = [FRIT, "generate", baked, "Why is the sky blue?", "--max-tokens", 1, *threads]
-        show("smol-1.7b:Q4_K_M", interleave(args.rounds, lambda: measure_process(*theirs), lambda: measure_process(*ours)))
+        show(
+            "smol-1.7b:Q4_K_M",
+            interleave(args.rounds, lambda: measure_process(*theirs), lambda: measure_process(*ours)),
+        )
         sizes = source.stat().st_size / 1e6, baked.stat().st_size / 1e6
         show("smol-1.7b:Q4_K_M", {"file MB": (*sizes, sizes[1] / sizes[0])})
 

@@ -1,8 +1,9 @@
 use frit_base::{Context, Progress, Result, Unit, ensure};
 use frit_ir::Function;
+use frit_opt::Substitute;
 use frit_opt::weights::{self, Equals};
 use frit_package::Package;
-use frit_quant::Format;
+use frit_quant::{Format, Packed};
 
 use crate::{BakeReport, Pass, PassReport, Profile, Totals, WeightsPolicy};
 
@@ -133,10 +134,17 @@ impl Recipe {
             Pass::Ternary => weights::pack_few_valued(function),
             Pass::Scales => tidy(weights::fold_scales(function)?),
             Pass::Quantize => {
-                let choose = |format: Format| {
-                    self.quant.unwrap_or(if format.plain().is_some() && !self.budgeted { Format::Q8_0 } else { format })
-                };
-                tidy(frit_opt::quantize(&weights::lay_out(&weights::fold_weights(function, true)?)?, choose)?)
+                let laid_out = weights::lay_out(&weights::fold_weights(function, true)?)?;
+                let choose =
+                    |format: Format| self.quant.unwrap_or(if format.plain().is_some() { Format::Q8_0 } else { format });
+                // A budget only needs every matrix to be a packed weight, so that it can tell them apart.
+                let keep =
+                    &mut |weight: &Packed| Ok(Some(Substitute { weight: weight.clone(), rotation: None, int8: None }));
+                tidy(if self.budgeted {
+                    frit_opt::substitute(&laid_out, keep)
+                } else {
+                    frit_opt::quantize(&laid_out, choose)
+                }?)
             }
             Pass::Simplify => tidy(frit_opt::simplify_arithmetic(function)?),
             Pass::DeadCode => frit_opt::prune(function),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use frit_base::{Context, Files, Result, bail, ensure, files};
 use frit_engine::{LanguageModel, Overrides, Reader, Tensors, Text, batch_inputs};
 use frit_ir::step::INPUTS;
-use frit_ir::{Function, StateKind, Tensor};
+use frit_ir::{DType, Dim, Function, Name, StateKind, Tensor, Type};
 use frit_package::Entry;
 use frit_package::encoder::Reading;
 use frit_text::Tokenizing;
@@ -35,6 +35,18 @@ pub struct Calibration {
     pub tokens: Option<usize>,
 }
 
+impl Calibration {
+    fn tokens(&self) -> Result<usize> {
+        let tokens = self.tokens.unwrap_or(DEFAULT_TOKENS);
+        ensure!(
+            (1..=MAX_TOKENS).contains(&tokens),
+            Input,
+            "calibration takes from 1 to {MAX_TOKENS} tokens, not {tokens}"
+        );
+        Ok(tokens)
+    }
+}
+
 /// The inputs of some runs, in three sets that share nothing.
 pub(crate) struct Samples {
     /// For the statistics of activations.
@@ -52,12 +64,7 @@ impl Samples {
             let (calibration, probe, held_out) = deal(given(study, subject, files)?)?;
             return Ok(Self { calibration, probe, held_out });
         }
-        let tokens = study.calibration.tokens.unwrap_or(DEFAULT_TOKENS);
-        ensure!(
-            (1..=MAX_TOKENS).contains(&tokens),
-            Input,
-            "calibration takes from 1 to {MAX_TOKENS} tokens, not {tokens}"
-        );
+        let tokens = study.calibration.tokens()?;
         let len = SEQUENCE.min(tokens.div_ceil(4).max(16));
         let count = tokens.div_ceil(len) + PROBES;
         let (calibration, mut probe, held_out) =
@@ -142,20 +149,30 @@ fn steps(sequences: &[Vec<u32>]) -> Vec<Tensors> {
 
 /// The runs of a model that cannot write its own.
 fn given(study: &Study, subject: &Subject, files: &Files) -> Result<Vec<Tensors>> {
-    let Some(reading) = subject.entry.reading() else { return runs(&subject.function, &study.calibration.files) };
-    batches(&study.calibration, reading, matches!(subject.entry, Entry::Rerank { .. }), &Text::new(files.clone()))
+    let Subject { function, entry, .. } = subject;
+    let has_floats = function.outputs.iter().any(|&(_, id)| function.ty(id).dtype == DType::F32);
+    ensure!(has_floats, Unsupported, "a loss is measured on f32 outputs, and this graph has none");
+    let Some(reading) = entry.reading() else {
+        ensure!(
+            study.calibration.tokens.is_none(),
+            Input,
+            "this graph is calibrated on tensors, not on a number of tokens"
+        );
+        return runs(function, &study.calibration.files);
+    };
+    batches(&study.calibration, reading, matches!(entry, Entry::Rerank { .. }), &Text::new(files.clone()))
 }
 
 /// An encoder's batches of the first lines of some files. In `pairs`, a line is the query of the next.
 fn batches(calibration: &Calibration, reading: &Reading, pairs: bool, text: &Text) -> Result<Vec<Tensors>> {
-    let Calibration { files: paths, tokens } = calibration;
+    let paths = &calibration.files;
     ensure!(!paths.is_empty(), Input, "an encoder writes no samples of its own; give a file of texts to calibrate on");
     let whole = paths.iter().map(|path| files::read_text(path)).collect::<Result<Vec<_>>>()?.join("\n");
     let (tokenizer, overrides) = (text.tokenizer()?, Overrides::default());
     let (single, pair) =
         (Reader::<1>::new(tokenizer, reading, overrides)?, Reader::<2>::new(tokenizer, reading, overrides)?);
     let mut lines = whole.lines().filter(|line| !line.trim().is_empty());
-    let (mut sequences, mut left) = (Vec::new(), tokens.unwrap_or(DEFAULT_TOKENS).min(MAX_TOKENS));
+    let (mut sequences, mut left) = (Vec::new(), calibration.tokens()?);
     while let Some(line) = lines.next().filter(|_| left > 0) {
         let sequence = if pairs { pair.asking(line)?(0, lines.next().unwrap_or(line)) } else { single.read(0, line) }?;
         left = left.saturating_sub(sequence.passage.ids.len());
@@ -173,14 +190,19 @@ fn runs(function: &Function, paths: &[PathBuf]) -> Result<Vec<Tensors>> {
         "only a language model writes its own samples; give a safetensors file of inputs to calibrate on"
     );
     let (declared, mut runs) = (function.inputs(), Vec::new());
+    // Samples lie along the first axis of the first input that leaves it open, or else of the first that has one.
+    let firsts = || declared.iter().enumerate().filter_map(|(index, (_, ty))| Some((index, ty.shape.first()?)));
+    let (lead, first) = firsts().find(|(_, dim)| dim.as_size().is_none()).or(firsts().next()).unzip();
+    let fixed = first.and_then(Dim::as_size).map(|size| size.max(1));
+    // An axis that comes again, as in a square mask, is no list of samples.
+    let is_whole = declared.iter().any(|(_, ty)| ty.shape.iter().skip(1).any(|dim| Some(dim) == first));
     for path in paths {
         let given = frit_import::tensors::read_safetensors(path)?;
         let given = frit_engine::in_order(&declared, &given).at(|| path.display())?;
-        let rows = given.iter().find_map(|tensor| tensor.shape().first().copied()).unwrap_or(1);
-        let first = declared.iter().find_map(|(_, ty)| ty.shape.first());
-        let each = first.and_then(frit_ir::Dim::as_size).unwrap_or(rows.div_ceil(RUNS)).max(1);
-        for start in (0..rows).step_by(each) {
-            let part = |((name, ty), &tensor): (&(frit_ir::Name, frit_ir::Type), &&Tensor)| {
+        let rows = lead.and_then(|lead| given[lead].shape().first().copied()).unwrap_or(1);
+        let each = fixed.unwrap_or(if is_whole { rows } else { rows.div_ceil(RUNS) }).max(1);
+        for start in (0..rows - rows % fixed.unwrap_or(1)).step_by(each) {
+            let part = |((name, ty), &tensor): (&(Name, Type), &&Tensor)| {
                 let is_cut = ty.shape.first() == first && tensor.shape().first() == Some(&rows);
                 Ok((
                     name.to_string(),
@@ -190,6 +212,7 @@ fn runs(function: &Function, paths: &[PathBuf]) -> Result<Vec<Tensors>> {
             runs.push(declared.iter().zip(&given).map(part).collect::<Result<_>>()?);
         }
     }
+    ensure!(!runs.is_empty(), Input, "the files to calibrate on hold no whole run");
     Ok(runs)
 }
 

@@ -37,11 +37,13 @@ impl Subject {
     pub fn of(package: &Package) -> Result<Self> {
         let entry = package.main_entry()?;
         let context = if let Entry::Generate { context, .. } = entry { Some(*context) } else { None };
-        Ok(Self {
-            function: package.function(entry.function())?.bind(&package.weights)?,
-            context,
-            entry: entry.clone(),
-        })
+        let mut function = package.function(entry.function())?.bind(&package.weights)?;
+        // Stages pass values on by name, so an output must not hide an input.
+        let inputs = function.inputs();
+        for (name, _) in function.outputs.iter_mut().filter(|(name, _)| inputs.iter().any(|(input, _)| input == name)) {
+            *name = format!("{name} (output)").into();
+        }
+        Ok(Self { function, context, entry: entry.clone() })
     }
 }
 
@@ -50,7 +52,7 @@ impl Study {
     /// them on.
     pub fn measure(&self, source: &Package, package: &mut Package) -> Result<()> {
         let source = Subject::of(source)?;
-        if source.context.is_none() && self.calibration.files.is_empty() {
+        if source.context.map_or(self.calibration.files.is_empty(), |context| context < 2) {
             return Ok(());
         }
         // Rounding is slow, so it is done once, for the measurement and for the file.

@@ -18,6 +18,8 @@ use crate::{Container, Package, Password, all_threads};
 
 /// Bytes of a dense weight between two reports of progress.
 const PIECE: usize = 8 << 20;
+/// A smaller file would only grow.
+const WORTH_DEFLATING: usize = 1024;
 static ZEROS: [u8; 4096] = [0; 4096];
 
 /// How to store a package.
@@ -124,7 +126,7 @@ impl<'a> Writer<'a> {
                     }
                     File::Unsupported(cause.to_string())
                 }
-                Ok(bytes) if options.deflate_files && bytes.len() <= MAX_INFLATED => {
+                Ok(bytes) if options.deflate_files && (WORTH_DEFLATING..=MAX_INFLATED).contains(&bytes.len()) => {
                     File::Deflated(parts.add_bytes("files", &format!("{name}.deflate"), &compress_to_vec(&bytes, 6))?)
                 }
                 bytes => File::Part(parts.add_bytes("files", name, &bytes.at(|| name)?)?),

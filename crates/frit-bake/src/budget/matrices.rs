@@ -16,6 +16,9 @@ use crate::rounding::{self, Basis, Moments};
 use crate::stages::Stage;
 use crate::study::Meter;
 
+/// Wider weights stay as they are, since their moments would take more than 8 GiB.
+const MAX_COLUMNS: usize = 32_768;
+
 /// The weights that meet one value, and so share its rotation.
 struct Site {
     /// None for a table that is only looked up.
@@ -44,7 +47,7 @@ impl Matrices {
         let (mut readers, mut found, mut sites) = (frit_opt::readers(function), Self::default(), HashMap::new());
         readers.sort_by_key(|reader| reader.activations.is_none());
         for frit_opt::Reader { node, weight, activations } in readers {
-            if weight.columns() < GROUP || found.find(&weight).is_some() {
+            if !(GROUP..=MAX_COLUMNS).contains(&weight.columns()) || found.find(&weight).is_some() {
                 continue;
             }
             let site = *sites.entry(activations.ok_or(node)).or_insert_with(|| {

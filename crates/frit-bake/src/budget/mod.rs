@@ -69,7 +69,7 @@ impl Study {
             return Ok(source.clone());
         }
         let (least, least_bits) =
-            (smallest.min(whole), (800.0 * smallest.min(whole) as f64 / parameters).ceil() / 100.0);
+            (smallest.min(whole), (800.0 * smallest.min(whole) as f64 / parameters.max(1.0)).ceil() / 100.0);
         ensure!(
             bytes >= least,
             Limit,

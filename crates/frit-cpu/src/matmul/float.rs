@@ -75,7 +75,7 @@ impl<C: Column> Product<'_, C> {
             #[inline(always)]
             || {
                 let (mut x, rows) = ([&[][..]; T], out.chunks_mut(stride));
-                let mut out = [const { &mut [] as &mut [[f32; LANES]] }; T];
+                let mut out: [&mut [[f32; LANES]]; T] = std::array::from_fn(|_| &mut [][..]);
                 for (t, row) in rows.take(T).enumerate() {
                     out[t] = &mut row.as_chunks_mut().0[..self.panels];
                 }

@@ -145,6 +145,7 @@ fn any_graph_is_calibrated_on_tensors_even_singular_ones() {
 
     let bake = |options: BakeOptions| frit::bake_graph(&graph, Vec::<(String, Tensor)>::new(), &out, &options);
     let plain = bake(BakeOptions::default().quant(Quant::Q4_0).calibrate([&samples])).unwrap();
+    let within = |budget| BakeOptions::default().budget(budget);
     let fitted = bake(within(Budget::Bytes(plain.file_size)).calibrate([&samples])).unwrap();
     assert!(loss(fitted.fidelity) < loss(plain.fidelity) / 1.5, "{:?} and {:?}", fitted.fidelity, plain.fidelity);
     assert_fails(bake(within(Budget::Bits(6.0))), ErrorKind::Input, "file of inputs");
@@ -180,4 +181,27 @@ fn the_figures_follow_their_definitions() {
     ] {
         assert!((found / wanted - 1.0).abs() < 1e-4, "{found} and {wanted}");
     }
+}
+
+#[test]
+fn what_cannot_be_measured_is_refused_and_names_do_not_confuse_it() {
+    let (folder, noise) = (tempfile::tempdir().unwrap(), &mut Noise::new(6));
+    let (samples, out, weight) =
+        (folder.path().join("in.safetensors"), folder.path().join("out.frit"), noise.floats(&[64, 64]));
+    let mut bake = |rows: usize, sorts: bool| {
+        let graph = Graph::new();
+        let x = graph.input("x", DType::F32, [4, 64]);
+        let first = x.linear(graph.constant(weight.clone())).relu();
+        let last = first.linear(graph.constant(noise.floats(&[64, 64]))) + x * 100.0;
+        if !sorts {
+            graph.output("x", first);
+        }
+        graph.output("y", if sorts { last.argsort(false) } else { last });
+        frit::tensors::write_safetensors(&samples, &[("x".into(), noise.floats(&[rows, 64]))].into()).unwrap();
+        let options = BakeOptions::default().quant(Quant::Q8_0).calibrate([&samples]);
+        frit::bake_graph(&graph, Vec::<(String, Tensor)>::new(), &out, &options)
+    };
+    assert!(loss(bake(30, false).unwrap().fidelity) < 0.02);
+    assert_fails(bake(3, false), ErrorKind::Input, "no whole run");
+    assert_fails(bake(30, true), ErrorKind::Unsupported, "f32 outputs");
 }
