@@ -48,7 +48,7 @@ pub fn write(package: &Package, path: &Path, options: &WriteOptions) -> Result<u
     files::replace(path, |out| stream(writer, out))
 }
 
-/// The bytes that [`write`] would write, or for a folder a few more. No weight is read.
+/// The bytes that [`write()`] would write, or for a folder a few more. No weight is read.
 pub fn size(package: &Package, path: &Path, options: &WriteOptions) -> Result<u64> {
     stream(Writer { blank: true, ..Writer::new(package, path, options)? }, &mut Tally::default())
 }
