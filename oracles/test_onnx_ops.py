@@ -284,7 +284,3 @@ def test_group_query_attention(check: Check, past: int, new: int, options: Optio
     tables = [floats(8, 8), floats(8, 8)] if "do_rotary" in options else []
     inputs, outputs = [*heads, *caches, *lengths, *tables], ["y", "keys", "values"]
     check("com.microsoft.GroupQueryAttention", inputs, outputs, num_heads=4, kv_num_heads=2, **options)
-
-
-def test_a_backward_slice_to_the_largest_integer_reverses(check: Check) -> None:
-    check("Slice", [Given(floats(5), 0), *(np.array([at]) for at in (-1, 2**63 - 1, 0, -1))])

@@ -152,9 +152,7 @@ fn forward<'g>(n: &Node<'g>, size: &Dim, start: Value<'g>, end: Value<'g>) -> (D
 fn backward<'g>(n: &Node<'g>, size: &Dim, start: Value<'g>, end: Value<'g>) -> (Dim, Dim) {
     n.scope.site.symbols().note_size(size);
     let first = bound(n, size, start).at(size).at_least(0).at_most(size - 1);
-    // ONNX Runtime reads the largest integer as "to the end", whichever way that is.
-    let is_open = n.symbolic(end).and_then(|end| end.as_number()).is_some_and(|at| at >= FAR);
-    let span = match (n.symbolic(start), if is_open { (-1).into() } else { bound(n, size, end).at(size) }) {
+    let span = match (n.symbolic(start), bound(n, size, end).at(size)) {
         (Some(start), end) if start == (-1).into() && end == (-1).into() => size.clone(),
         (_, end) => n.positive_part(&(&first - end.at_least(-1))),
     };
