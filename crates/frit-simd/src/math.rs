@@ -1,6 +1,6 @@
 //! Elementary functions, within a few units in the last place. NaN stays NaN.
 
-use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f32::consts::LOG2_E;
 
 use crate::{Floats, Ints, Simd};
 
@@ -67,11 +67,12 @@ pub fn gelu_tanh<S: Simd>(s: S, x: S::F) -> S::F {
     times_sigmoid(s, x, x * polynomial(s, x * x, [TWICE_ROOT * 0.044_715, TWICE_ROOT]))
 }
 
-/// GELU, by formula 7.1.26 of Abramowitz and Stegun, whose absolute error is 1.5e-7.
+/// GELU, within 2e-7: ReLU, less the magnitude times the normal distribution's tail, whose logarithm is nearly a
+/// polynomial.
 #[inline(always)]
 pub fn gelu<S: Simd>(s: S, x: S::F) -> S::F {
-    let t = s.splat(1.0) / abs(s, x).mul_add(s.splat(0.327_591_1 * FRAC_1_SQRT_2), s.splat(1.0));
-    let series = polynomial(s, t, [1.061_405_4, -1.453_152, 1.421_413_7, -0.284_496_74, 0.254_829_6]);
-    let tail = series * t * s.splat(0.5) * exp(s, x * x * s.splat(-0.5));
-    x * x.if_less(s.splat(0.0), tail, s.splat(1.0) - tail)
+    // There the tail is zero, and the fit has not yet turned upward.
+    let magnitude = abs(s, x).at_most(s.splat(14.0));
+    let minimax = [2.386_148e-5, -6.893_401e-4, 7.823_5e-3, -0.053_027_66, -0.459_041_54, -1.151_121_9, -1.0];
+    x.at_least(s.splat(0.0)) - magnitude * exp2(s, polynomial(s, magnitude, minimax))
 }

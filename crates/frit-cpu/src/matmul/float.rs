@@ -1,10 +1,14 @@
 //! Panels of floats times `f32`.
 
+use std::array::from_fn;
+
 use bytemuck::Pod;
 use frit_simd::{Floats, Ints, LANES, Simd, prefetch};
 
 /// The most tokens in a tile.
 pub const TILE: usize = 6;
+/// Columns in one trip of the inner loop.
+const UNROLL: usize = 4;
 
 /// How one column of a panel is stored.
 pub trait Column {
@@ -75,7 +79,7 @@ impl<C: Column> Product<'_, C> {
             #[inline(always)]
             || {
                 let (mut x, rows) = ([&[][..]; T], out.chunks_mut(stride));
-                let mut out: [&mut [[f32; LANES]]; T] = std::array::from_fn(|_| &mut [][..]);
+                let mut out: [&mut [[f32; LANES]]; T] = from_fn(|_| &mut [][..]);
                 for (t, row) in rows.take(T).enumerate() {
                     out[t] = &mut row.as_chunks_mut().0[..self.panels];
                 }
@@ -132,18 +136,33 @@ impl<C: Column> Product<'_, C> {
                 }
             }
         }
-        for column in 0..self.columns {
-            let mut loaded = [s.splat(0.0); R];
-            for r in 0..R {
-                prefetch(std::ptr::without_provenance::<u8>(ahead.wrapping_add((panel + r) * apart + column * step)));
-                loaded[r] = C::load(s, &weights[r][column]);
-            }
-            for t in 0..T {
-                let factor = s.splat(x[t][column]);
+        // Counting and addressing take a third of the instructions of a loop that is not unrolled.
+        let (mut whole, mut factors, runs) = ([&[][..]; R], [&[][..]; T], self.columns / UNROLL);
+        for r in 0..R {
+            whole[r] = &weights[r].as_chunks::<UNROLL>().0[..runs];
+        }
+        for t in 0..T {
+            factors[t] = &x[t].as_chunks::<UNROLL>().0[..runs];
+        }
+        for run in 0..runs {
+            for at in 0..UNROLL {
                 for r in 0..R {
-                    sums[t][r] = loaded[r].mul_add(factor, sums[t][r]);
+                    let offset = (panel + r) * apart + (run * UNROLL + at) * step;
+                    // A whole tile takes so long over a column that half the requests keep up.
+                    if T < TILE || at % 2 == 0 {
+                        prefetch(std::ptr::without_provenance::<u8>(ahead.wrapping_add(offset)));
+                    }
                 }
+                add_column::<S, C, R, T>(
+                    s,
+                    from_fn(|r| &whole[r][run][at]),
+                    from_fn(|t| &factors[t][run][at]),
+                    &mut sums,
+                );
             }
+        }
+        for column in runs * UNROLL..self.columns {
+            add_column::<S, C, R, T>(s, from_fn(|r| &weights[r][column]), from_fn(|t| &x[t][column]), &mut sums);
         }
         for t in 0..T {
             for r in 0..R {
@@ -151,5 +170,25 @@ impl<C: Column> Product<'_, C> {
             }
         }
         R
+    }
+}
+
+#[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
+fn add_column<S: Simd, C: Column, const R: usize, const T: usize>(
+    s: S,
+    weights: [&C::Stored; R],
+    factors: [&f32; T],
+    sums: &mut [[S::F; R]; T],
+) {
+    let mut loaded = [s.splat(0.0); R];
+    for r in 0..R {
+        loaded[r] = C::load(s, weights[r]);
+    }
+    for t in 0..T {
+        let factor = s.splat(*factors[t]);
+        for r in 0..R {
+            sums[t][r] = loaded[r].mul_add(factor, sums[t][r]);
+        }
     }
 }
