@@ -36,7 +36,7 @@ pub fn import(folder: &Path) -> Result<Package> {
     let package = match config {
         Architecture::Decoder(config) => store(tensors).and_then(|store| build_decoder(&config, &settings, store)),
         Architecture::Encoder(config) => {
-            let pipeline = Pipeline::read(folder, &config, &settings)?;
+            let pipeline = Pipeline::read(folder, &config, &settings, &mut files)?;
             for module in pipeline.weighted_folders() {
                 let own = read_tensors(&folder.join(module), &mut sources)?;
                 tensors.extend(own.into_iter().map(|(name, tensor)| (format!("{module}/{name}"), tensor)));

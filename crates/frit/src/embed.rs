@@ -148,6 +148,7 @@ impl Model {
                 }
                 Ok(())
             })?;
+            ensure!(result.rows > 0, Input, "{} has no texts", path.display());
             file.rewind()?;
             Ok(file.write_all(&npy_header(result.rows, result.dimensions))?)
         })?;

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::path::Path;
 
 use frit_base::{Context, Result, bail, ensure, error, files, unknown};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 const MAX_LINE: usize = 4 << 20;
 const JSON_EXTENSIONS: [&str; 3] = ["jsonl", "ndjson", "json"];
@@ -17,6 +17,9 @@ pub(crate) struct Lines<'a> {
     /// Where a JSON object has its text, if the lines are JSON.
     field: Option<&'a str>,
     number: usize,
+    /// Whether lines end in CR alone, once one has ended.
+    ends_in_cr: Option<bool>,
+    has_text: bool,
 }
 
 impl<'a> Lines<'a> {
@@ -24,7 +27,14 @@ impl<'a> Lines<'a> {
         let is_json =
             path.extension().is_some_and(|it| JSON_EXTENSIONS.iter().any(|json| it.eq_ignore_ascii_case(json)));
         let file = BufReader::new(File::open(path).at(|| path.display())?);
-        Ok(Self { path, file, field: field.or(is_json.then_some("text")), number: 0 })
+        Ok(Self {
+            path,
+            file,
+            field: field.or(is_json.then_some("text")),
+            number: 0,
+            ends_in_cr: None,
+            has_text: false,
+        })
     }
 
     /// The next line, which LF, CRLF or CR ends.
@@ -40,10 +50,12 @@ impl<'a> Lines<'a> {
             line.extend(&buffer[..len]);
             ensure!(line.len() <= MAX_LINE, Limit, "it is longer than the limit of {MAX_LINE} bytes");
             self.file.consume(len + usize::from(end.is_some()));
-            if end == Some(b'\r') && self.file.fill_buf()?.starts_with(b"\n") {
-                self.file.consume(1);
-            }
-            if end.is_some() {
+            if let Some(end) = end {
+                let is_crlf = end == b'\r' && self.file.fill_buf()?.starts_with(b"\n");
+                self.file.consume(is_crlf.into());
+                let is_cr = end == b'\r' && !is_crlf;
+                let is_alike = *self.ends_in_cr.get_or_insert(is_cr) == is_cr;
+                ensure!(is_alike, Format, "the file has both LF and a lone CR, so it is unclear where its lines end");
                 return Ok(Some(line));
             }
         }
@@ -56,6 +68,13 @@ impl<'a> Lines<'a> {
             ensure!(!line.contains(&0), Format, "not UTF-8 text: it has a zero byte, as UTF-16 does");
             let line = files::text(&line)?;
             if !line.trim().is_empty() {
+                let is_first = !std::mem::replace(&mut self.has_text, true);
+                let is_json = || serde_json::from_str::<Map<_, _>>(line).is_ok();
+                ensure!(
+                    !(is_first && self.field.is_none() && is_json()),
+                    Input,
+                    "it is a JSON object; name the field that has the text"
+                );
                 let text = self.field.map_or_else(|| Ok(line.trim().into()), |field| json_text(line, field))?;
                 return Ok(Some((self.number, text)));
             }

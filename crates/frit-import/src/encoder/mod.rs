@@ -2,6 +2,7 @@
 
 mod head;
 pub mod pipeline;
+mod tokenizer;
 
 use frit_base::Result;
 use frit_ir::{Attention, DType, Graph, Value, dims};

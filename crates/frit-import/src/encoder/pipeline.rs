@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
-use frit_base::{Context, Result, bail, ensure, error, files, unknown};
+use frit_base::{Context, Files, Result, bail, ensure, error, files, unknown};
 use frit_ir::Unary;
 use frit_package::encoder::Reading;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::Config;
-use crate::checkpoint::{CONFIG, TOKENIZER_CONFIG};
+use super::tokenizer::Rules;
+use crate::checkpoint::{CONFIG, TOKENIZER, TOKENIZER_CONFIG};
 use crate::settings::Settings;
 
 const MODULES: &str = "modules.json";
 const MODEL_CONFIG: &str = "config_sentence_transformers.json";
-const TRANSFORMER_CONFIG: &str = "sentence_bert_config.json";
+/// The Transformer's settings are in `sentence_FAMILY_config.json`, for the first of these that is there.
+const FAMILIES: [&str; 3] = ["bert", "roberta", "xlm-roberta"];
 const MAX_MODULES: usize = 64;
 
 /// Each mode's name, and that of the switch for it in older configs, in the order in which those are joined.
@@ -93,12 +95,17 @@ impl Module {
 /// The files that a folder's pipeline is read from, as far as those that it has can tell. Some may not exist.
 #[cfg(feature = "hub")]
 pub fn wanted_files(folder: &Path) -> Result<Vec<String>> {
-    let mut wanted = Vec::from([MODULES, MODEL_CONFIG, TRANSFORMER_CONFIG].map(String::from));
+    let mut wanted: Vec<_> =
+        [MODULES, MODEL_CONFIG].map(String::from).into_iter().chain(transformer_configs()).collect();
     for module in modules(folder)?.iter().skip(1) {
         wanted.push(format!("{}/{CONFIG}", module.path));
         wanted.extend((module.kind() == "Dense").then(|| format!("{}/{}", module.path, crate::checkpoint::WEIGHTS)));
     }
     Ok(wanted)
+}
+
+fn transformer_configs() -> [String; FAMILIES.len()] {
+    FAMILIES.map(|family| format!("sentence_{family}_config.json"))
 }
 
 fn modules(folder: &Path) -> Result<Vec<Module>> {
@@ -136,15 +143,25 @@ fn with_settings<T>(path: &Path, read: impl FnOnce(Settings) -> Result<T>) -> Re
 
 impl Pipeline {
     /// Without `modules.json`, a sequence classifier reranks, and any other encoder gives the mean of its tokens.
-    pub fn read(folder: &Path, config: &Config, settings: &Settings) -> Result<Self> {
-        let (modules, mut reading) = (modules(folder)?, reading(folder, config)?);
+    /// The tokenizer among `files` is made to follow its settings.
+    pub fn read(folder: &Path, config: &Config, settings: &Settings, files: &mut Files) -> Result<Self> {
+        let rules = with_settings(&folder.join(TOKENIZER_CONFIG), |tokenizer| Rules::read(&tokenizer))?;
+        let (modules, mut reading) = (modules(folder)?, reading(folder, config, &rules)?);
+        if let Some(file) = files.get_mut(TOKENIZER) {
+            *file = rules.apply(file.clone());
+        }
         let (squash, truncation) = with_settings(&folder.join(MODEL_CONFIG), |model| {
+            let embeds = model.get::<String>("model_type")?.is_some_and(|kind| kind == "SentenceTransformer");
+            ensure!(!embeds || !modules.is_empty(), NotFound, "it describes an embedder, but {MODULES} is missing");
             model.only(
                 "model_type",
                 if modules.len() > 1 { "SentenceTransformer" } else { "CrossEncoder" }.to_owned(),
             )?;
             let prompts: BTreeMap<String, Option<String>> = model.get("prompts")?.unwrap_or_default();
-            reading.prompts = prompts.into_iter().map(|(name, text)| (name, text.unwrap_or_default())).collect();
+            // An embedder knows these two even if its file does not.
+            let implied =
+                ["query", "document"].into_iter().filter(|_| modules.len() > 1).map(|name| (name.into(), None));
+            reading.prompts = implied.chain(prompts).map(|(name, text)| (name, text.unwrap_or_default())).collect();
             reading.default_prompt = model.get("default_prompt_name")?;
             Ok((Squash::read(&model, "activation_fn")?, model.size("truncate_dim")?.map(Stage::Truncate)))
         })?;
@@ -173,14 +190,9 @@ impl Pipeline {
     }
 }
 
-fn reading(folder: &Path, config: &Config) -> Result<Reading> {
-    let (tokenizer_length, inputs) = with_settings(&folder.join(TOKENIZER_CONFIG), |tokenizer| {
-        tokenizer.only("truncation_side", "right".to_owned())?;
-        // A tokenizer with no limit says 1e30.
-        let length = tokenizer.get::<f64>("model_max_length")?.map(|length| length as usize);
-        Ok((length, tokenizer.get::<Vec<String>>("model_input_names")?))
-    })?;
-    with_settings(&folder.join(TRANSFORMER_CONFIG), |transformer| {
+fn reading(folder: &Path, config: &Config, tokenizer: &Rules) -> Result<Reading> {
+    let paths = transformer_configs().map(|name| folder.join(name));
+    with_settings(paths.iter().find(|path| path.exists()).unwrap_or(&paths[0]), |transformer| {
         const READ: [&str; 2] = ["max_seq_length", "do_lower_case"];
         // These follow from the rest of the pipeline, or do not change its results.
         const IMPLIED: [&str; 4] = ["transformer_task", "modality_config", "module_output_name", "unpad_inputs"];
@@ -196,9 +208,12 @@ fn reading(folder: &Path, config: &Config) -> Result<Reading> {
         let context = config.context();
         Ok(Reading {
             context,
-            max_length: transformer.size("max_seq_length")?.or(tokenizer_length).map_or(context, |it| it.min(context)),
+            max_length: transformer
+                .size("max_seq_length")?
+                .or(tokenizer.max_length)
+                .map_or(context, |it| it.min(context)),
             lowercase: transformer.flag("do_lower_case")?,
-            token_types: config.token_types > 1 && inputs.is_none_or(|it| it.contains(&"token_type_ids".into())),
+            token_types: config.token_types > 1 && tokenizer.sends_token_types,
             prompts: BTreeMap::new(),
             default_prompt: None,
             pools_prompt: true,

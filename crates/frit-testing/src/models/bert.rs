@@ -39,6 +39,9 @@ impl Bert {
         });
         let tokenizer = json!({
             "version": "1.0",
+            "normalizer": {
+                "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": false,
+            },
             "pre_tokenizer": {"type": "BertPreTokenizer"},
             "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 2], "sep": ["[SEP]", 3]},
             "model": {

@@ -94,11 +94,22 @@ fn a_file_is_embedded_however_it_was_saved() {
     assert_fails(embed("a.jsonl", b"\"a\"\n{\"text\": "), Format, "line 2: not one JSON value");
     assert_fails(embed("a.jsonl", b"{\"text\": null}"), Format, "line 1: the field 'text' is not a string");
     assert_fails(embed("a.jsonl", b"{\"body\": \"a\"}"), Format, "field 'text'; known: body");
+    assert_fails(embed("a.txt", b"\n{\"text\": \"a\"}"), Input, "line 2: it is a JSON object; name the field");
+    assert_fails(embed("a.txt", b"a\rb\nc\n"), Format, "both LF and a lone CR");
+    assert_fails(embed("a.txt", b"\n"), Input, "has no texts");
     assert_fails(model.embed_file(&out, &out, &EmbedOptions::default()), Input, "will not replace");
     assert_eq!(tensors::read_npy(&out).unwrap(), wanted);
+}
 
-    assert_eq!(embed("a.txt", b"").unwrap().rows, 0);
-    assert_eq!(tensors::read_npy(&out).unwrap().shape(), [0, Bert::WIDTH]);
+#[test]
+fn the_tokenizer_follows_its_config() {
+    let cased = checkpoint(Bert::Embedder).with("tokenizer_config.json", r#"{"do_lower_case": false}"#);
+    let uncased = checkpoint(Bert::Embedder).with("tokenizer_config.json", r#"{"do_lower_case": true}"#);
+    let ignores_case = |model: Model| vectors(&model, &["A"]) == vectors(&model, &["a"]);
+    assert!(ignores_case(uncased.model()) && !ignores_case(cased.model()));
+
+    let short = checkpoint(Bert::Embedder).with("sentence_roberta_config.json", r#"{"max_seq_length": 3}"#).model();
+    assert_eq!(vectors(&short, &["a b"]), vectors(&short, &["a"]));
 }
 
 #[test]
