@@ -12,11 +12,10 @@ mod generation;
 mod improvise;
 mod language;
 mod session;
-mod text;
 
 pub use bench::{Benchmark, median_time};
 pub use encoder::{Encoder, Overrides, Reader, Sequence, batch_inputs};
 pub use generation::{Cancel, Finish, Generation, Request};
 pub use language::LanguageModel;
 pub use session::{Session, Tensors, in_order};
-pub use text::Text;
+pub use frit_text::Text;

@@ -135,7 +135,8 @@ impl Conversation {
         Ok(self)
     }
 
-    fn from_json(json: Value) -> Result<Self> {
+    /// Reads a list of messages, or an object with `messages`, `tools` and further variables.
+    pub fn from_json(json: Value) -> Result<Self> {
         let (messages, mut variables) = match json {
             Value::Object(mut variables) => (variables.shift_remove("messages"), variables),
             messages => (Some(messages), Map::new()),

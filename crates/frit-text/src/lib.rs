@@ -6,23 +6,31 @@
 #![forbid(unsafe_code)]
 
 mod config;
+mod constraint;
 mod conversation;
 mod detokenize;
 mod passage;
+mod plan;
 mod python;
 mod quote;
+mod reader;
 mod sample;
 mod stop;
 mod template;
 #[cfg(test)]
 mod testing;
+mod text;
 mod tokenizer;
 
 pub use config::Defaults;
+pub use constraint::Constraint;
 pub use conversation::{Conversation, Message, ToolCall};
 pub use detokenize::{Detokenizer, Spellings};
 pub use passage::{Framer, Passage};
+pub use plan::{Format, Plan, Shape, ToolChoice};
+pub use reader::{Piece, ReplyReader};
 pub use sample::{Sampler, Sampling};
 pub use stop::StopStrings;
 pub use template::ChatTemplate;
+pub use text::Text;
 pub use tokenizer::{Tokenizer, Tokenizing};

@@ -1,7 +1,8 @@
 use std::sync::OnceLock;
 
 use frit_base::{Files, Result};
-use frit_text::{ChatTemplate, Defaults, Tokenizer};
+
+use crate::{ChatTemplate, Defaults, Tokenizer};
 
 /// A model's tokenizer, chat template and generation defaults, each read at its first use.
 pub struct Text {
