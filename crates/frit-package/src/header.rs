@@ -75,6 +75,8 @@ pub struct Header {
     pub functions: BTreeMap<String, String>,
     pub files: BTreeMap<String, File>,
     pub weights: Vec<Record>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prefixes: Vec<Prefix>,
     /// The files that linked weights lie in, by relative path.
     pub sources: BTreeMap<String, Part>,
     pub parts: BTreeMap<String, Part>,
@@ -88,6 +90,16 @@ pub enum File {
     Deflated(String),
     /// Why frit could not make this file from the model's source.
     Unsupported(String),
+}
+
+/// A [`SavedPrefix`](crate::SavedPrefix), with the names of its parts.
+#[derive(Serialize, Deserialize)]
+pub struct Prefix {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    pub cache: String,
+    pub tokens: String,
+    pub states: Vec<String>,
 }
 
 /// One weight, under all of its names.

@@ -22,6 +22,7 @@ pub mod encoder;
 mod header;
 mod link;
 mod package;
+mod prefix;
 mod read;
 mod seal;
 mod tally;
@@ -29,6 +30,7 @@ mod write;
 
 pub use container::is_package;
 pub use package::{Card, Container, Entry, Fidelity, Package, Stored};
+pub use prefix::{SavedPrefix, fingerprint};
 pub use read::{open, verify};
 pub use seal::{Password, decrypt, is_sealed};
 pub use write::{WriteOptions, size, write};

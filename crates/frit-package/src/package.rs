@@ -6,6 +6,7 @@ use frit_base::{Bytes, Files, Result, error, unknown};
 use frit_ir::{Function, Weights};
 use serde::{Deserialize, Serialize};
 
+use crate::SavedPrefix;
 use crate::encoder::Reading;
 
 /// Everything that is needed to run a model.
@@ -19,6 +20,8 @@ pub struct Package {
     pub entries: BTreeMap<String, Entry>,
     /// The tokenizer, the chat template and the generation defaults, under their Hugging Face names.
     pub files: Files,
+    /// Openings of prompts that are already computed. A saved prompt is a package with one and nothing else.
+    pub prefixes: Vec<SavedPrefix>,
     /// Where the model comes from.
     pub card: Card,
     /// The mapped files that hold the weights, which a written package may link to.
@@ -176,7 +179,10 @@ impl Package {
     /// The entry that is compiled when the package is opened.
     pub fn main_entry(&self) -> Result<&Entry> {
         let entry = ["generate", "embed", "rerank", "run"].into_iter().find_map(|task| self.entries.get(task));
-        entry.ok_or_else(|| error!(Unsupported, "the model has nothing to run"))
+        entry.ok_or_else(|| match self.prefixes.is_empty() {
+            true => error!(Unsupported, "the model has nothing to run"),
+            false => error!(Input, "this is a saved prompt, not a model; open its model and restore it there"),
+        })
     }
 
     /// The function of this name.

@@ -10,8 +10,8 @@ use frit_quant::Packed;
 use frit_quant::ggml::Encoding;
 
 use crate::container::{Contents, dir, flat, zip};
-use crate::header::{Data, File, Header, MAX_INFLATED, Record, Span, VERSION};
-use crate::{Container, Package, Password, Stored, all_threads, link, seal};
+use crate::header::{Data, File, Header, MAX_INFLATED, Prefix, Record, Span, VERSION};
+use crate::{Container, Package, Password, SavedPrefix, Stored, all_threads, link, seal};
 
 /// Opens the package at `path`. Its packed weights and its files are mapped, and checked as they are used.
 ///
@@ -105,6 +105,7 @@ impl Reader<'_> {
                 move || bytes?.all(1).and_then(|bytes| if deflated { inflate(&bytes).at(|| what) } else { Ok(bytes) });
             package.files.insert(name.clone(), Deferred::new(read));
         }
+        package.prefixes = header.prefixes.iter().map(|prefix| self.prefix(prefix)).collect::<Result<_>>()?;
         package.sources = self.sources.values().cloned().collect();
         Ok(package)
     }
@@ -120,6 +121,19 @@ impl Reader<'_> {
             Data::LinkedRows { encoding, span, selections } => {
                 link::select(Encoding::from_id(*encoding)?.weight(shape, self.linked(span)?)?, selections)?.into()
             }
+        })
+    }
+
+    fn prefix(&mut self, Prefix { model, cache, tokens, states }: &Prefix) -> Result<SavedPrefix> {
+        let bytes = self.read(tokens)?;
+        let (ids, []) = bytes.as_chunks() else { bail!(Format, "the part '{tokens}' ends within a token") };
+        let states =
+            states.iter().map(|part| self.claim(part, format!("the part '{part}' in {}", self.path.display())));
+        Ok(SavedPrefix {
+            model: model.clone(),
+            cache: cache.clone(),
+            tokens: ids.iter().copied().map(u32::from_le_bytes).collect(),
+            states: states.collect::<Result<_>>()?,
         })
     }
 

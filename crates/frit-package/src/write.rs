@@ -10,11 +10,11 @@ use frit_ir::{Weight, Weights, text};
 use miniz_oxide::deflate::compress_to_vec;
 
 use crate::container::{Sink, dir, flat, zip};
-use crate::header::{Data, ENCODERS, File, Header, LINKED_WEIGHTS, MAX_INFLATED, Part, Record, is_plain_char};
+use crate::header::{Data, ENCODERS, File, Header, LINKED_WEIGHTS, MAX_INFLATED, Part, Prefix, Record, is_plain_char};
 use crate::link::Linker;
 use crate::seal::Sealer;
 use crate::tally::Tally;
-use crate::{Container, Package, Password, all_threads};
+use crate::{Container, Package, Password, SavedPrefix, all_threads};
 
 /// Bytes of a dense weight between two reports of progress.
 const PIECE: usize = 8 << 20;
@@ -162,6 +162,9 @@ impl<'a> Writer<'a> {
             let (params, constants) = names.into_iter().partition(|name| package.weights.contains_key(name));
             parts.header.weights.push(Record { params, constants, shape, data });
         }
+        for (number, prefix) in package.prefixes.iter().enumerate() {
+            parts.add_prefix(&format!("prefixes/{number}"), prefix, threads)?;
+        }
         let sources = linker.finish(threads)?;
         let encodes = package.entries.values().any(|entry| entry.reading().is_some());
         let features = [encodes.then_some(ENCODERS), (!sources.is_empty()).then_some(LINKED_WEIGHTS)];
@@ -179,6 +182,17 @@ impl<'a> Writer<'a> {
 impl Parts<'_> {
     fn add_bytes(&mut self, folder: &str, name: &str, bytes: &[u8]) -> Result<String> {
         self.add(folder, name, bytes.len(), |append| append(bytes))
+    }
+
+    fn add_prefix(&mut self, folder: &str, prefix: &SavedPrefix, threads: usize) -> Result<()> {
+        let ids: Vec<_> = prefix.tokens.iter().map(|id| id.to_le_bytes()).collect();
+        let tokens = self.add_bytes(folder, "tokens.bin", ids.as_flattened())?;
+        let mut states = Vec::new();
+        for (number, state) in prefix.states.iter().enumerate() {
+            states.push(self.add_bytes(folder, &format!("{number}.bin"), &state.all(threads)?)?);
+        }
+        self.header.prefixes.push(Prefix { model: prefix.model.clone(), cache: prefix.cache.clone(), tokens, states });
+        Ok(())
     }
 
     /// Adds the part whose `size` bytes `produce` gives, and returns its name.
