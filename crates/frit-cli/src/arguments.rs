@@ -48,6 +48,13 @@ impl Origin {
 pub struct Source {
     #[command(flatten)]
     pub origin: Origin,
+    #[command(flatten)]
+    loading: Loading,
+}
+
+/// How any model is compiled.
+#[derive(Args)]
+pub struct Loading {
     /// Quantize the weights while loading, such as to q8_0 or q4_0
     #[arg(long, value_name = "TYPE")]
     quant: Option<Quant>,
@@ -57,6 +64,14 @@ pub struct Source {
     /// The most tokens in a language model's sequence [default: the model's]
     #[arg(long, value_name = "N")]
     context: Option<NonZeroUsize>,
+}
+
+impl Loading {
+    pub fn apply(&self, mut options: ModelOptions, global: &Global) -> ModelOptions {
+        (options.quant, options.kv, options.context) = (self.quant, self.kv, self.context.map(usize::from));
+        (options.device, options.threads) = (global.device, global.threads.map(usize::from));
+        options
+    }
 }
 
 /// What a command gives the model.
@@ -74,12 +89,12 @@ impl Source {
         Model::open(model, &options)
     }
 
+    pub fn options(&self, global: &Global) -> Result<ModelOptions> {
+        Ok(self.loading.apply(self.origin.options()?, global))
+    }
+
     pub fn open(&self, global: &Global, input: Input) -> Result<Model> {
-        let mut options = self.origin.options()?.device(global.device);
-        options.threads = global.threads.map(usize::from);
-        (options.quant, options.kv) = (self.quant, self.kv);
-        options.context = self.context.map(usize::from);
-        Model::open(&self.origin.model, &options.lazy_tokenizer(input != Input::Text))
+        Model::open(&self.origin.model, &self.options(global)?.lazy_tokenizer(input != Input::Text))
     }
 }
 
