@@ -108,3 +108,16 @@ fn an_unsupported_file_keeps_its_reason_and_a_damaged_one_fails_the_write() {
     package.files.insert("torn".into(), Deferred::new(|| Err(error!(Format, "half of it"))));
     assert_fails(frit_package::write(&package, &path, &WriteOptions::default()), ErrorKind::Format, "torn: half of it");
 }
+
+/// If the fingerprint changes, every prompt that users have saved is refused.
+#[test]
+fn a_saved_prompt_of_format_1_still_fits_its_model() {
+    let package = sample::package();
+    let model = frit_package::fingerprint(&package.functions["step"].bind(&package.weights).unwrap()).unwrap();
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/package/format1/saved.prompt");
+    verify(&path).unwrap();
+    let saved = open(&path).unwrap().prefixes.remove(0);
+    assert_eq!((saved.model, &*saved.cache, saved.tokens), (Some(model), "f16", vec![2, 1]));
+    let states: Vec<_> = saved.states.iter().map(|state| state.all(1).unwrap()).collect();
+    assert_eq!(states, [sample::bytes(128), sample::bytes(128)]);
+}
