@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use frit_base::{Context, Result, ensure};
 use frit_ir::step::check_conforms;
-use frit_ir::{Bindings, Executor, Function, Span, Type, View, Weight, evaluate};
+use frit_ir::{Bindings, Executor, Footprint, Function, Span, Type, View, Weight, evaluate};
 
 use crate::Cpu;
 use crate::arena::Room;
@@ -218,6 +218,22 @@ impl Executor for CpuExecutor {
 
     fn truncate(&mut self, slot: usize, len: usize) -> usize {
         self.cache.truncate(slot, len)
+    }
+
+    fn fork(&mut self, from: usize, to: usize) {
+        self.cache.fork(from, to);
+    }
+
+    fn footprint(&self) -> Footprint {
+        self.cache.footprint()
+    }
+
+    fn save(&mut self, state: usize, slot: usize) -> Result<Vec<u8>> {
+        Ok(self.cache.save(state, slot))
+    }
+
+    fn restore(&mut self, state: usize, slot: usize, tokens: usize, saved: &[u8]) -> Result<()> {
+        self.cache.restore(state, slot, tokens, saved)
     }
 
     fn replace(&mut self, function: &Function) -> Result<()> {

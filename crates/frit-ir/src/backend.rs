@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use frit_base::Result;
+use frit_base::{Result, bail};
 
 use crate::{Function, View};
 
@@ -27,12 +27,50 @@ pub trait Executor: Send {
     /// A recurrent state cannot be cut back, so a slot that has one is emptied instead.
     fn truncate(&mut self, slot: usize, len: usize) -> usize;
 
+    /// Makes slot `to` hold what `from` does. They share the memory until one of them changes it.
+    fn fork(&mut self, from: usize, to: usize);
+
+    /// The memory that the slots take.
+    fn footprint(&self) -> Footprint {
+        Footprint { used: 0, page_tokens: 1, page: 0, recurrent: 0 }
+    }
+
+    /// What one state holds in a slot, in the form that [`State::saved_size`](crate::State::saved_size) describes.
+    fn save(&mut self, _state: usize, _slot: usize) -> Result<Vec<u8>> {
+        bail!(Unsupported, "this device cannot save a state")
+    }
+
+    /// Makes one state of a slot hold what was saved after so many `tokens`.
+    fn restore(&mut self, _state: usize, _slot: usize, _tokens: usize, _saved: &[u8]) -> Result<()> {
+        bail!(Unsupported, "this device cannot restore a state")
+    }
+
     /// Compiles another function with the same states, and keeps what they hold.
     fn replace(&mut self, function: &Function) -> Result<()>;
 
     /// Starts or stops timing every step, and returns the steps that were timed so far.
     fn trace(&mut self, _on: bool) -> Vec<Span> {
         Vec::new()
+    }
+}
+
+/// The memory of an executor's slots, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Footprint {
+    /// What all slots hold now. What they share counts once.
+    pub used: usize,
+    /// The tokens in a page of keys and values.
+    pub page_tokens: usize,
+    /// One such page.
+    pub page: usize,
+    /// The recurrent states of one slot.
+    pub recurrent: usize,
+}
+
+impl Footprint {
+    /// What a slot that shares nothing takes for so many tokens.
+    pub fn of(&self, tokens: usize) -> usize {
+        tokens.div_ceil(self.page_tokens).saturating_mul(self.page).saturating_add(self.recurrent)
     }
 }
 

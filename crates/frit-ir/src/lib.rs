@@ -38,7 +38,7 @@ mod verify;
 mod weight;
 mod window;
 
-pub use backend::{Backend, Executor, Limits, Span};
+pub use backend::{Backend, Executor, Footprint, Limits, Span};
 pub use bindings::Bindings;
 pub use builder::{Cache, Graph, Operand, Segments, Value};
 pub use compose::partition;

@@ -49,9 +49,47 @@ impl State {
         ensure!(self.shape.len() == 2, Graph, "must have the shape [heads, width], not {:?}", self.shape);
         Ok(())
     }
+
+    /// The bytes of this state after so many tokens, as it is saved on any device.
+    ///
+    /// A recurrent state is its `f32` numbers. Keys and values are, for each token and then each head, the numbers
+    /// as they are stored, and after int8 numbers their `f32` scale. All are little-endian.
+    pub fn saved_size(&self, tokens: usize) -> usize {
+        if self.kind == StateKind::Recurrent {
+            return 4 * self.shape.iter().product::<usize>();
+        }
+        tokens.saturating_mul(self.shape[0] * self.saved_head())
+    }
+
+    fn saved_head(&self) -> usize {
+        self.shape[1] * self.storage.size() + if self.storage == Storage::Q8 { 4 } else { 0 }
+    }
+
+    /// Refuses saved bytes of the wrong length, or with a number that is not finite.
+    pub fn check_saved(&self, tokens: usize, saved: &[u8]) -> Result<()> {
+        let (name, found, size) = (&self.name, saved.len(), self.saved_size(tokens));
+        ensure!(found == size, Format, "the state '{name}' has {found} bytes, but {tokens} tokens need {size}");
+        let all_finite = |bytes: &[u8]| bytes.as_chunks().0.iter().all(|&bytes| f32::from_le_bytes(bytes).is_finite());
+        let is_finite = match self.storage {
+            Storage::F32 => all_finite(saved),
+            Storage::F16 => saved.as_chunks().0.iter().fold(true, |all, &it| all & f16::from_le_bytes(it).is_finite()),
+            Storage::Q8 => saved.chunks(self.saved_head()).all(|head| all_finite(&head[self.shape[1]..])),
+        };
+        ensure!(is_finite, Numeric, "the state '{name}' has a number that is not finite");
+        Ok(())
+    }
 }
 
 impl Storage {
+    /// Bytes in one number.
+    pub fn size(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 => 2,
+            Self::Q8 => 1,
+        }
+    }
+
     /// Refuses what would be stored as infinity or NaN, and so spoil even the tokens that do not see it.
     #[inline(always)]
     pub fn check(self, values: &[f32]) -> Result<()> {

@@ -1,36 +1,35 @@
 //! What every sequence remembers: keys and values in pages of 64 tokens, and recurrent states.
 
+mod blocks;
 mod region;
 
-use frit_base::{Buffer, Result};
+use frit_base::Result;
 use frit_ir::step::{check_held, check_resumes};
-use frit_ir::{State, StateKind};
+use frit_ir::{Footprint, State, StateKind};
 
-pub use region::Region;
-
-use crate::arena::Room;
+use self::blocks::Blocks;
+pub use self::blocks::{Block, writable};
+pub use self::region::Region;
+use crate::arena::{cast, cast_mut};
 
 /// Tokens in a page.
 pub const PAGE: usize = 64;
-/// Bytes of released pages that are kept for the next sequence.
-const SPARE: usize = 128 << 20;
 
+#[derive(Clone)]
 struct Sequence {
-    pages: Vec<Buffer>,
+    pages: Vec<Block>,
     /// The tokens in each state.
     held: Vec<usize>,
     /// The numbers of each state that is recurrent.
-    recurrent: Vec<Room>,
+    recurrent: Vec<Option<Block>>,
 }
 
 pub struct Cache {
+    states: Vec<State>,
     regions: Vec<Region>,
-    /// How many numbers each state has, if it is recurrent.
-    recurrent: Vec<Option<usize>>,
     page_size: usize,
     sequences: Vec<Sequence>,
-    spare: Vec<Buffer>,
-    poison: bool,
+    blocks: Blocks,
 }
 
 impl Cache {
@@ -41,30 +40,37 @@ impl Cache {
             page_size = page_size.saturating_add(region.size());
             regions.push(region);
         }
-        let recurrent =
-            states.iter().map(|state| (state.kind == StateKind::Recurrent).then(|| state.shape.iter().product()));
-        Self { regions, recurrent: recurrent.collect(), page_size, sequences: Vec::new(), spare: Vec::new(), poison }
+        Self { states: states.into(), regions, page_size, sequences: Vec::new(), blocks: Blocks::new(poison) }
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let recurrent = self.states.iter().filter(|state| state.kind == StateKind::Recurrent);
+        Footprint {
+            used: self.blocks.used,
+            page_tokens: PAGE,
+            page: self.page_size,
+            recurrent: recurrent.map(|state| state.saved_size(0)).sum(),
+        }
     }
 
     fn open(&mut self, slot: i64) {
         let states = self.regions.len();
-        let empty = || Sequence {
-            pages: Vec::new(),
-            held: vec![0; states],
-            recurrent: (0..states).map(|_| Room::default()).collect(),
-        };
+        let empty = || Sequence { pages: Vec::new(), held: vec![0; states], recurrent: vec![None; states] };
         self.sequences.resize_with(self.sequences.len().max(slot as usize + 1), empty);
     }
 
     /// Copies a recurrent state after `past` tokens.
     pub fn load(&self, state: usize, slot: i64, past: i64, out: &mut [f32]) -> Result<()> {
         check_resumes(slot, past, self.held(state, slot))?;
-        if past == 0 {
-            out.fill(0.0)
-        } else {
-            out.copy_from_slice(self.sequences[slot as usize].recurrent[state].values())
+        match self.recurrent(state, slot as usize).filter(|_| past > 0) {
+            Some(block) => out.copy_from_slice(cast(block)),
+            None => out.fill(0.0),
         }
         Ok(())
+    }
+
+    fn recurrent(&self, state: usize, slot: usize) -> Option<&Block> {
+        self.sequences.get(slot)?.recurrent[state].as_ref()
     }
 
     /// A recurrent state after `past` tokens, for the caller to take `len` tokens further.
@@ -72,7 +78,12 @@ impl Cache {
         check_resumes(slot, past, self.held(state, slot))?;
         self.open(slot);
         let sequence = &mut self.sequences[slot as usize];
-        let values = sequence.recurrent[state].hold(self.recurrent[state].unwrap_or(0))?;
+        let block = match &mut sequence.recurrent[state] {
+            Some(block) => block,
+            none => none.insert(self.blocks.take(self.states[state].saved_size(0))?),
+        };
+        self.blocks.own(block)?;
+        let values = cast_mut(writable(block));
         if past == 0 {
             values.fill(0.0);
         }
@@ -89,36 +100,69 @@ impl Cache {
     }
 
     /// The pages of a slot, which must hold `tokens` of this state.
-    pub fn pages(&self, state: usize, slot: i64, tokens: i64) -> Result<&[Buffer]> {
+    pub fn pages(&self, state: usize, slot: i64, tokens: i64) -> Result<&[Block]> {
         let tokens = check_held(slot, tokens, self.held(state, slot))?;
         Ok(self.sequences.get(slot as usize).map_or(&[], |sequence| &sequence.pages[..tokens.div_ceil(PAGE)]))
     }
 
-    /// Makes room for `len` tokens after the first `past`, and gives the pages that they fall in.
-    pub fn extend(&mut self, state: usize, slot: i64, past: i64, len: usize) -> Result<&mut [Buffer]> {
+    /// Makes room for `len` tokens after the first `past`, and gives the pages that they fall in, all [`writable`].
+    pub fn extend(&mut self, state: usize, slot: i64, past: i64, len: usize) -> Result<&mut [Block]> {
         let past = check_held(slot, past, self.held(state, slot))?;
         self.open(slot);
         let (sequence, needed) = (&mut self.sequences[slot as usize], (past + len).div_ceil(PAGE));
         while sequence.pages.len() < needed {
-            let mut page = self.spare.pop().map_or_else(|| Buffer::zeroed(self.page_size), Ok)?;
-            if self.poison {
-                page.fill(0xff);
-            }
-            sequence.pages.push(page);
+            sequence.pages.push(self.blocks.take(self.page_size)?);
         }
+        let pages = &mut sequence.pages[past / PAGE..needed];
+        pages.iter_mut().try_for_each(|page| self.blocks.own(page))?;
         sequence.held[state] = past + len;
-        Ok(&mut sequence.pages[past / PAGE..needed])
+        Ok(pages)
     }
 
     /// Keeps at most `len` tokens of a slot, and returns how many every state still has.
     pub fn truncate(&mut self, slot: usize, len: usize) -> usize {
-        let Some(sequence) = self.sequences.get_mut(slot) else { return 0 };
-        let is_cut =
-            sequence.held.iter().zip(&self.recurrent).any(|(&held, recurrent)| recurrent.is_some() && held > len);
-        sequence.held.iter_mut().for_each(|held| *held = if is_cut { 0 } else { len.min(*held) });
-        let needed = sequence.held.iter().max().map_or(0, |most| most.div_ceil(PAGE)).min(sequence.pages.len());
-        let room = SPARE.div_ceil(self.page_size.max(1)).saturating_sub(self.spare.len());
-        self.spare.extend(sequence.pages.drain(needed..).take(room));
-        sequence.held.iter().copied().min().unwrap_or(0)
+        let Some(Sequence { pages, held, recurrent }) = self.sequences.get_mut(slot) else { return 0 };
+        let is_cut = held.iter().zip(&*recurrent).any(|(&held, block)| block.is_some() && held > len);
+        let len = if is_cut { 0 } else { len };
+        held.iter_mut().for_each(|held| *held = len.min(*held));
+        let needed = held.iter().max().map_or(0, |most| most.div_ceil(PAGE)).min(pages.len());
+        let forgotten = recurrent.iter_mut().filter(|_| len == 0).filter_map(Option::take);
+        pages.drain(needed..).chain(forgotten).for_each(|block| self.blocks.release(block));
+        held.iter().copied().min().unwrap_or(0)
+    }
+
+    pub fn fork(&mut self, from: usize, to: usize) {
+        self.open(from.max(to) as i64);
+        let copy = self.sequences[from].clone();
+        self.truncate(to, 0);
+        self.sequences[to] = copy;
+    }
+
+    pub fn save(&self, state: usize, slot: usize) -> Vec<u8> {
+        if let Some(block) = self.recurrent(state, slot) {
+            return block.to_vec();
+        }
+        let mut saved = vec![0; self.states[state].saved_size(self.held(state, slot as i64))];
+        if self.states[state].kind != StateKind::Recurrent {
+            for (token, row) in saved.chunks_mut(self.states[state].saved_size(1)).enumerate() {
+                self.regions[state].save(&self.sequences[slot].pages[token / PAGE], token % PAGE, row);
+            }
+        }
+        saved
+    }
+
+    pub fn restore(&mut self, state: usize, slot: usize, tokens: usize, saved: &[u8]) -> Result<()> {
+        let (declared, region) = (&self.states[state], self.regions[state]);
+        declared.check_saved(tokens, saved)?;
+        if declared.kind == StateKind::Recurrent {
+            bytemuck::cast_slice_mut(self.advance(state, slot as i64, 0, tokens)?).copy_from_slice(saved);
+            return Ok(());
+        }
+        let row = declared.saved_size(1);
+        for (page, rows) in self.extend(state, slot as i64, 0, tokens)?.iter_mut().zip(saved.chunks(PAGE * row)) {
+            let page = writable(page);
+            rows.chunks(row).enumerate().for_each(|(token, row)| region.restore(page, token, row));
+        }
+        Ok(())
     }
 }

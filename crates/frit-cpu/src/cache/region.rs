@@ -24,13 +24,8 @@ pub struct Region {
 impl Region {
     pub(super) fn new(state: &State, offset: usize) -> Self {
         let (heads, width) = if let [heads, width] = state.shape[..] { (heads, width) } else { (0, 0) };
-        let element = match state.storage {
-            Storage::F32 => 4,
-            Storage::F16 => 2,
-            Storage::Q8 => 1,
-        };
         let scales = if state.storage == Storage::Q8 { SCALES } else { 0 };
-        let head_size = PAGE * width.next_multiple_of(LANES) * element + scales;
+        let head_size = PAGE * width.next_multiple_of(LANES) * state.storage.size() + scales;
         Self { heads, width, storage: state.storage, kind: state.kind, offset, head_size }
     }
 
@@ -87,19 +82,50 @@ impl Region {
         }
     }
 
+    /// Where a number of a token is among those of its head.
+    #[inline]
+    fn place(&self, token: usize, element: usize) -> usize {
+        match self.kind {
+            StateKind::Keys => (token / LANES * self.width + element) * LANES + token % LANES,
+            _ => (element / LANES * PAGE + token) * LANES + element % LANES,
+        }
+    }
+
     /// Reads one token of a page.
     pub fn read(&self, page: &[u8], token: usize, out: &mut [f32]) {
         for (index, value) in out.iter_mut().enumerate() {
-            let (panels, element) = (self.head(page, index / self.width), index % self.width);
-            let at = match self.kind {
-                StateKind::Keys => (token / LANES * self.width + element) * LANES + token % LANES,
-                _ => (element / LANES * PAGE + token) * LANES + element % LANES,
-            };
+            let (panels, at) = (self.head(page, index / self.width), self.place(token, index % self.width));
             *value = match self.storage {
                 Storage::F32 => bytemuck::cast_slice(panels)[at],
                 Storage::F16 => bytemuck::cast_slice::<u8, half::f16>(panels)[at].to_f32(),
                 Storage::Q8 => f32::from(panels[at].cast_signed()) * self.scales(page, index / self.width)[token],
             };
+        }
+    }
+
+    /// Copies one token out as a row of a [saved state](State::saved_size).
+    pub fn save(&self, page: &[u8], token: usize, row: &mut [u8]) {
+        self.pair_bytes(token, |in_page, in_row| row[in_row] = page[in_page]);
+    }
+
+    /// The way back.
+    pub fn restore(&self, page: &mut [u8], token: usize, row: &[u8]) {
+        self.pair_bytes(token, |in_page, in_row| page[in_page] = row[in_row]);
+    }
+
+    /// Visits each byte of a token, by its place in a page and in a saved row.
+    #[inline(always)]
+    fn pair_bytes(&self, token: usize, mut visit: impl FnMut(usize, usize)) {
+        let (size, mut in_row) = (self.storage.size(), 0);
+        let mut number = |in_page: usize, size: usize| {
+            (0..size).for_each(|byte| visit(in_page + byte, in_row + byte));
+            in_row += size;
+        };
+        for start in (0..self.heads).map(|head| self.offset + head * self.head_size) {
+            (0..self.width).for_each(|element| number(start + self.place(token, element) * size, size));
+            if self.storage == Storage::Q8 {
+                number(start + self.head_size - SCALES + 4 * token, 4);
+            }
         }
     }
 }

@@ -6,7 +6,7 @@ use frit_ir::{Tensor, View};
 use frit_simd::vectorized;
 
 use super::Call;
-use crate::cache::{Cache, PAGE};
+use crate::cache::{Cache, PAGE, writable};
 
 pub(super) fn append(call: Call<'_>, state: usize) -> Result<()> {
     let (mut rows, [slots, past, lengths]) = (call.slice::<f32>(0), [1, 2, 3].map(|input| call.slice::<i64>(input)));
@@ -21,7 +21,7 @@ pub(super) fn append(call: Call<'_>, state: usize) -> Result<()> {
             let (first, end) = (skipped.max(page * PAGE), (skipped + len).min((page + 1) * PAGE));
             let rows = &rows[(first - skipped) * row..(end - skipped) * row];
             vectorized!(isa, |s| {
-                region.write(s, &mut pages[0], first % PAGE, rows);
+                region.write(s, writable(&mut pages[0]), first % PAGE, rows);
                 region.storage.check(rows)
             })
         })?;

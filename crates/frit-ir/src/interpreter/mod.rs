@@ -203,6 +203,10 @@ impl Executor for Interpreted {
         self.interpreter.memory.truncate(&self.function.states, slot, len)
     }
 
+    fn fork(&mut self, from: usize, to: usize) {
+        self.interpreter.memory.fork(self.function.states.len(), from, to);
+    }
+
     fn replace(&mut self, function: &Function) -> Result<()> {
         self.function = function.clone();
         Ok(())

@@ -68,6 +68,13 @@ impl Memory {
         Ok(vec![result.into()])
     }
 
+    pub(super) fn fork(&mut self, states: usize, from: usize, to: usize) {
+        for (from, to) in (0..states).map(|state| ((state, from as i64), (state, to as i64))) {
+            self.rows.insert(to, self.rows.get(&from).cloned().unwrap_or_default());
+            self.recurrent.insert(to, self.recurrent.get(&from).cloned().unwrap_or_default());
+        }
+    }
+
     pub(super) fn truncate(&mut self, states: &[State], slot: usize, len: usize) -> usize {
         let is_cut = self.recurrent.iter().any(|(&(_, other), &(held, _))| other == slot as i64 && held > len);
         let len = if is_cut { 0 } else { len };

@@ -10,7 +10,7 @@ use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use frit_base::{Buffer, Result};
+use frit_base::Result;
 use frit_ir::step::{check_lengths, check_slots};
 use frit_ir::{Attention, Storage};
 use frit_simd::{Floats, LANES, Simd, math, vectorized, with_token};
@@ -214,7 +214,7 @@ fn merge<S: Simd>(s: S, result: &mut [f32], mixed: &[f32], peak: f32, total: f32
 /// One key head, and the queries of one block that share it.
 struct Task<'a> {
     shape: &'a Shape,
-    pages: &'a [Buffer],
+    pages: &'a [crate::cache::Block],
     total: usize,
     position: usize,
     head: usize,
