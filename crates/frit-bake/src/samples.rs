@@ -116,7 +116,7 @@ fn texts(
     let opening = text.tokenizer().and_then(|it| it.encode("", Tokenizing::Prompt)).unwrap_or_default();
     let caches = subject.function.states.iter().filter(|state| state.kind != StateKind::Recurrent);
     let each = 2 * len * caches.map(|state| state.shape.iter().product::<usize>()).sum::<usize>();
-    let model = LanguageModel::compile(&study.cpu, &subject.function, len)?;
+    let model = LanguageModel::compile(&study.cpu, &subject.function, len, Default::default())?;
     model.improvise(&opening, count, len, (CACHE / each.max(1)).clamp(1, 40), &|done, total| meter.report(done, total))
 }
 

@@ -1,111 +1,125 @@
+//! A reply, as its reader sees it.
+
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use frit_base::{Result, ensure};
-use frit_text::{Detokenizer, Sampler, Sampling, StopStrings};
+use frit_text::{Piece, Plan, ReplyReader, ToolCall};
 
-use crate::decoder::{CHUNK, Segment};
-use crate::{LanguageModel, Text};
-
-/// What to generate.
-#[derive(Clone, Debug)]
-pub struct Request {
-    /// The tokens to go on from.
-    pub prompt: Vec<u32>,
-    /// Whether the result continues the prompt's text, and so keeps a space at its start.
-    pub continues_text: bool,
-    /// How to choose tokens.
-    pub sampling: Sampling,
-    /// Fixes the random choices.
-    pub seed: Option<u64>,
-    /// The most tokens to generate.
-    pub max_tokens: Option<usize>,
-    /// Texts that end the result, and are no part of it.
-    pub stop: Vec<String>,
-}
-
-/// Why a [`Generation`] ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Finish {
-    /// The model chose an end token.
-    End,
-    /// The text reached a stop string.
-    Stop,
-    /// As many tokens were generated as were allowed.
-    MaxTokens,
-    /// The context has no room for another token.
-    ContextFull,
-    /// [`Cancel::cancel`] was called.
-    Cancelled,
-}
-
-/// Ends a [`Generation`] from any thread.
-#[derive(Clone, Debug, Default)]
-pub struct Cancel(Arc<AtomicBool>);
-
-impl Cancel {
-    /// Ends the generation after the step that is under way.
-    pub fn cancel(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    fn is_cancelled(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
+use crate::beams::Search;
+use crate::mailbox::Mailbox;
+use crate::request::Ends;
+use crate::schedule::{Chooser, Job, Scheduler};
+use crate::writer::Writer;
+use crate::{Cancel, Finish, LanguageModel, Logprobs, Request};
 
 /// Text as a model writes it: an iterator over pieces, none of them empty, that join to the whole.
 ///
-/// The model works only inside [`next`](Iterator::next), so dropping a generation ends it. So does an error.
-#[must_use = "a generation does nothing until it is iterated"]
+/// It starts when it is first read, and from then on shares its steps with the model's other generations. It pauses
+/// while it is not read. Dropping it ends it, and so does an error.
+///
+/// The iterator leaves out a model's thinking and its calls of tools. [`next_piece`](Self::next_piece) and
+/// [`reply`](Self::reply) have those too.
+#[must_use = "a generation does nothing until it is read"]
 pub struct Generation {
     model: Arc<LanguageModel>,
-    /// Taken at the first step, and given back at the end.
-    slot: Option<usize>,
-    /// The prompt, and then what was generated.
+    /// Until it starts.
+    job: Option<Job>,
+    mailbox: Arc<Mailbox>,
+    /// The prompt, and then what has been read.
     tokens: Vec<u32>,
     prompt_len: usize,
-    cached: usize,
-    max_tokens: usize,
     end_tokens: Vec<u32>,
-    sampler: Sampler,
-    detokenizer: Detokenizer,
-    stop: StopStrings,
-    cancel: Cancel,
+    logprobs: Option<Vec<Logprobs>>,
+    reader: ReplyReader,
+    pieces: VecDeque<Piece>,
+    has_called: bool,
     finish: Option<Finish>,
-    failed: bool,
+    has_failed: bool,
+}
+
+/// All that a [`Generation`] gave.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The text.
+    pub text: String,
+    /// What the model thought first.
+    pub thinking: String,
+    /// The tools that it called.
+    pub tool_calls: Vec<ToolCall>,
+    /// The tokens of the prompt.
+    pub prompt_ids: Vec<u32>,
+    /// The tokens that were generated, including the one that ended the text.
+    pub ids: Vec<u32>,
+    /// How likely each of those was, if that was asked for.
+    pub logprobs: Vec<Logprobs>,
+    /// How many tokens of the prompt came from the cache.
+    pub cached_tokens: usize,
+    /// Why it ended.
+    pub finish: Finish,
 }
 
 impl Generation {
     /// Checks the request. No step runs yet.
     #[doc(hidden)]
-    pub fn new(model: Arc<LanguageModel>, text: &Text, request: Request) -> Result<Self> {
-        let Request { prompt, continues_text, sampling, seed, max_tokens, stop } = request;
-        ensure!(!prompt.is_empty(), Input, "the prompt has no tokens");
-        model.check_length("the prompt", prompt.len())?;
-        prompt.iter().try_for_each(|&id| model.check_id("the prompt", id.into()).map(drop))?;
-        let tokenizer = text.tokenizer()?;
+    pub fn new(model: Arc<LanguageModel>, plan: Plan, request: Request) -> Result<Self> {
+        let Plan { prompt, end_tokens, constraint, reader } = plan;
+        model.check_tokens("the prompt", &prompt)?;
+        request.logit_bias.iter().try_for_each(|&(id, _)| model.check_id("the logit bias", id.into()).map(drop))?;
+        request.check()?;
+        let room = (model.context() - prompt.len()).saturating_add(1);
+        let asked = request.max_tokens.filter(|&most| most <= room);
+        let limit = asked.map_or((room, Finish::ContextFull), |most| (most, Finish::MaxTokens));
+        let (ends, logprobs) = (Ends { tokens: end_tokens.clone(), limit }, request.logprobs.map(|_| Vec::new()));
+        let (chooser, speculates) = match request.beams.filter(|&beams| beams > 1) {
+            Some(beams) => {
+                ensure!(constraint.is_none(), Input, "a beam search cannot keep to a format or to tools");
+                (Chooser::Search(Search::new(beams, &request, ends).into()), false)
+            }
+            None => {
+                let speculates = request.speculates;
+                (Chooser::Writer(Writer::new(request, ends, &prompt, constraint)?.into()), speculates)
+            }
+        };
+        let mailbox = Arc::<Mailbox>::default();
+        mailbox.open().end = (limit.0 == 0).then_some(Ok(Finish::MaxTokens));
         Ok(Self {
             model,
-            slot: None,
+            job: (limit.0 > 0).then(|| Job::new(prompt.clone(), chooser, speculates, mailbox.clone())),
+            mailbox,
             prompt_len: prompt.len(),
-            cached: 0,
-            max_tokens: max_tokens.unwrap_or(usize::MAX),
-            end_tokens: text.defaults()?.end_tokens.iter().copied().chain(tokenizer.end_token()).collect(),
-            sampler: Sampler::new(sampling, seed, &prompt)?,
-            detokenizer: Detokenizer::new(tokenizer.spellings()?, if continues_text { &prompt } else { &[] }),
-            stop: StopStrings::new(stop)?,
             tokens: prompt,
-            cancel: Cancel::default(),
+            end_tokens,
+            logprobs,
+            reader,
+            pieces: VecDeque::new(),
+            has_called: false,
             finish: None,
-            failed: false,
+            has_failed: false,
         })
     }
 
     /// Runs to the end, and returns the text that was still to come.
     pub fn text(&mut self) -> Result<String> {
         self.collect()
+    }
+
+    /// Runs to the end, and returns all that was still to come.
+    pub fn reply(mut self) -> Result<Reply> {
+        let pieces = std::iter::from_fn(|| self.next_piece()).collect::<Result<Vec<_>>>()?;
+        Ok(self.sum_up(pieces))
+    }
+
+    /// The next piece of text or of thinking, or the next call of a tool.
+    pub fn next_piece(&mut self) -> Option<Result<Piece>> {
+        self.start();
+        loop {
+            if let Some(next) = self.poll() {
+                return next.transpose();
+            }
+            self.wait(|| self.has_news());
+        }
     }
 
     /// The tokens of the prompt.
@@ -118,9 +132,14 @@ impl Generation {
         &self.tokens[self.prompt_len..]
     }
 
-    /// How many tokens of the prompt an earlier generation had already computed. Known after the first piece.
+    /// How likely each of [`ids`](Self::ids) was, if that was asked for.
+    pub fn logprobs(&self) -> &[Logprobs] {
+        self.logprobs.as_deref().unwrap_or_default()
+    }
+
+    /// How many tokens of the prompt came from the cache. Known after the first piece.
     pub fn cached_tokens(&self) -> usize {
-        self.cached
+        self.mailbox.open().cached
     }
 
     /// Why the generation ended, once it has, unless that was an error.
@@ -130,85 +149,106 @@ impl Generation {
 
     /// A handle that ends this generation.
     pub fn canceller(&self) -> Cancel {
-        self.cancel.clone()
+        self.mailbox.cancel.clone()
     }
 
-    /// Takes one step, and puts in `piece`, which is empty, the text that it releases.
-    fn advance(&mut self, piece: &mut String) -> Result<()> {
-        self.finish = self.limit();
-        if self.finish.is_none() {
-            match self.step()? {
-                Some(id) if self.end_tokens.contains(&id) => self.finish = Some(Finish::End),
-                Some(id) => self.detokenizer.push(id, piece),
-                None => {}
+    pub(crate) fn start(&mut self) {
+        self.job.take().into_iter().for_each(|job| self.model.turns.submit(job));
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        self.mailbox.has_news()
+    }
+
+    pub(crate) fn wait(&self, is_ready: impl Fn() -> bool) {
+        self.model.turns.until(is_ready, Scheduler::step);
+    }
+
+    /// The next piece or the end, if no step is needed to know it.
+    pub(crate) fn poll(&mut self) -> Option<Result<Option<Piece>>> {
+        while self.pieces.is_empty() && self.finish.is_none() && !self.has_failed {
+            match self.receive()? {
+                Ok(Received::Token(token)) => self.read(token),
+                Ok(Received::End(finish)) => {
+                    let is_stopped = self.reader.finish(&mut self.pieces);
+                    self.end(if is_stopped { Finish::Stop } else { finish });
+                }
+                Err(cause) => {
+                    self.has_failed = true;
+                    return Some(Err(cause));
+                }
             }
         }
-        if self.finish.is_some() {
-            self.detokenizer.finish(piece);
-        }
-        if self.stop.filter(piece) {
-            self.finish = Some(Finish::Stop);
-        } else if self.finish.is_some() {
-            self.stop.finish(piece);
-        }
-        Ok(())
+        self.has_called |= self.pieces.front().is_some_and(is_call);
+        Some(Ok(self.pieces.pop_front()))
     }
 
-    fn limit(&self) -> Option<Finish> {
-        [
-            (self.cancel.is_cancelled(), Finish::Cancelled),
-            (self.ids().len() >= self.max_tokens, Finish::MaxTokens),
-            (self.tokens.len() > self.model.context(), Finish::ContextFull),
-        ]
-        .into_iter()
-        .find_map(|(reached, finish)| reached.then_some(finish))
+    fn receive(&self) -> Option<Result<Received>> {
+        if self.mailbox.cancel.is_cancelled() {
+            return Some(Ok(Received::End(Finish::Cancelled)));
+        }
+        let mut mail = self.mailbox.open();
+        mail.tokens
+            .pop_front()
+            .map(|token| Ok(Received::Token(token)))
+            .or_else(|| Some(mail.end.clone()?.map(Received::End)))
     }
 
-    /// Feeds a chunk of the tokens that the slot lacks, and chooses the next token if that was the last.
-    fn step(&mut self) -> Result<Option<u32>> {
-        let mut decoder = self.model.decoder();
-        let slot = match self.slot {
-            Some(slot) => slot,
-            None => {
-                // Logits are not cached, so the last token is always computed.
-                let slot = *self.slot.insert(decoder.acquire(&self.tokens[..self.prompt_len - 1])?);
-                self.cached = decoder.held(slot);
-                tracing::debug!(tokens = self.prompt_len, cached = self.cached, slot, "prompt");
-                slot
+    fn read(&mut self, token: Logprobs) {
+        self.tokens.push(token.id);
+        if !self.end_tokens.contains(&token.id) && self.reader.push(token.id, &mut self.pieces) {
+            self.end(Finish::Stop);
+        }
+        if let Some(logprobs) = &mut self.logprobs {
+            logprobs.push(token);
+        }
+    }
+
+    fn end(&mut self, finish: Finish) {
+        let has_called = self.has_called || self.pieces.iter().any(is_call);
+        self.finish = Some(if finish == Finish::End && has_called { Finish::ToolCalls } else { finish });
+        self.mailbox.cancel.cancel();
+    }
+
+    /// The reply that `pieces` make, once it has finished.
+    pub(crate) fn sum_up(&self, pieces: Vec<Piece>) -> Reply {
+        let (mut text, mut thinking, mut tool_calls) = (String::new(), String::new(), Vec::new());
+        for piece in pieces {
+            match piece {
+                Piece::Text(piece) => text += &piece,
+                Piece::Thinking(piece) => thinking += &piece,
+                Piece::ToolCall(call) => tool_calls.push(call),
+                _ => {}
             }
-        };
-        let (tokens, later) =
-            self.tokens[decoder.held(slot)..].split_at(CHUNK.min(self.tokens.len() - decoder.held(slot)));
-        let logits = decoder.step([Segment { slot, tokens, wanted: later.is_empty().into() }])?;
-        let id = later.is_empty().then(|| self.sampler.sample(logits)).transpose()?;
-        self.tokens.extend(id);
-        Ok(id)
-    }
-
-    fn is_over(&self) -> bool {
-        self.failed || self.finish.is_some()
-    }
-
-    fn release(&mut self) {
-        if let Some(slot) = self.slot.take() {
-            self.model.decoder().release(slot);
+        }
+        Reply {
+            text,
+            thinking,
+            tool_calls,
+            prompt_ids: self.prompt_ids().into(),
+            ids: self.ids().into(),
+            logprobs: self.logprobs().into(),
+            cached_tokens: self.cached_tokens(),
+            finish: self.finish.unwrap_or(Finish::Cancelled),
         }
     }
+}
+
+enum Received {
+    Token(Logprobs),
+    End(Finish),
+}
+
+fn is_call(piece: &Piece) -> bool {
+    matches!(piece, Piece::ToolCall(_))
 }
 
 impl Iterator for Generation {
     type Item = Result<String>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let (mut piece, mut result) = (String::new(), Ok(()));
-        while piece.is_empty() && !self.is_over() {
-            result = self.advance(&mut piece);
-            self.failed = result.is_err();
-        }
-        if self.is_over() {
-            self.release();
-        }
-        result.map(|()| (!piece.is_empty()).then_some(piece)).transpose()
+        let text = |piece| if let Piece::Text(text) = piece { Some(text) } else { None };
+        std::iter::from_fn(|| self.next_piece()).find_map(|piece| piece.map(text).transpose())
     }
 }
 
@@ -216,7 +256,10 @@ impl std::iter::FusedIterator for Generation {}
 
 impl Drop for Generation {
     fn drop(&mut self) {
-        self.release();
+        self.mailbox.cancel.cancel();
+        if self.job.is_none() && !std::thread::panicking() {
+            self.model.turns.until(|| self.mailbox.open().end.is_some(), Scheduler::retire);
+        }
     }
 }
 

@@ -1,29 +1,69 @@
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-use frit_base::{Result, bail, ensure};
+use frit_base::{Context, Result, bail, ensure};
 use frit_ir::step::LOGITS;
-use frit_ir::{Backend, DType, Function, Tensor, Type};
+use frit_ir::{Backend, DType, Function, Op, Tensor, Type};
 
-use crate::Tensors;
 use crate::decoder::{CHUNK, Decoder, Segment};
+use crate::schedule::{Decoders, Scheduler};
 use crate::session::in_order;
+use crate::speculate::Draft;
+use crate::turns::Turns;
+use crate::{Activity, Snapshot, Tensors};
 
 /// The most sequences that [`LanguageModel::run`] puts in one step.
 const BATCH: usize = 64;
+/// The most sequences that may be allowed in a step of generations, and the default.
+const MAX_BATCH: usize = 1024;
+const DEFAULT_BATCH: usize = 32;
 
-/// A compiled language model. Its users take turns a step at a time, each on a slot of its own.
+/// How a language model serves its generations.
+#[derive(Clone, Copy, Default)]
+pub struct Serving<'a> {
+    /// A smaller model that guesses tokens ahead.
+    pub draft: Option<&'a Function>,
+    /// The most bytes of state.
+    pub cache_memory: Option<u64>,
+    /// The most sequences in a step.
+    pub max_batch: Option<usize>,
+}
+
+/// A compiled language model, which any number of generations share.
 pub struct LanguageModel {
-    decoder: Mutex<Decoder>,
+    pub(crate) turns: Turns,
+    function: Function,
     vocab: usize,
     context: usize,
 }
 
+/// The bytes of a function's weights, which the time of a small step follows.
+fn weight_of(function: &Function) -> f32 {
+    let size = |op: &Op| if let Op::Constant { value } = op { value.size() } else { 0 };
+    function.nodes().iter().map(|node| size(&node.op)).sum::<usize>().max(1) as f32
+}
+
 impl LanguageModel {
     /// Compiles a bound function that takes a [step](frit_ir::step), for sequences of up to `context` tokens.
-    pub fn compile(backend: &dyn Backend, function: &Function, context: usize) -> Result<Self> {
+    pub fn compile(backend: &dyn Backend, function: &Function, context: usize, serving: Serving<'_>) -> Result<Self> {
+        let max_batch = serving.max_batch.unwrap_or(DEFAULT_BATCH);
         ensure!(context > 0, Input, "the context must hold at least one token");
-        let (decoder, vocab) = Decoder::compile(backend, function)?;
-        Ok(Self { decoder: Mutex::new(decoder), vocab, context })
+        ensure!(
+            (1..=MAX_BATCH).contains(&max_batch),
+            Input,
+            "a step takes 1 to {MAX_BATCH} sequences, not {max_batch}"
+        );
+        let main = Decoder::compile(backend, function)?;
+        let vocab = main.vocab;
+        let draft =
+            |draft| Draft::new(Decoder::compile(backend, draft)?, weight_of(draft) / weight_of(function), vocab);
+        let draft = serving.draft.map(draft).transpose().at(|| "the draft model")?;
+        let limit = serving.cache_memory.map(|bytes| bytes.try_into().unwrap_or(usize::MAX));
+        let decoders = Decoders { main, draft, limit };
+        let context = decoders.fit(context)?;
+        Ok(Self { turns: Turns::new(Scheduler::new(decoders, max_batch)), function: function.clone(), vocab, context })
+    }
+
+    /// What was compiled.
+    pub fn function(&self) -> &Function {
+        &self.function
     }
 
     /// How many tokens the model knows.
@@ -36,8 +76,37 @@ impl LanguageModel {
         self.context
     }
 
-    pub(crate) fn decoder(&self) -> MutexGuard<'_, Decoder> {
-        self.decoder.lock().unwrap_or_else(PoisonError::into_inner)
+    /// What it is doing. This never waits for a step.
+    pub fn activity(&self) -> Activity {
+        self.turns.activity()
+    }
+
+    /// The state after `tokens`.
+    pub fn snapshot(&self, tokens: &[u32]) -> Result<Snapshot> {
+        self.check_tokens("the prompt", tokens)?;
+        self.turns.with(|Scheduler { decoders, .. }| {
+            decoders.make_room(decoders.main.growth(0, tokens.len()));
+            decoders.main.snapshot(tokens)
+        })
+    }
+
+    /// Puts a snapshot in the cache, for good.
+    pub fn restore(&self, snapshot: &Snapshot) -> Result<()> {
+        self.check_tokens("the saved prompt", &snapshot.tokens)?;
+        self.turns.with(|Scheduler { decoders, .. }| {
+            if decoders.main.has_pinned(&snapshot.tokens) {
+                return Ok(());
+            }
+            let size = decoders.main.growth(0, snapshot.tokens.len());
+            ensure!(decoders.make_room(size), Limit, "the cache has no room for a saved prompt of {size} bytes");
+            decoders.main.restore(snapshot)
+        })
+    }
+
+    pub(crate) fn check_tokens(&self, what: &str, tokens: &[u32]) -> Result<()> {
+        ensure!(!tokens.is_empty(), Input, "{what} has no tokens");
+        self.check_length(what, tokens.len())?;
+        tokens.iter().try_for_each(|&id| self.check_id(what, id.into()).map(drop))
     }
 
     pub(crate) fn check_length(&self, what: &str, len: usize) -> Result<()> {
@@ -61,14 +130,13 @@ impl LanguageModel {
         count: usize,
         work: impl FnOnce(&mut Decoder, &[usize]) -> Result<T>,
     ) -> Result<T> {
-        let (mut decoder, mut slots) = (self.decoder(), Vec::new());
-        let acquired = (0..count).try_for_each(|_| decoder.acquire(&[]).map(|slot| slots.push(slot)));
-        let result = acquired.and_then(|()| work(&mut decoder, &slots));
-        for slot in slots {
-            decoder.truncate(slot, 0);
-            decoder.release(slot);
-        }
-        result
+        self.turns.with(|scheduler| {
+            let (decoder, mut slots) = (&mut scheduler.decoders.main, Vec::new());
+            let opened = (0..count).try_for_each(|_| decoder.open().map(|slot| slots.push(slot)));
+            let result = opened.and_then(|()| work(decoder, &slots));
+            slots.into_iter().for_each(|slot| decoder.close(slot));
+            result
+        })
     }
 
     /// Takes `input_ids` and gives every token's `logits`, feeding each sequence `chunk` tokens a step.
@@ -110,11 +178,6 @@ impl LanguageModel {
                     tokens: &ids[start..][..wanted],
                     wanted,
                 }))?;
-                ensure!(
-                    rows.len() == batch * wanted * self.vocab,
-                    Graph,
-                    "the model gave logits for other rows than asked"
-                );
                 for (sequence, rows) in logits.chunks_mut(len * self.vocab).zip(rows.chunks(wanted * self.vocab)) {
                     sequence[start * self.vocab..][..rows.len()].copy_from_slice(rows);
                 }

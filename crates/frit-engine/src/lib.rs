@@ -5,17 +5,39 @@
 //! This crate is internal to frit and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod batch;
+mod beams;
 mod bench;
 mod decoder;
 mod encoder;
 mod generation;
 mod improvise;
 mod language;
+mod logprobs;
+mod mailbox;
+mod request;
+mod schedule;
 mod session;
+mod speculate;
+mod turns;
+mod writer;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use batch::Batch;
 pub use bench::{Benchmark, median_time};
+pub use decoder::Snapshot;
 pub use encoder::{Encoder, Overrides, Reader, Sequence, batch_inputs};
-pub use generation::{Cancel, Finish, Generation, Request};
-pub use language::LanguageModel;
-pub use session::{Session, Tensors, in_order};
 pub use frit_text::Text;
+pub use generation::{Generation, Reply};
+pub use language::{LanguageModel, Serving};
+pub use logprobs::Logprobs;
+pub use mailbox::Cancel;
+pub use request::{Finish, Request};
+pub use schedule::Activity;
+pub use session::{Session, Tensors, in_order};
+
+/// Locks what stays usable even if another thread panicked with it.
+pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}

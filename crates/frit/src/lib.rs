@@ -45,6 +45,7 @@ mod bake;
 mod choices;
 mod compare;
 mod embed;
+mod generate;
 mod inspect;
 mod lines;
 mod model;
@@ -60,12 +61,12 @@ pub use choices::{Container, Device, KvCache, Quant};
 pub use embed::{Cut, EmbeddedFile, Embeddings, Scores};
 pub use frit_bake::{BakeReport, Budget, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
-pub use frit_engine::{Benchmark, Cancel, Finish, Generation, Tensors};
+pub use frit_engine::{Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Tensors};
 pub use frit_ir::{
     Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Segments, Span, Tensor, Type, Value, dims,
 };
 pub use frit_package::{Card, Fidelity, Password};
-pub use frit_text::{Conversation, Message, ToolCall};
+pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
 pub use inspect::{EntryInfo, FileInfo, Inspection, WeightGroup, inspect};
 pub use model::Model;
 pub use options::{

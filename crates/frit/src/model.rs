@@ -1,24 +1,22 @@
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use frit_bake::{Profile, Recipe};
-use frit_base::{Error, ErrorKind, Result, bail, ensure, error, parallel};
-use frit_engine::{Encoder, LanguageModel, Request, Session, median_time};
+use frit_base::{Context, Error, ErrorKind, Result, bail, ensure, error, parallel};
+use frit_engine::{Encoder, LanguageModel, Serving, Session, Text, lock, median_time};
 use frit_import::onnx::Source;
-use frit_ir::{Backend, Limits, Span, StateKind};
+use frit_ir::{Backend, Function, Limits, Span, StateKind};
 use frit_package::{Entry, Package};
-use frit_text::Tokenizing;
 
 use crate::session::named;
 use crate::specialize::Specializer;
-use crate::{Benchmark, Conversation, GenerateOptions, Generation, ModelOptions, Tensor, Tensors, Tokenizer, source};
+use crate::{Benchmark, ModelOptions, Tensor, Tensors, Tokenizer, source};
 
 /// A trained model, compiled and ready to run.
 ///
-/// Threads can share one. Generations under way at once take turns a step at a time, and each gives
-/// what it gives alone. A prompt that starts like an earlier one, as the next turn of a conversation
-/// does, computes only its new tokens.
+/// Threads can share one. Generations under way at once share their steps, and each gives what it gives alone. A
+/// prompt that starts like an earlier one, as the next turn of a conversation does, computes only its new tokens.
 pub struct Model {
     runner: Runner,
     /// For an ONNX file, what runs inputs whose shapes are at odds with its names for them.
@@ -36,25 +34,27 @@ enum Runner {
 }
 
 impl Runner {
-    fn compile(mut package: Package, backend: Arc<dyn Backend>, options: &ModelOptions) -> Result<Self> {
-        if let Some(source) = Source::carried_by(&package) {
-            let is_plain = options.context.is_none() && options.kv.is_none();
-            ensure!(is_plain, Input, "only a language model takes a context or a type for its cache");
-            return Ok(Self::Specializing(Mutex::new(Specializer::new(source, backend, options)).into()));
-        }
-        if package.stored.is_none() || options.quant.is_some() {
-            let profile = if package.stored.is_some() { Profile::Fold } else { Profile::Exact };
-            Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() }.apply(&mut package)?;
-        }
-        let entry = package.main_entry()?;
-        let mut function = package.function(entry.function())?.bind(&package.weights)?;
-        function.set_cache_storage(options.kv.unwrap_or_default().storage());
-        if let Entry::Generate { context, .. } = entry {
-            let model = LanguageModel::compile(&*backend, &function, options.context.unwrap_or(*context))?;
+    fn compile(mut package: Package, text: &Text, backend: Arc<dyn Backend>, options: &ModelOptions) -> Result<Self> {
+        let ModelOptions { context, cache_memory, max_batch, .. } = *options;
+        let entry = package.main_entry().cloned();
+        if let Ok(Entry::Generate { context: own, .. }) = entry {
+            let open = |draft: &Path| open_draft(draft, text, options).at(|| "the draft model");
+            let draft = options.draft.as_deref().map(open).transpose()?;
+            let serving = Serving { draft: draft.as_ref(), cache_memory, max_batch };
+            let function = prepare(&mut package, options)?;
+            let model = LanguageModel::compile(&*backend, &function, context.unwrap_or(own), serving)?;
             return Ok(Self::Language(Arc::new(model)));
         }
-        let advice = if entry.reading().is_some() { "; texts are cut to a maximum length instead" } else { "" };
-        ensure!(options.context.is_none(), Input, "only a language model takes a context{advice}");
+        let is_encoder = entry.as_ref().is_ok_and(|entry| entry.reading().is_some());
+        let advice = if is_encoder { "; texts are cut to a maximum length instead" } else { "" };
+        ensure!(context.is_none(), Input, "only a language model takes a context{advice}");
+        let serves = options.draft.is_some() || cache_memory.is_some() || max_batch.is_some();
+        ensure!(!serves, Input, "only a language model takes a draft, or a limit on its cache or its batch");
+        if let Some(source) = Source::carried_by(&package) {
+            ensure!(options.kv.is_none(), Input, "only a language model takes a type for its cache");
+            return Ok(Self::Specializing(Mutex::new(Specializer::new(source, backend, options)).into()));
+        }
+        let (entry, function) = (entry?, prepare(&mut package, options)?);
         let has_cache = function.states.iter().any(|state| state.kind != StateKind::Recurrent);
         ensure!(has_cache || options.kv.is_none(), Input, "the model has no cache of keys and values to give a type");
         Ok(match entry.reading() {
@@ -64,8 +64,29 @@ impl Runner {
     }
 }
 
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
+/// Bakes a package that is not baked yet, or that is to be quantized, and binds its main function.
+fn prepare(package: &mut Package, options: &ModelOptions) -> Result<Function> {
+    if package.stored.is_none() || options.quant.is_some() {
+        let profile = if package.stored.is_some() { Profile::Fold } else { Profile::Exact };
+        Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() }.apply(package)?;
+    }
+    let mut function = package.function(package.main_entry()?.function())?.bind(&package.weights)?;
+    function.set_cache_storage(options.kv.unwrap_or_default().storage());
+    Ok(function)
+}
+
+/// The function of a model that is to guess the tokens of one with this `text`.
+fn open_draft(source: &Path, text: &Text, options: &ModelOptions) -> Result<Function> {
+    /// Models of one family may differ in their control tokens, which come first or last.
+    const SAMPLE: std::ops::Range<u32> = 256..4096;
+    let password = options.password.clone().filter(|_| frit_package::is_sealed(source));
+    let mut package = source::open(source, &ModelOptions { weights: None, password, ..options.clone() })?;
+    ensure!(matches!(package.main_entry()?, Entry::Generate { .. }), Input, "it is not a language model");
+    let (ours, theirs) = (text.tokenizer()?.spellings()?, Text::new(package.files.clone()).tokenizer()?.spellings()?);
+    if let Some(id) = SAMPLE.into_iter().find(|&id| ours.get(id) != theirs.get(id)) {
+        bail!(Input, "it has another tokenizer, in which token {id} is other text");
+    }
+    prepare(&mut package, options)
 }
 
 impl Model {
@@ -85,39 +106,9 @@ impl Model {
             if !options.lazy_tokenizer && !preload_beside() {
                 preload();
             }
-            Runner::compile(package, backend.clone(), options)
+            Runner::compile(package, &tokenizer.0, backend.clone(), options)
         });
         Ok(Self { runner: runner?, fallback, backend, tokenizer })
-    }
-
-    /// Replies to a [`Conversation`], or to one question. What a message says is never read as a control token.
-    pub fn chat(&self, conversation: impl Into<Conversation>, options: &GenerateOptions) -> Result<Generation> {
-        self.language()?;
-        let text = &self.tokenizer.0;
-        let tokenizer = text.tokenizer()?;
-        self.start(text.template()?.encode(&conversation.into(), tokenizer)?, false, options)
-    }
-
-    /// Continues `prompt`, with no chat template. Control tokens in it count.
-    pub fn generate(&self, prompt: &str, options: &GenerateOptions) -> Result<Generation> {
-        self.language()?;
-        self.start(self.tokenizer.0.tokenizer()?.encode(prompt, Tokenizing::Prompt)?, true, options)
-    }
-
-    /// Continues exactly these tokens.
-    pub fn generate_from_ids(&self, prompt: &[u32], options: &GenerateOptions) -> Result<Generation> {
-        self.start(prompt.to_vec(), true, options)
-    }
-
-    fn start(&self, prompt: Vec<u32>, continues_text: bool, options: &GenerateOptions) -> Result<Generation> {
-        let text = &self.tokenizer.0;
-        let sampling = options.sampling(text.defaults()?.sampling);
-        let GenerateOptions { seed, max_tokens, stop, .. } = options.clone();
-        Generation::new(
-            self.language()?.clone(),
-            text,
-            Request { prompt, continues_text, sampling, seed, max_tokens, stop },
-        )
     }
 
     /// Named tensors in, named tensors out.
@@ -164,6 +155,16 @@ impl Model {
     /// The most tokens in one sequence, if this is a language model.
     pub fn context(&self) -> Option<usize> {
         self.language().ok().map(|model| model.context())
+    }
+
+    /// What it can do, of `chat`, `generate`, `embed`, `rerank` and `run`.
+    pub fn tasks(&self) -> &'static [&'static str] {
+        match &self.runner {
+            Runner::Language(_) => &["chat", "generate", "run"],
+            Runner::Encoder("embed", _) => &["embed", "run"],
+            Runner::Encoder(..) => &["rerank", "run"],
+            Runner::Graph(_) | Runner::Specializing(_) => &["run"],
+        }
     }
 
     /// A language model's median speed, in tokens a second.
@@ -213,10 +214,9 @@ impl Model {
 
     fn lacks(&self, task: &str) -> Error {
         let kind = if task == "generate" { ", as it is not a language model" } else { "" };
-        let tasks = match &self.runner {
-            Runner::Language(_) => "chat, generate and run".into(),
-            Runner::Encoder(own, _) => format!("{own} and run"),
-            Runner::Graph(_) | Runner::Specializing(_) => "only run".into(),
+        let tasks = match self.tasks() {
+            [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+            _ => "only run".into(),
         };
         error!(Unsupported, "the model cannot {task}{kind}; it can {tasks}")
     }

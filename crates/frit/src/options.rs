@@ -2,9 +2,8 @@ use std::path::PathBuf;
 
 use frit_base::Progress;
 use frit_engine::Overrides;
-use frit_text::Sampling;
 
-use crate::{Budget, Container, Device, KvCache, Pass, Password, Profile, Quant, WeightsPolicy};
+use crate::{Budget, Container, Device, Format, KvCache, Pass, Password, Profile, Quant, ToolChoice, WeightsPolicy};
 
 /// Declares a struct of options, with a builder method for each field. The method of an `Option` takes its value.
 macro_rules! options {
@@ -63,6 +62,13 @@ options! {
         kv: Option<KvCache>,
         /// The most tokens in a language model's sequence. The default is its own limit. Memory follows the tokens in use.
         context: Option<usize>,
+        /// A smaller model with the same tokenizer, which guesses tokens ahead. It is opened with these options too.
+        draft: Option<PathBuf>,
+        /// The most bytes of state, for generations and cached prefixes together. The context shrinks to what fits. By
+        /// default generations take what they need, and prefixes are kept up to 1 GiB.
+        cache_memory: Option<u64>,
+        /// The most sequences in one step. Others wait their turn. The default is 32.
+        max_batch: Option<usize>,
         /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
         lazy_tokenizer: bool,
         /// Opens a sealed file.
@@ -149,6 +155,28 @@ options! {
         seed: Option<u64>,
         /// Texts that end the generation, and are no part of it.
         stop: Vec<String>,
+        /// Taken from the logit of each token that has been generated.
+        presence_penalty: Option<f32>,
+        /// The same, for each time that it has been.
+        frequency_penalty: Option<f32>,
+        /// Added to the logits of these tokens.
+        logit_bias: Vec<(u32, f32)>,
+        /// Gives each token's [`Logprobs`](crate::Logprobs), with up to 20 of the likeliest in its place.
+        logprobs: Option<usize>,
+        /// The form that the text must have.
+        format: Option<Format>,
+        /// Whether the reply calls one of the conversation's tools.
+        tool_choice: ToolChoice,
+        /// Ends the reply after one call.
+        single_tool_call: bool,
+        /// Drops the oldest turns or tokens of a prompt that leaves the reply too little room, which is otherwise an error.
+        truncate: bool,
+        /// Searches up to 64 continuations side by side for the likeliest, in place of sampling.
+        beams: Option<usize>,
+        /// A beam's log-probability is divided by its length to this power. The default is 1, and more favours length.
+        length_penalty: Option<f32>,
+        /// Whether tokens are guessed ahead, which changes nothing but the time. The default is that they are.
+        speculate: Option<bool>,
     }
 }
 
@@ -202,18 +230,6 @@ impl RerankOptions {
             prompt: self.prompt.as_deref(),
             prompt_name: self.prompt_name.as_deref(),
             max_length: self.max_length,
-        }
-    }
-}
-
-impl GenerateOptions {
-    pub(crate) fn sampling(&self, defaults: Sampling) -> Sampling {
-        Sampling {
-            temperature: self.temperature.unwrap_or(defaults.temperature),
-            top_k: self.top_k.unwrap_or(defaults.top_k),
-            top_p: self.top_p.unwrap_or(defaults.top_p),
-            min_p: self.min_p.unwrap_or(defaults.min_p),
-            repetition_penalty: self.repetition_penalty.unwrap_or(defaults.repetition_penalty),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The public API, from files on disk to logits and text.
 
 mod allocation;
+mod batching;
 mod budget;
 mod encoders;
 mod families;

@@ -49,16 +49,16 @@ fn one_answer(options: ModelOptions) {
     let crowd = logits(&model, &[&ids[..3]; 70], Some(1));
     assert_same(&crowd, &expected[..3 * Llama::VOCAB].repeat(70), "in a large batch");
 
-    // Each prompt cuts the cache that the one before left, at another place in a page.
+    // Each prompt goes on from what those before it left, at another place in a page.
     let greedy = GenerateOptions::default().max_tokens(1);
-    for (len, cached) in [(LEN, 0), (601, 600), (LEN - 1, 601), (130, 129), (LEN, 130)] {
+    for (len, cached) in [(130, 0), (601, 130), (LEN, 601), (200, 199), (LEN - 1, LEN - 2)] {
         let mut generation = model.generate_from_ids(&ids[..len], &greedy).unwrap();
         generation.text().unwrap();
         let row = expected[(len - 1) * Llama::VOCAB..][..Llama::VOCAB].iter().map(|&bits| f32::from_bits(bits));
         let best = row.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap().0;
         assert_eq!((generation.cached_tokens(), generation.ids()), (cached, &[best as u32][..]));
     }
-    // Another ending overwrites the cached one.
+    // Another ending writes into a copy of a shared page.
     let (prompt, sampled) = ([&ids[..603], &other[..20]].concat(), greedy.max_tokens(30).temperature(1.0).seed(3));
     let [warm, cold] = [model, checkpoint.open(options)].map(|model| {
         let mut generation = model.generate_from_ids(&prompt, &sampled).unwrap();

@@ -1,0 +1,74 @@
+//! Several generations, read by one thread.
+
+use std::collections::VecDeque;
+use std::ops::Deref;
+
+use frit_base::Result;
+use frit_text::Piece;
+
+use crate::{Generation, Reply};
+
+/// Generations that run together. Each gives what it gives alone.
+///
+/// It is an iterator over their pieces as they come, each with its generation's index. `Ok(None)` or an error is the
+/// last that it gives for that generation.
+#[derive(Debug)]
+#[must_use = "a batch does nothing until it is read"]
+pub struct Batch {
+    generations: Vec<Generation>,
+    /// Those that have not ended, the next to be asked first.
+    open: VecDeque<usize>,
+}
+
+impl Batch {
+    /// Puts the generations in line, in this order. Only those of one model can share a step.
+    pub fn new(mut generations: Vec<Generation>) -> Self {
+        generations.iter_mut().for_each(Generation::start);
+        Self { open: (0..generations.len()).collect(), generations }
+    }
+
+    /// Runs all to their end.
+    pub fn replies(mut self) -> Result<Vec<Reply>> {
+        let mut pieces = vec![Vec::new(); self.generations.len()];
+        for (index, piece) in &mut self {
+            pieces[index].extend(piece?);
+        }
+        Ok(self.generations.iter().zip(pieces).map(|(generation, pieces)| generation.sum_up(pieces)).collect())
+    }
+}
+
+impl Iterator for Batch {
+    type Item = (usize, Result<Option<Piece>>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            for _ in 0..self.open.len() {
+                let index = self.open.pop_front()?;
+                let next = self.generations[index].poll();
+                if matches!(next, None | Some(Ok(Some(_)))) {
+                    self.open.push_back(index);
+                }
+                if let Some(next) = next {
+                    return Some((index, next));
+                }
+            }
+            let open = || self.open.iter().map(|&index| &self.generations[index]);
+            open().next()?.wait(|| open().any(Generation::has_news));
+        }
+    }
+}
+
+impl Deref for Batch {
+    type Target = [Generation];
+
+    fn deref(&self) -> &[Generation] {
+        &self.generations
+    }
+}
+
+impl Drop for Batch {
+    /// Each waits for its job to leave, and so they leave in the same step.
+    fn drop(&mut self) {
+        self.generations.iter().for_each(|generation| generation.canceller().cancel());
+    }
+}

@@ -1,0 +1,183 @@
+//! A compiled decoder, and the sequences whose state it holds.
+
+mod prefixes;
+mod snapshot;
+
+use frit_base::{Result, ensure, error};
+use frit_ir::step::{INPUTS, LOGITS, MAX_SLOTS};
+use frit_ir::{Backend, Executor, Footprint, Function, Span, StateKind, View};
+
+pub(crate) use self::prefixes::common_prefix;
+pub use self::snapshot::Snapshot;
+
+/// The most tokens in one step of a prompt: enough for the matmuls to reach their peak.
+pub(crate) const CHUNK: usize = 512;
+
+/// One sequence's part of a step.
+#[derive(Clone, Copy)]
+pub(crate) struct Segment<'a> {
+    pub slot: usize,
+    /// The tokens that follow those in the slot.
+    pub tokens: &'a [u32],
+    /// How many of them, counted from the end, need logits.
+    pub wanted: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Role {
+    #[default]
+    Free,
+    Working,
+    /// Kept for later prompts to build on, and last of use at this tick.
+    Cached(u64),
+    /// Kept for good.
+    Pinned,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// The tokens whose state the executor holds.
+    tokens: Vec<u32>,
+    role: Role,
+    /// The slot that has what this one held at its [bookmark](Decoder::bookmark).
+    backup: Option<usize>,
+}
+
+pub(crate) struct Decoder {
+    executor: Box<dyn Executor>,
+    /// The place of the logits among the outputs.
+    logits: usize,
+    pub vocab: usize,
+    /// Whether some state sums up all tokens so far, so that a slot cannot be cut back.
+    pub is_recurrent: bool,
+    states: usize,
+    slots: Vec<Slot>,
+    ticks: u64,
+    /// The values of [`INPUTS`], kept for their memory.
+    inputs: [Vec<i64>; INPUTS.len()],
+}
+
+impl Decoder {
+    /// Compiles a function that takes a [step](frit_ir::step).
+    pub fn compile(backend: &dyn Backend, function: &Function) -> Result<Self> {
+        function.verify()?;
+        let takes_a_step = function.inputs().iter().map(|(name, _)| &**name).eq(INPUTS);
+        ensure!(takes_a_step, Graph, "a language model's inputs must be {}", INPUTS.join(", "));
+        let find_logits = || {
+            let index = function.outputs.iter().position(|(name, _)| &**name == LOGITS)?;
+            let [_, vocab] = &function.ty(function.outputs[index].1).shape[..] else { return None };
+            Some((index, vocab.as_size().filter(|&vocab| (1..=u32::MAX as usize).contains(&vocab))?))
+        };
+        let (logits, vocab) = find_logits()
+            .ok_or_else(|| error!(Graph, "a language model must give '{LOGITS}' as [rows, vocabulary]"))?;
+        Ok(Self {
+            executor: backend.compile(function)?,
+            logits,
+            vocab,
+            is_recurrent: function.states.iter().any(|state| state.kind == StateKind::Recurrent),
+            states: function.states.len(),
+            slots: Vec::new(),
+            ticks: 0,
+            inputs: Default::default(),
+        })
+    }
+
+    pub fn trace(&mut self, on: bool) -> Vec<Span> {
+        self.executor.trace(on)
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.executor.footprint()
+    }
+
+    /// The most bytes that it takes to bring a slot from `held` tokens to `len`, with a copy of all that it changes.
+    pub fn growth(&self, held: usize, len: usize) -> usize {
+        let footprint = self.footprint();
+        footprint.of(len.saturating_sub(held - held % footprint.page_tokens))
+    }
+
+    /// Takes an empty slot.
+    pub fn open(&mut self) -> Result<usize> {
+        let slot = self.slots.iter().position(|slot| slot.role == Role::Free).unwrap_or(self.slots.len());
+        ensure!(slot < MAX_SLOTS, Limit, "a model holds at most {MAX_SLOTS} sequences at once");
+        if slot == self.slots.len() {
+            self.slots.push(Slot::default());
+        }
+        self.slots[slot].role = Role::Working;
+        Ok(slot)
+    }
+
+    /// Takes a slot that holds what `from` does.
+    pub fn fork(&mut self, from: usize) -> Result<usize> {
+        self.open().inspect(|&slot| self.copy(from, slot))
+    }
+
+    fn copy(&mut self, from: usize, to: usize) {
+        self.executor.fork(from, to);
+        let mut tokens = std::mem::take(&mut self.slots[to].tokens);
+        tokens.clone_from(&self.slots[from].tokens);
+        self.slots[to].tokens = tokens;
+    }
+
+    /// Gives a slot back, and forgets what it held.
+    pub fn close(&mut self, slot: usize) {
+        self.slots[slot].backup.take().into_iter().for_each(|backup| self.close(backup));
+        self.executor.truncate(slot, 0);
+        self.slots[slot].tokens.clear();
+        self.slots[slot].role = Role::Free;
+    }
+
+    /// How many tokens a slot holds.
+    pub fn held(&self, slot: usize) -> usize {
+        self.slots[slot].tokens.len()
+    }
+
+    /// Lets the next [`truncate`](Self::truncate) come back to here, even with a recurrent state.
+    pub fn bookmark(&mut self, slot: usize) -> Result<()> {
+        if self.is_recurrent && self.slots[slot].backup.is_none() {
+            self.slots[slot].backup = Some(self.fork(slot)?);
+        }
+        Ok(())
+    }
+
+    /// Cuts a slot to `len` tokens, or to fewer if its state cannot be cut there.
+    pub fn truncate(&mut self, slot: usize, len: usize) {
+        if let Some(backup) = self.slots[slot].backup.take() {
+            if len < self.held(slot) {
+                self.copy(backup, slot);
+            }
+            self.close(backup);
+        }
+        let tokens = &mut self.slots[slot].tokens;
+        if len < tokens.len() {
+            tokens.truncate(self.executor.truncate(slot, len));
+        }
+    }
+
+    /// Appends the segments to their slots, and returns the wanted logits, row after row.
+    pub fn step<'a>(&mut self, segments: impl IntoIterator<Item = Segment<'a>, IntoIter: Clone>) -> Result<&[f32]> {
+        let segments = segments.into_iter();
+        self.inputs.iter_mut().for_each(Vec::clear);
+        let [tokens, positions, slots, past, lengths, rows] = &mut self.inputs;
+        for segment in segments.clone() {
+            let sequence = &mut self.slots[segment.slot].tokens;
+            slots.push(segment.slot as i64);
+            past.push(sequence.len() as i64);
+            lengths.push(segment.tokens.len() as i64);
+            positions.extend((sequence.len() as i64..).take(segment.tokens.len()));
+            tokens.extend(segment.tokens.iter().map(|&token| i64::from(token)));
+            rows.extend((tokens.len() - segment.wanted) as i64..tokens.len() as i64);
+            sequence.extend(segment.tokens);
+        }
+        let (wanted, shapes) = (rows.len(), self.inputs.each_ref().map(|values| [values.len()]));
+        let views: [View; INPUTS.len()] = std::array::from_fn(|index| View::new(&shapes[index], &self.inputs[index]));
+        if let Err(error) = self.executor.run(&views) {
+            // Some layers may have taken the tokens and others not.
+            segments.for_each(|segment| self.truncate(segment.slot, 0));
+            return Err(error);
+        }
+        let logits = self.executor.output(self.logits).values()?;
+        ensure!(logits.len() == wanted * self.vocab, Graph, "the model gave logits for other rows than asked");
+        Ok(logits)
+    }
+}
