@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use frit::{Device, GenerateOptions, KvCache, Model, ModelOptions, Quant, Result, Tensor, tensors};
+use frit::{Device, KvCache, Model, ModelOptions, Quant, Result, Tensor, tensors};
+use frit_base::{Context, ensure, files};
 
 use crate::progress;
 use crate::secret::Secret;
@@ -96,49 +97,52 @@ impl Source {
     pub fn open(&self, global: &Global, input: Input) -> Result<Model> {
         Model::open(&self.origin.model, &self.options(global)?.lazy_tokenizer(input != Input::Text))
     }
-}
 
-#[derive(Args)]
-#[command(next_help_heading = "Generation (defaults come from the model)", allow_negative_numbers = true)]
-pub struct Generating {
-    /// The most tokens to generate
-    #[arg(long, value_name = "N")]
-    max_tokens: Option<usize>,
-    /// Divides the logits; 0 always takes the likeliest token
-    #[arg(long, value_name = "T")]
-    temperature: Option<f32>,
-    /// Draw from the K likeliest tokens; 0 allows all
-    #[arg(long, value_name = "K")]
-    top_k: Option<usize>,
-    /// Draw from the likeliest tokens that together have the probability P
-    #[arg(long, value_name = "P")]
-    top_p: Option<f32>,
-    /// Draw from the tokens with at least P times the best one's probability
-    #[arg(long, value_name = "P")]
-    min_p: Option<f32>,
-    /// Above 1, makes tokens that have appeared less likely
-    #[arg(long, value_name = "X")]
-    repetition_penalty: Option<f32>,
-    /// Makes the draws repeatable
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-    /// End before this text; may be repeated
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Vec<String>,
-}
-
-impl Generating {
-    pub fn options(&self) -> GenerateOptions {
-        let mut options = GenerateOptions::default().stop(&self.stop);
-        options.max_tokens = self.max_tokens;
-        options.temperature = self.temperature;
-        options.top_k = self.top_k;
-        options.top_p = self.top_p;
-        options.min_p = self.min_p;
-        options.repetition_penalty = self.repetition_penalty;
-        options.seed = self.seed;
-        options
+    pub fn open_to_generate(&self, global: &Global, engine: &Engine) -> Result<Model> {
+        let mut options = self.options(global)?;
+        let sealed = engine.restore.iter().chain(&engine.draft).find(|path| frit::is_sealed(path));
+        if let (None, Some(path)) = (&options.password, sealed) {
+            options.password = self.origin.secret.to_open(path)?;
+        }
+        (options.draft, options.cache_memory) = (engine.draft.clone(), engine.cache_memory);
+        options.max_batch = engine.max_batch.map(usize::from);
+        let model = Model::open(&self.origin.model, &options)?;
+        engine.restore.iter().try_for_each(|path| model.restore_prefix(path).map(drop))?;
+        Ok(model)
     }
+}
+
+/// How a language model runs its sequences.
+#[derive(Args)]
+#[command(next_help_heading = "Speed and memory")]
+pub struct Engine {
+    /// A prompt's state from `frit save-prompt`, which spares computing it; may be repeated
+    #[arg(long, value_name = "FILE")]
+    restore: Vec<PathBuf>,
+    /// A smaller model with the same tokenizer, which guesses tokens ahead
+    #[arg(long, value_name = "MODEL")]
+    draft: Option<PathBuf>,
+    /// The most memory for the state of running and cached sequences, such as 2GB
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
+    cache_memory: Option<u64>,
+    /// The most sequences in a step [default: 32]
+    #[arg(long, value_name = "N")]
+    max_batch: Option<NonZeroUsize>,
+}
+
+/// Bytes, with a decimal prefix such as MB or a binary one such as MiB.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    parse_size::parse_size(text).map_err(|cause| format!("{cause}; write a size such as 300MB, 1.5GiB or 90000000"))
+}
+
+/// The text of a file or a pipe, with its lines ended by `\n` alone, and less the line ends that close it.
+pub fn read_text(path: &Path) -> Result<String> {
+    let read = || {
+        let bytes = std::fs::read(path)?;
+        ensure!(!bytes.contains(&0), Format, "not UTF-8 text: it has a zero byte, as UTF-16 does");
+        Result::<_>::Ok(files::text(&bytes)?.replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\n').into())
+    };
+    read().at(|| path.display())
 }
 
 /// Reads safetensors files, and `.npy` files given as `NAME=FILE`.

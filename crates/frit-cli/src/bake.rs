@@ -6,8 +6,9 @@ use frit::{
 };
 use serde_json::{Value, json};
 
-use crate::arguments::{Global, Origin};
+use crate::arguments::{Global, Origin, parse_size};
 use crate::output::{self, amount};
+use crate::prefix::Prefixes;
 use crate::{eval, progress};
 
 /// Merge a model's graph and weights into one optimized file
@@ -63,12 +64,9 @@ pub struct Bake {
     #[arg(long, value_name = "NAME")]
     license: Option<String>,
     #[command(flatten)]
+    prefixes: Prefixes,
+    #[command(flatten)]
     skipped: Skipped,
-}
-
-/// Bytes, with a decimal prefix such as MB or a binary one such as MiB.
-fn parse_size(text: &str) -> Result<u64, String> {
-    parse_size::parse_size(text).map_err(|cause| format!("{cause}; write a size such as 300MB, 1.5GiB or 90000000"))
 }
 
 /// A `--no-…` switch for each pass.
@@ -107,6 +105,8 @@ impl Bake {
             .link_weights(self.link_weights)
             .authors(self.author)
             .calibrate(self.calibrate)
+            .prefixes(self.prefixes.read()?)
+            .drop_prefixes(self.prefixes.drop_prefixes)
             .skip_measuring(self.no_measure)
             .progress(progress::bars());
         (options.quant, options.weights, options.name, options.license) =

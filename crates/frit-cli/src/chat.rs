@@ -1,14 +1,17 @@
+use std::collections::VecDeque;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use frit::{Cancel, Conversation, GenerateOptions, Message, Model, Result, Tokenizer};
+use frit::{Cancel, Conversation, GenerateOptions, Message, Model, Result, Tokenizer, ToolCall, ToolChoice};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
 
-use crate::arguments::{Generating, Global, Input, Source};
+use crate::arguments::{Engine, Global, Source, read_text};
+use crate::generating::{Generating, tool_choice};
 use crate::output;
+use crate::reply::Reply;
 
 /// Get one reply, or hold a conversation
 #[derive(clap::Args)]
@@ -17,9 +20,32 @@ pub struct Chat {
     source: Source,
     /// What to ask. Without it or a conversation that awaits a reply, each line of standard input is a turn
     prompt: Option<String>,
+    #[command(flatten)]
+    opening: Opening,
+    /// Whether a reply calls a tool: auto, none, required, or the name of the one to call
+    #[arg(long, value_name = "CHOICE", default_value = "auto", value_parser = tool_choice)]
+    tool_choice: ToolChoice,
+    /// Allow a reply at most one call
+    #[arg(long)]
+    single_tool_call: bool,
+    /// Print what the chat template makes of the conversation, and load no weights
+    #[arg(long)]
+    show_prompt: bool,
+    #[command(flatten)]
+    generating: Generating,
+    #[command(flatten)]
+    engine: Engine,
+}
+
+/// What comes before the user's next turn.
+#[derive(clap::Args)]
+pub struct Opening {
     /// Instructions that govern the conversation
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
+    /// The same, from a file
+    #[arg(long, value_name = "FILE", conflicts_with = "system")]
+    system_file: Option<PathBuf>,
     /// A JSON file with the turns so far: a list of messages, or an object with "messages" and "tools"
     #[arg(long, value_name = "FILE")]
     conversation: Option<PathBuf>,
@@ -32,11 +58,6 @@ pub struct Chat {
     /// A variable for the chat template, as JSON or else as text; may be repeated
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = variable)]
     variables: Vec<(String, Value)>,
-    /// Print what the chat template makes of the conversation, and load no weights
-    #[arg(long)]
-    show_prompt: bool,
-    #[command(flatten)]
-    generating: Generating,
 }
 
 fn variable(argument: &str) -> Result<(String, Value), &'static str> {
@@ -53,32 +74,36 @@ fn variable(argument: &str) -> Result<(String, Value), &'static str> {
 
 impl Chat {
     pub fn run(self, global: &Global) -> Result<()> {
-        let conversation = self.conversation()?;
+        let mut conversation = self.opening.conversation()?;
+        conversation.messages.extend(self.prompt.map(Message::user));
         if self.show_prompt {
             let origin = &self.source.origin;
             let prompt = Tokenizer::open(&origin.model, &origin.options()?)?.render(conversation)?;
             return if global.json { output::line(json!(prompt)) } else { output::write(prompt) };
         }
-        let (model, options) = (self.source.open(global, Input::Text)?, self.generating.options());
+        let options = self.generating.options()?.tool_choice(self.tool_choice).single_tool_call(self.single_tool_call);
+        let model = self.source.open_to_generate(global, &self.engine)?;
+        let json = global.json || options.logprobs.is_some();
         match conversation.messages.last().map(|message| &*message.role) {
             // A model that cannot chat says so before anything is typed.
             None | Some("system" | "developer" | "assistant") if model.context().is_some() => {
-                converse(&model, conversation, &options, global.json)
+                converse(&model, conversation, &options, json)
             }
-            _ => output::generation(model.chat(conversation, &options)?, global.json).map(drop),
+            _ => Reply::show(model.chat(conversation, &options)?, json).map(drop),
         }
     }
+}
 
-    fn conversation(&self) -> Result<Conversation> {
+impl Opening {
+    pub fn conversation(&self) -> Result<Conversation> {
         let mut conversation = self.conversation.as_ref().map(Conversation::read).transpose()?.unwrap_or_default();
         if let Some(path) = &self.tools {
             conversation = conversation.read_tools(path)?;
         }
-        if let Some(system) = &self.system {
+        if let Some(system) = self.system.clone().or(self.system_file.as_deref().map(read_text).transpose()?) {
             let replaced = conversation.messages.iter().take_while(|message| message.role == "system").count();
             conversation.messages.splice(..replaced, [Message::system(system)]);
         }
-        conversation.messages.extend(self.prompt.as_ref().map(Message::user));
         conversation.variables.extend(self.variables.iter().cloned());
         conversation.thinking = self.thinking;
         Ok(conversation)
@@ -101,8 +126,11 @@ fn converse(model: &Model, mut conversation: Conversation, options: &GenerateOpt
         ctrlc::set_handler(interrupt).map_err(std::io::Error::other)?;
         output::note("Ctrl-C ends a reply, and Ctrl-D the conversation.");
     }
+    // The calls whose results are the next lines.
+    let mut calls = VecDeque::<ToolCall>::new();
     loop {
-        let line = match editor.readline(if interactive { "> " } else { "" }) {
+        let cue = format!("{}> ", calls.front().map_or("", |call| &call.name));
+        let line = match editor.readline(if interactive { &*cue } else { "" }) {
             Ok(line) => line,
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
@@ -113,14 +141,24 @@ fn converse(model: &Model, mut conversation: Conversation, options: &GenerateOpt
             continue;
         }
         editor.add_history_entry(line).map_err(std::io::Error::other)?;
-        conversation.messages.push(Message::user(line));
+        let answered = calls.pop_front();
+        conversation.messages.push(match &answered {
+            Some(call) => Message::new("tool", line).field("tool_call_id", &*call.id).field("name", &*call.name),
+            None => Message::user(line),
+        });
+        if !calls.is_empty() {
+            continue;
+        }
         let reply = model.chat(&conversation, options).and_then(|generation| {
             *under_way() = Some(generation.canceller());
-            output::generation(generation, json)
+            Reply::show(generation, json)
         });
         *under_way() = None;
-        match reply {
-            Ok(text) => conversation.messages.push(Message::assistant(text)),
+        match reply.map(Reply::into_message) {
+            Ok(message) => {
+                calls.extend(message.tool_calls.iter().cloned());
+                conversation.messages.push(message);
+            }
             // A turn that fails, such as one too long for the context, does not cost the conversation.
             Err(error) if interactive => {
                 output::note(format_args!("error: {error}"));
@@ -130,6 +168,7 @@ fn converse(model: &Model, mut conversation: Conversation, options: &GenerateOpt
                     );
                 }
                 conversation.messages.pop();
+                calls.extend(answered);
             }
             Err(error) => return Err(error),
         }

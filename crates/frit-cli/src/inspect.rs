@@ -64,6 +64,14 @@ fn show(model: &Inspection) -> Result<()> {
     if !model.files.is_empty() {
         row("carries", model.files.join(", "))?;
     }
+    for prefix in &model.prefixes {
+        let (tokens, bytes, cache) = (prefix.tokens.len(), amount(prefix.bytes, "B"), &prefix.cache);
+        let model = prefix.fingerprint.as_ref().map(|it| format!(", of the model {it}")).unwrap_or_default();
+        row("prefix", format_args!("{tokens} tokens in {bytes}, for a cache of {cache}{model}"))?;
+    }
+    if model.entries.is_empty() && model.weights.is_empty() {
+        return Ok(());
+    }
     for entry in &model.entries {
         let context = entry.context.map(|tokens| format!(", context of {tokens} tokens")).unwrap_or_default();
         output::line("")?;
@@ -104,11 +112,16 @@ fn as_json(model: &Inspection) -> Value {
     let weights = model.weights.iter().map(
         |it| json!({"encoding": it.encoding, "tensors": it.tensors, "parameters": it.parameters, "bytes": it.bytes}),
     );
+    let prefixes = model
+        .prefixes
+        .iter()
+        .map(|it| json!({"ids": it.tokens, "bytes": it.bytes, "cache": it.cache, "fingerprint": it.fingerprint}));
     json!({
         "card": model.card,
         "file": file,
         "files": model.files,
         "entries": model.entries.iter().map(entry).collect::<Value>(),
+        "prefixes": prefixes.collect::<Value>(),
         "weights": weights.collect::<Value>(),
     })
 }

@@ -8,10 +8,13 @@ mod chat;
 mod embed;
 mod eval;
 mod generate;
+mod generating;
 mod inspect;
 mod output;
+mod prefix;
 mod profile;
 mod progress;
+mod reply;
 mod run;
 mod secret;
 mod tokenize;
@@ -40,6 +43,7 @@ struct Cli {
 enum Command {
     Chat(chat::Chat),
     Generate(generate::Generate),
+    SavePrompt(prefix::SavePrompt),
     Embed(embed::Embed),
     Rerank(embed::Rerank),
     Run(run::Run),
@@ -58,6 +62,7 @@ fn main() -> ExitCode {
     let result = match command {
         Command::Chat(command) => command.run(&global),
         Command::Generate(command) => command.run(&global),
+        Command::SavePrompt(command) => command.run(&global),
         Command::Embed(command) => command.run(&global),
         Command::Rerank(command) => command.run(&global),
         Command::Run(command) => command.run(&global),

@@ -3,8 +3,7 @@
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
-use frit::{Finish, Generation, Result};
-use serde_json::json;
+use frit::Result;
 
 /// The exit status of a process that Ctrl-C ended.
 pub const INTERRUPTED: i32 = 130;
@@ -27,8 +26,13 @@ pub fn line(text: impl Display) -> Result<()> {
     write(format_args!("{text}\n"))
 }
 
+/// Writes to standard error, and leaves the line open.
+pub fn aside(text: impl Display) {
+    let _ = write!(std::io::stderr(), "{text}");
+}
+
 pub fn note(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{text}");
+    aside(format_args!("{text}\n"));
 }
 
 /// A count in three figures with an SI prefix, such as `1.06 GB` for the unit `B`.
@@ -37,25 +41,4 @@ pub fn amount(count: u64, unit: &str) -> String {
     let value = count as f64 / 1000f64.powi(power as i32);
     let decimals = if power == 0 { 0 } else { usize::from(value < 99.95) + usize::from(value < 9.995) };
     format!("{value:.decimals$} {}{unit}", ["", "k", "M", "G", "T", "P", "E"][power]).trim_end().to_owned()
-}
-
-/// Shows a generation as it comes, or as JSON at its end, and returns its text.
-pub fn generation(mut generation: Generation, json: bool) -> Result<String> {
-    let mut text = String::new();
-    for piece in &mut generation {
-        let piece = piece?;
-        if !json {
-            write(&piece)?;
-        }
-        text += &piece;
-    }
-    if json {
-        line(json!({"text": text, "ids": generation.ids(), "prompt_ids": generation.prompt_ids()}))?;
-    } else {
-        line("")?;
-    }
-    if generation.finish() == Some(Finish::ContextFull) {
-        note("warning: the text ends here because the context is full");
-    }
-    Ok(text)
 }

@@ -9,7 +9,7 @@ use frit_import::onnx::Source;
 use frit_package::{Package, WriteOptions};
 
 use crate::session::named;
-use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, source};
+use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, prefix, source};
 
 /// Merges a model's graph and weights into one optimized file, which opens at once.
 ///
@@ -72,6 +72,7 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
         Unsupported,
         "the model's graph depends on its inputs' values, so its weights can be neither rounded nor linked in a bake"
     );
+    package.prefixes = prefix::blanks(&package, options)?;
     let recipe =
         Recipe { profile, skip, quant, budgeted, weights_policy, linked: link_weights, progress: progress.clone() };
     let mut report = recipe.apply(&mut package)?;
@@ -84,6 +85,7 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
     } else if report.is_lossy() && !options.skip_measuring {
         study(out, options)?.measure(&source, &mut package)?;
     }
+    prefix::fill(&mut package, options)?;
     report.fidelity = package.card.fidelity.filter(|_| report.is_lossy());
     report.file_size = frit_package::write(&package, out, &writing)?;
     Ok(report)

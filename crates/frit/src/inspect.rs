@@ -5,7 +5,7 @@ use std::path::Path;
 
 use frit_base::Result;
 use frit_ir::{Function, Weight, text};
-use frit_package::{Entry, Package};
+use frit_package::{Entry, Package, SavedPrefix};
 
 use crate::{Card, ModelOptions, Type, source};
 
@@ -23,6 +23,8 @@ pub struct Inspection {
     pub weights: Vec<WeightGroup>,
     /// The names of the files that go with it, such as the tokenizer's.
     pub files: Vec<String>,
+    /// The prefixes that are baked in, or the one of a saved prompt.
+    pub prefixes: Vec<PrefixInfo>,
     package: Package,
 }
 
@@ -64,6 +66,20 @@ pub struct EntryInfo {
     pub nodes: usize,
 }
 
+/// The stored state of a [`Prefix`](crate::Prefix).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PrefixInfo {
+    /// The tokens that it is the state after.
+    pub tokens: Vec<u32>,
+    /// The bytes that it takes.
+    pub bytes: u64,
+    /// The type of cache that it serves: `f16`, `f32` or `q8`.
+    pub cache: String,
+    /// In a saved prompt, the hash of the model that it belongs to.
+    pub fingerprint: Option<String>,
+}
+
 /// The weights that have one encoding.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -96,6 +112,7 @@ pub fn inspect(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Inspe
         entries: package.entries.iter().map(describe).collect::<Result<_>>()?,
         weights: weight_groups(&package),
         files: package.files.keys().cloned().collect(),
+        prefixes: package.prefixes.iter().map(prefix_info).collect(),
         package,
     })
 }
@@ -115,6 +132,12 @@ fn entry_info(name: &str, entry: &Entry, function: &Function) -> EntryInfo {
     };
     let (symbols, nodes) = (symbols.into_iter().collect(), function.nodes().len());
     EntryInfo { name: name.into(), function: entry.function().into(), context, inputs, outputs, symbols, nodes }
+}
+
+fn prefix_info(prefix: &SavedPrefix) -> PrefixInfo {
+    let SavedPrefix { model, cache, tokens, states } = prefix.clone();
+    let bytes = states.iter().map(|state| state.unchecked().len() as u64).sum();
+    PrefixInfo { tokens, bytes, cache, fingerprint: model }
 }
 
 fn weight_groups(package: &Package) -> Vec<WeightGroup> {

@@ -50,6 +50,7 @@ mod inspect;
 mod lines;
 mod model;
 mod options;
+mod prefix;
 mod session;
 mod source;
 mod specialize;
@@ -67,10 +68,12 @@ pub use frit_ir::{
 };
 pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
-pub use inspect::{EntryInfo, FileInfo, Inspection, WeightGroup, inspect};
+pub use inspect::{EntryInfo, FileInfo, Inspection, PrefixInfo, WeightGroup, inspect};
+pub use lines::read_lines;
 pub use model::Model;
 pub use options::{
     BakeOptions, CompareOptions, EmbedOptions, GenerateOptions, ModelOptions, RerankOptions, SessionOptions,
 };
+pub use prefix::Prefix;
 pub use session::Session;
 pub use tokenizer::Tokenizer;

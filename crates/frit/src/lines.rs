@@ -10,6 +10,13 @@ use serde_json::{Map, Value};
 const MAX_LINE: usize = 4 << 20;
 const JSON_EXTENSIONS: [&str; 3] = ["jsonl", "ndjson", "json"];
 
+/// Reads a file of texts as [`Model::embed_file`](crate::Model::embed_file) does, and gives each with its line's number.
+///
+/// Blank lines are skipped. With a `field`, or a name that ends in `.jsonl`, each line is a JSON string or object.
+pub fn read_lines<'a>(path: &'a Path, field: Option<&'a str>) -> Result<impl Iterator<Item = Result<(usize, String)>>> {
+    Lines::open(path, field)
+}
+
 /// The texts, each with the number of its line.
 pub(crate) struct Lines<'a> {
     path: &'a Path,

@@ -9,6 +9,7 @@ use frit_import::onnx::Source;
 use frit_ir::{Backend, Function, Limits, Span, StateKind};
 use frit_package::{Entry, Package};
 
+use crate::prefix::Provenance;
 use crate::session::named;
 use crate::specialize::Specializer;
 use crate::{Benchmark, ModelOptions, Tensor, Tensors, Tokenizer, source};
@@ -23,6 +24,7 @@ pub struct Model {
     fallback: Option<Mutex<Specializer>>,
     backend: Arc<dyn Backend>,
     tokenizer: Tokenizer,
+    pub(crate) provenance: Provenance,
 }
 
 enum Runner {
@@ -99,6 +101,8 @@ impl Model {
         let package = source::open(source.as_ref(), options)?;
         let tokenizer = Tokenizer::lazy(package.files.clone());
         let fallback = Source::behind(&package).map(|source| Specializer::new(source, backend.clone(), options).into());
+        let provenance = Provenance::new(source.as_ref(), &package, options);
+        let (prefixes, is_as_baked) = (package.prefixes.clone(), package.stored.is_some() && options.quant.is_none());
         let runner = std::thread::scope(|scope| {
             let preload = || tokenizer.0.preload();
             let preload_beside =
@@ -108,7 +112,9 @@ impl Model {
             }
             Runner::compile(package, &tokenizer.0, backend.clone(), options)
         });
-        Ok(Self { runner: runner?, fallback, backend, tokenizer })
+        let model = Self { runner: runner?, fallback, backend, tokenizer, provenance };
+        model.restore_baked(&prefixes, is_as_baked)?;
+        Ok(model)
     }
 
     /// Named tensors in, named tensors out.

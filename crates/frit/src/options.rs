@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use frit_base::Progress;
 use frit_engine::Overrides;
 
-use crate::{Budget, Container, Device, Format, KvCache, Pass, Password, Profile, Quant, ToolChoice, WeightsPolicy};
+use crate::{Budget, Container, Device, Format, KvCache, Pass, Password, Prefix, Profile, Quant, ToolChoice, WeightsPolicy};
 
 /// Declares a struct of options, with a builder method for each field. The method of an `Option` takes its value.
 macro_rules! options {
@@ -110,6 +110,10 @@ options! {
         source_password: Option<Password>,
         /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
         weights: Option<PathBuf>,
+        /// Openings of prompts whose state is computed now, on the final weights, and restored at each open.
+        prefixes: Vec<Prefix>,
+        /// Leaves out the prefixes that a baked source has. Otherwise they are computed again.
+        drop_prefixes: bool,
         /// The model's name on its card, in place of the source's.
         name: Option<String>,
         /// The authors on its card, in place of the source's.

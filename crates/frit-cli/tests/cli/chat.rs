@@ -3,7 +3,7 @@ use std::fs::write;
 use crate::*;
 
 const TEMPLATE: &str = "{{ messages | tojson }} {{ tools }} {{ enable_thinking }} {{ effort }} {{ strict is false }}";
-const CALL: &str = r#"{"role": "assistant", "content": null, "tool_calls": [{"name": "f"}]}"#;
+const CALL: &str = r#"{"role": "assistant", "content": "", "tool_calls": [{"name": "f"}]}"#;
 
 #[test]
 fn the_template_sees_the_files_and_flags_and_needs_no_weights() {

@@ -7,7 +7,7 @@ use crate::{Folder, stdout};
 
 /// The command must exit with status 1, and say only one line, which has all of `parts`.
 #[track_caller]
-fn assert_fails(command: &mut Command, parts: &[&str]) {
+pub fn assert_fails(command: &mut Command, parts: &[&str]) {
     let message = String::from_utf8(command.assert().code(1).stdout("").get_output().stderr.clone()).unwrap();
     assert!(message.starts_with("error: ") && message.lines().count() == 1, "{message}");
     assert!(parts.iter().all(|part| message.contains(part)), "{message}");

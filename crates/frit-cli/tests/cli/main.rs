@@ -5,6 +5,7 @@ mod chat;
 mod commands;
 mod encoders;
 mod errors;
+mod generating;
 
 use std::path::PathBuf;
 

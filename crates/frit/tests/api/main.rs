@@ -8,6 +8,7 @@ mod families;
 mod generation;
 mod one_answer;
 mod onnx;
+mod prefixes;
 mod session;
 
 use frit::{ErrorKind, Model, ModelOptions, Result};
