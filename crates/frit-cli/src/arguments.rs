@@ -135,12 +135,14 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text).map_err(|cause| format!("{cause}; write a size such as 300MB, 1.5GiB or 90000000"))
 }
 
-/// The text of a file or a pipe, with its lines ended by `\n` alone, and less the line ends that close it.
+/// The text of a file or a pipe, with its lines ended by `\n` alone, and less the white space at its end.
 pub fn read_text(path: &Path) -> Result<String> {
     let read = || {
         let bytes = std::fs::read(path)?;
         ensure!(!bytes.contains(&0), Format, "not UTF-8 text: it has a zero byte, as UTF-16 does");
-        Result::<_>::Ok(files::text(&bytes)?.replace("\r\n", "\n").replace('\r', "\n").trim_end_matches('\n').into())
+        let text = files::text(&bytes)?.trim_end();
+        ensure!(!text.is_empty(), Format, "the file is empty");
+        Result::<_>::Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
     };
     read().at(|| path.display())
 }

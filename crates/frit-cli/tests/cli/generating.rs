@@ -71,6 +71,8 @@ fn each_format_shapes_the_text() {
     }
     let start = json(&mut folder.frit("generate tiny hi --format JSON --max-tokens 6"));
     assert!(serde_json::from_str::<Value>(start["text"].as_str().unwrap()).err().is_none_or(|cause| cause.is_eof()));
+    write(folder.path("empty.txt"), "\r\n").unwrap();
+    assert_fails(&mut folder.frit("chat tiny hi --system-file empty.txt"), &["empty.txt", "is empty"]);
     assert_fails(&mut folder.frit("chat tiny hi --schema grammar.gbnf"), &["grammar.gbnf", "not JSON"]);
 }
 
@@ -110,16 +112,17 @@ fn flags_that_exclude_each_other_are_wrong_usage() {
     }
 }
 
-const TEMPLATE: &str = "{{ tools | tojson }}{% for message in messages %}<|im_start|>{{ message.role }}\n\
-    {% if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}{{ message.content }}\
+const WITH_TOOLS: &str = "{{ tools | tojson }}{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
     {% for call in message.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}\
-    <|im_end|>{% endfor %}\
-    {% if add_generation_prompt %}<|im_start|>assistant\n{% if enable_thinking %}<think>{% endif %}{% endif %}";
+    <|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+const WITH_THINKING: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n\
+    {% if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}{{ message.content }}\
+    <|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n<think>{% endif %}";
 
 #[test]
 fn a_tool_call_is_printed_and_the_next_line_is_its_result() {
     let folder = Folder::new();
-    write(folder.path("tiny/chat_template.jinja"), TEMPLATE).unwrap();
+    write(folder.path("tiny/chat_template.jinja"), WITH_TOOLS).unwrap();
     let parameters = json!({"type": "object", "properties": {}, "additionalProperties": false});
     let tool = json!({"type": "function", "function": {"name": "clock", "parameters": parameters}});
     write(folder.path("tools.json"), tool.to_string()).unwrap();
@@ -138,8 +141,8 @@ fn a_tool_call_is_printed_and_the_next_line_is_its_result() {
 #[test]
 fn thinking_stays_off_standard_output() {
     let folder = Folder::new();
-    write(folder.path("tiny/chat_template.jinja"), TEMPLATE).unwrap();
-    let arguments = "chat tiny hi --thinking on --max-tokens 3 --logit-bias 77=100";
+    write(folder.path("tiny/chat_template.jinja"), WITH_THINKING).unwrap();
+    let arguments = "chat tiny hi --max-tokens 3 --logit-bias 77=100";
     let reply = json(&mut folder.frit(arguments));
     let thinking = reply["thinking"].as_str().unwrap();
     assert_eq!((thinking.len(), &reply["text"]), (3, &json!("")));
