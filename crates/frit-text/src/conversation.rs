@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::path::Path;
 
 use frit_base::{Context, Result, bail, ensure, files};
@@ -63,9 +64,19 @@ impl Message {
         ensure!(fields.contains_key("content") || fields.contains_key("tool_calls"), Format, "has no \"content\"");
         // Most templates would leave out the turn of a `User` without a word.
         let role = ROLES.into_iter().find(|usual| usual.eq_ignore_ascii_case(role.trim())).unwrap_or(&role);
-        let content = fields.get("content").and_then(Value::as_str).map(str::to_owned);
+        // Clients send back the empty fields of a reply, and templates ask only whether a key is there.
+        fields.retain(|name, value| !value.is_null() && (name != "tool_calls" || *value != json!([])));
+        let content = fields.get("content").and_then(plain_text);
         if content.is_some() {
             fields.shift_remove("content");
+        }
+        for call in fields.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+            if let Some(arguments) = call.pointer_mut("/function/arguments")
+                && let Some(text) = arguments.as_str()
+            {
+                *arguments =
+                    parse_json(if text.trim().is_empty() { "{}" } else { text }).at(|| "a call's arguments")?;
+            }
         }
         Ok(Self { fields, ..Self::new(role, content.unwrap_or_default()) })
     }
@@ -121,10 +132,7 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// Reads a JSON file: a list of messages, or an object with `messages`, `tools` and further variables.
-    ///
-    /// The template sees each message as the file has it, so all but its role and text is kept in
-    /// [`Message::fields`], tool calls too.
+    /// Reads a file in the form of [`from_json`](Self::from_json).
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         read_json(path.as_ref(), Self::from_json)
     }
@@ -136,6 +144,10 @@ impl Conversation {
     }
 
     /// Reads a list of messages, or an object with `messages`, `tools` and further variables.
+    ///
+    /// OpenAI's form becomes the one that templates expect: arguments in a string are parsed, parts of text are
+    /// joined by line breaks, and null fields are left out. All but a message's role and text is kept in
+    /// [`Message::fields`], tool calls too.
     pub fn from_json(json: Value) -> Result<Self> {
         let (messages, mut variables) = match json {
             Value::Object(mut variables) => (variables.shift_remove("messages"), variables),
@@ -143,7 +155,8 @@ impl Conversation {
         };
         let Some(Value::Array(messages)) = messages else { bail!(Format, "has no list of messages") };
         let read = |(message, number)| Message::from_json(message).at(|| format!("message {number}"));
-        let messages = messages.into_iter().zip(1..).map(read).collect::<Result<_>>()?;
+        let mut messages = messages.into_iter().zip(1..).map(read).collect::<Result<Vec<_>>>()?;
+        name_results(&mut messages);
         let tools = variables.shift_remove("tools").filter(|tools| !tools.is_null()).map(tools).transpose()?;
         Ok(Self { messages, tools: tools.unwrap_or_default(), thinking: None, variables })
     }
@@ -188,6 +201,26 @@ impl Conversation {
             variables[name] = value.clone();
         }
         variables
+    }
+}
+
+/// The text of a message's content, unless that has parts of another kind.
+fn plain_text(content: &Value) -> Option<String> {
+    let Value::Array(parts) = content else { return content.as_str().map(str::to_owned) };
+    let texts = parts.iter().map(|part| part["text"].as_str().filter(|_| part["type"] == "text"));
+    Some(texts.collect::<Option<Vec<_>>>()?.join("\n"))
+}
+
+/// Some templates label a tool's result with its name, where OpenAI's form has only the call's id.
+fn name_results(messages: &mut [Message]) {
+    let mut names = HashMap::new();
+    for Message { fields, .. } in messages {
+        for call in fields.get("tool_calls").and_then(Value::as_array).into_iter().flatten() {
+            names.extend(call["id"].as_str().map(str::to_owned).zip(call.pointer("/function/name").cloned()));
+        }
+        if let Some(name) = fields.get("tool_call_id").and_then(|id| names.get(id.as_str()?)) {
+            fields.entry("name").or_insert(name.clone());
+        }
     }
 }
 

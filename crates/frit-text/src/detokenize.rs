@@ -93,6 +93,8 @@ pub struct Spellings {
     bounds: Vec<usize>,
     /// Whether the tokenizer puts a space before a text, which decoding takes off again.
     opening_space: bool,
+    /// The ids of the control tokens, in order.
+    pub(crate) controls: Vec<u32>,
 }
 
 impl Spellings {
@@ -106,19 +108,24 @@ impl Spellings {
         let mut tokens: Vec<_> = tokenizer.get_vocab(true).into_iter().map(|(token, id)| (id, token)).collect();
         tokens.sort_unstable();
         tokens.dedup_by_key(|(id, _)| *id);
-        let (mut bytes, mut bounds) = (Vec::new(), vec![0]);
+        let (mut bytes, mut bounds, mut controls) = (Vec::new(), vec![0], Vec::new());
         for (id, token) in tokens {
             ensure!(id < MAX_IDS, Limit, "the tokenizer has the id {id}, but ids end at {MAX_IDS}");
             bounds.resize(id as usize + 1, bytes.len());
             match added.get(&id) {
-                Some(token) if token.special => {}
+                Some(token) if token.special => controls.push(id),
                 // An added token is stored as its own text, also in a byte-level vocabulary.
                 Some(token) if rules.byte_level => bytes.extend(token.content.bytes()),
                 _ => rules.spell(token, &mut bytes),
             }
             bounds.push(bytes.len());
         }
-        Ok(Self { bytes, bounds, opening_space: rules.opening_space })
+        Ok(Self { bytes, bounds, opening_space: rules.opening_space, controls })
+    }
+
+    /// One more than the highest id.
+    pub(crate) fn count(&self) -> u32 {
+        self.bounds.len() as u32 - 1
     }
 
     /// The bytes of a token. Models pad their vocabularies, and the ids past the tokenizer's have none.
@@ -142,7 +149,7 @@ pub struct Detokenizer {
     spellings: Arc<Spellings>,
     /// The start of a character whose other bytes are yet to come.
     pending: Vec<u8>,
-    skip_space: bool,
+    pub(crate) skip_space: bool,
 }
 
 impl Detokenizer {
@@ -171,10 +178,11 @@ impl Detokenizer {
         self.pending.drain(..self.pending.len() - held);
     }
 
-    /// Appends a replacement character if the last character is unfinished.
+    /// Ends a run of text. Appends a replacement character if its last character is unfinished.
     pub fn finish(&mut self, text: &mut String) {
         text.push_str(&String::from_utf8_lossy(&self.pending));
         self.pending.clear();
+        self.skip_space = false;
     }
 }
 

@@ -1,14 +1,18 @@
-//! Text on its way into and out of a model: tokenizers, chat templates, sampling and stop strings.
+//! Text on its way into and out of a model: tokenizers, chat templates, sampling, formats and tool calls.
 //!
 //! Everything is read from a model's [`Files`](frit_base::Files), under their Hugging Face names.
 //!
 //! This crate is internal to frit and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod calls;
 mod config;
 mod constraint;
 mod conversation;
 mod detokenize;
+mod dialect;
+mod grammar;
+mod marker;
 mod passage;
 mod plan;
 mod python;

@@ -49,6 +49,10 @@ impl ChatTemplate {
         tokenizer.encode_prompt(&self.fill(conversation, tokenizer.quoter.quote_json(conversation.to_json()))?)
     }
 
+    pub(crate) fn source(&self) -> &str {
+        &self.default
+    }
+
     fn fill(&self, conversation: &Conversation, mut variables: serde_json::Value) -> Result<String> {
         ensure!(!conversation.messages.is_empty(), Input, "the conversation has no messages");
         let source = self.for_tools.as_ref().filter(|_| !conversation.tools.is_empty()).unwrap_or(&self.default);

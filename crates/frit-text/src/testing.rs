@@ -19,7 +19,7 @@ pub fn bytes(text: &str) -> Vec<u32> {
     text.bytes().map(u32::from).collect()
 }
 
-fn load(mut tokenizer: Value) -> Tokenizer {
+fn with_added_tokens(mut tokenizer: Value) -> String {
     let added = [(BOS, "<s>"), (END, "<|end|>"), (THINK, "<think>")].map(|(id, content)| {
         json!({"id": id, "content": content, "special": id != THINK,
                "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
@@ -27,20 +27,33 @@ fn load(mut tokenizer: Value) -> Tokenizer {
     tokenizer["added_tokens"] = json!(added);
     tokenizer["truncation"] = json!({"max_length": 4, "strategy": "LongestFirst", "stride": 0});
     tokenizer["post_processor"] = json!({"type": "BertProcessing", "cls": ["<s>", BOS], "sep": ["<|end|>", END]});
-    let tokenizer = tokenizer.to_string();
-    Tokenizer::load(&files([("tokenizer.json", &tokenizer), ("tokenizer_config.json", TOKENIZER_CONFIG)])).unwrap()
+    tokenizer.to_string()
+}
+
+fn load(tokenizer: &str) -> Tokenizer {
+    Tokenizer::load(&files([("tokenizer.json", tokenizer), ("tokenizer_config.json", TOKENIZER_CONFIG)])).unwrap()
 }
 
 pub fn byte_level() -> Tokenizer {
-    let vocab: Map<_, _> = ('!'..'\u{200}').filter_map(|c| Some((c.into(), printed_byte(c)?.into()))).collect();
-    let stage = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true});
-    load(json!({"model": {"type": "BPE", "vocab": vocab, "merges": []}, "pre_tokenizer": stage, "decoder": stage}))
+    load(&byte_level_json())
 }
 
 pub fn sentence_piece() -> Tokenizer {
+    load(&sentence_piece_json())
+}
+
+pub fn byte_level_json() -> String {
+    let vocab: Map<_, _> = ('!'..'\u{200}').filter_map(|c| Some((c.into(), printed_byte(c)?.into()))).collect();
+    let stage = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true});
+    with_added_tokens(
+        json!({"model": {"type": "BPE", "vocab": vocab, "merges": []}, "pre_tokenizer": stage, "decoder": stage}),
+    )
+}
+
+pub fn sentence_piece_json() -> String {
     let words = ["<s>", "<|end|>", "<think>", "<unk>", "▁", "▁hi"].map(String::from);
     let vocab: Vec<_> = (0..256).map(|byte| format!("<0x{byte:02X}>")).chain(words).map(|word| (word, -1.0)).collect();
-    load(json!({
+    with_added_tokens(json!({
         "model": {"type": "Unigram", "vocab": vocab, "unk_id": 259, "byte_fallback": true},
         "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false},
         "decoder": {"type": "Sequence", "decoders": [

@@ -62,6 +62,11 @@ impl Tokenizer {
         self.end_token
     }
 
+    /// What the vocabulary calls `id`.
+    pub(crate) fn name(&self, id: u32) -> Option<String> {
+        self.inner.id_to_token(id)
+    }
+
     /// The way back from ids to text.
     pub fn spellings(&self) -> Result<Arc<Spellings>> {
         self.spellings.clone()

@@ -10,6 +10,7 @@ mod one_answer;
 mod onnx;
 mod prefixes;
 mod session;
+mod structure;
 
 use frit::{ErrorKind, Model, ModelOptions, Result};
 use frit_testing::models::{Llama, Variant};
