@@ -84,8 +84,8 @@ fn the_flags_reach_the_engine() {
     assert_eq!((&greedy["finish"], &run("--draft tiny.gguf")["ids"]), (&json!("max_tokens"), &greedy["ids"]));
     assert_eq!(run("--logit-bias 77=100")["ids"], json!([77, 77, 77, 77, 77, 77]));
     for penalty in ["presence", "frequency"] {
-        let ids = &run(&format!("--{penalty}-penalty -2 --logit-bias 77=100 --logprobs 0"))["logprobs"];
-        assert_eq!(ids[5]["id"], 77);
+        let [drawn, spared] = [-2, 2].map(|amount| run(&format!("--{penalty}-penalty {amount}")));
+        assert_ne!(drawn["ids"], spared["ids"]);
     }
     assert_eq!(run("--beams 3 --length-penalty 0.5")["ids"].as_array().unwrap().len(), 6);
 
