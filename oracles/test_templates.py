@@ -100,11 +100,17 @@ CONVERSATIONS: dict[str, Json] = {
 }
 
 
+def plain(message: Json) -> Json:
+    """A template sees null content, and parts of text, as one string."""
+    content = message["content"] or ""
+    return {**message, "content": content if isinstance(content, str) else "\n".join(part["text"] for part in content)}
+
+
 def theirs(template: Path, conversation: Json) -> str | None:
     variables = {name: value for name, value in conversation.items() if name != "messages"}
     try:
         prompts, _ = render_jinja_template(
-            [conversation["messages"]],
+            [[plain(message) for message in conversation["messages"]]],
             chat_template=template.read_text(encoding="utf-8"),
             add_generation_prompt=True,
             **TOKENS,
