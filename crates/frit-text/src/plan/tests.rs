@@ -121,7 +121,8 @@ fn formats_hold_with_either_tokenizer() {
     let is_sum = |text: &str| ["+", "++", "+é", "++é"].contains(&text.trim_start_matches(['(', 'a', 'b', ')']));
     let schema = json!({"type": "array", "items": {"enum": ["é", 1]}, "minItems": 2, "maxItems": 2});
     let is_pair = |text: &str| serde_json::from_str::<[Value; 2]>(text).unwrap().iter().all(|x| x == "é" || x == 1);
-    let cases: [(Format, &dyn Fn(&str) -> bool); 4] = [
+    type Check<'a> = &'a dyn Fn(&str) -> bool;
+    let cases: [(Format, Check); 4] = [
         (Format::Regex("^( hi|hi|  x)$".into()), &|text| [" hi", "hi", "  x"].contains(&text)),
         (Format::Grammar(gbnf.into()), &is_sum),
         (Format::Grammar("start: \"a\" start? \"b\"".into()), &|text| text.matches('a').count() * 2 == text.len()),
@@ -217,6 +218,19 @@ fn a_forced_call_fits_its_schema() {
             assert!([json!(null), json!("C"), json!("none")].contains(&arguments["unit"]), "{reply}");
         }
     }
+}
+
+#[test]
+fn a_tool_that_is_not_strict_needs_no_enforceable_schema() {
+    let text = model(&byte_level_json(), TAGGED);
+    let parameters = json!({"properties": {"a": {"type": "array", "uniqueItems": true}}});
+    let plan = |strict| {
+        let tool = json!({"function": {"name": "f", "strict": strict, "parameters": parameters}});
+        text.plan_chat(&Conversation::from("hi").tool(tool), &Shape::default())
+    };
+    assert!(plan(true).err().unwrap().to_string().contains("uniqueItems"));
+    let reply = replay(plan(false), "<call>f<key>a<value>[1, 1]</value></call>$");
+    assert_eq!(reply, Some(json!(["", "", [["f", {"a": [1, 1]}]]])));
 }
 
 #[test]
