@@ -174,7 +174,6 @@ impl<C: Column> Product<'_, C> {
 }
 
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
 fn add_column<S: Simd, C: Column, const R: usize, const T: usize>(
     s: S,
     weights: [&C::Stored; R],

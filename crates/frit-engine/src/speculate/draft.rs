@@ -7,7 +7,7 @@ use super::{Odds, Price};
 use crate::decoder::{Decoder, Segment};
 
 /// A draft that has been given up gets the benefit of the doubt once in so many steps.
-const PATIENCE: usize = 8;
+const PATIENCE: usize = 16;
 
 pub(crate) struct Draft {
     pub decoder: Decoder,

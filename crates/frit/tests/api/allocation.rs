@@ -20,6 +20,8 @@ fn so_does_a_token_of_every_other_family() {
 fn assert_only_text_is_allocated(checkpoint: &Checkpoint) {
     let model = checkpoint.model();
     let options = GenerateOptions::default().max_tokens(300).temperature(1.0).top_k(40).top_p(0.9);
+    // Guesses make steps of new sizes, for which the arena grows.
+    let options = options.speculate(false);
     let mut generation = model.generate("hello", &options.repetition_penalty(1.1).seed(1).stop(["never"])).unwrap();
     generation.next();
     let before = Counting::so_far();
