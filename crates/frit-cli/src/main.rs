@@ -17,6 +17,7 @@ mod progress;
 mod reply;
 mod run;
 mod secret;
+mod serve;
 mod tokenize;
 mod verify;
 
@@ -46,6 +47,7 @@ enum Command {
     SavePrompt(prefix::SavePrompt),
     Embed(embed::Embed),
     Rerank(embed::Rerank),
+    Serve(serve::Serve),
     Run(run::Run),
     Tokenize(tokenize::Tokenize),
     Bake(bake::Bake),
@@ -65,6 +67,7 @@ fn main() -> ExitCode {
         Command::SavePrompt(command) => command.run(&global),
         Command::Embed(command) => command.run(&global),
         Command::Rerank(command) => command.run(&global),
+        Command::Serve(command) => command.run(&global),
         Command::Run(command) => command.run(&global),
         Command::Tokenize(command) => command.run(&global),
         Command::Bake(command) => command.run(&global),

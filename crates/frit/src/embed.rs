@@ -41,6 +41,8 @@ pub struct Embeddings {
     pub vectors: Vec<Vec<f32>>,
     /// The texts that were cut to fit.
     pub cut: Vec<Cut>,
+    /// How many tokens the model read in all.
+    pub tokens: usize,
 }
 
 /// The result of [`Model::embed_file`].
@@ -67,6 +69,8 @@ pub struct Scores {
     pub scores: Vec<f32>,
     /// The texts that were cut to fit, or beside which the query was.
     pub cut: Vec<Cut>,
+    /// How many tokens the model read in all, the query's once for each text.
+    pub tokens: usize,
 }
 
 impl Scores {
@@ -100,6 +104,7 @@ impl Model {
         encoder.encode(sequences, TEXT, options.batch_tokens, &mut |sequence, output, vector| {
             if output == EMBEDDING {
                 result.vectors.push(vector.to_vec());
+                result.tokens += sequence.passage.ids.len();
                 result.cut.extend(Cut::of(sequence));
                 options.progress.report("embedding", result.vectors.len() as u64, texts.len() as u64, Unit::Steps);
             }
@@ -165,6 +170,7 @@ impl Model {
         encoder.encode(sequences, TEXT, options.batch_tokens, &mut |sequence, output, score| {
             if output == SCORES {
                 result.scores.extend(score);
+                result.tokens += sequence.passage.ids.len();
                 result.cut.extend(Cut::of(sequence));
                 options.progress.report("reranking", result.scores.len() as u64, texts.len() as u64, Unit::Steps);
             }

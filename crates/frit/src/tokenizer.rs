@@ -43,6 +43,11 @@ impl Tokenizer {
         Ok(self.0.tokenizer()?.spellings()?.decode(ids))
     }
 
+    /// The bytes that a token stands for, which need not be whole characters. A control token has none.
+    pub fn token_bytes(&self, id: u32) -> Result<Vec<u8>> {
+        Ok(self.0.tokenizer()?.spellings()?.get(id).to_vec())
+    }
+
     /// The prompt that the chat template makes of a conversation.
     pub fn render(&self, conversation: impl Into<Conversation>) -> Result<String> {
         self.0.template()?.render(&conversation.into())
