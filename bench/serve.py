@@ -71,8 +71,8 @@ class Server:
     def chat(self, question: str, **settings: Any) -> Reply:
         began, text = time.perf_counter(), ""
         messages: Any = [{"role": "user", "content": question}]
-        settings = {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}} | settings
-        for chunk in self.client.chat.completions.create(model=self.model, messages=messages, **settings):
+        request: Any = {"temperature": 0, "stream": True, "stream_options": {"include_usage": True}} | settings
+        for chunk in self.client.chat.completions.create(model=self.model, messages=messages, **request):
             text += "".join(choice.delta.content or "" for choice in chunk.choices)
         return Reply(text, chunk.usage.completion_tokens, time.perf_counter() - began)
 
