@@ -36,7 +36,8 @@ def test_beams(saved, beams, penalty):
     model, folder = saved
     for prompt in PROMPTS:
         ids = torch.tensor([[LETTERS.index(letter) for letter in prompt]])
-        best = model.generate(ids, num_beams=beams, length_penalty=penalty, max_new_tokens=16, pad_token_id=0)[0]
+        settings = {"num_beams": beams, "length_penalty": penalty, "max_new_tokens": 16}
+        best = model.generate(ids, attention_mask=torch.ones_like(ids), **settings)[0]
         flags = ["--beams", str(beams), "--length-penalty", str(penalty), "--max-tokens", "16", "--logprobs", "1"]
         command = [FRIT, "generate", folder, prompt, "--kv", "f32", "--json", *flags]
         reply = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
