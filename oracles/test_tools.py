@@ -22,6 +22,7 @@ CALLS = [
 CONTROL = re.compile(r"<[|｜][^<>\s]+[|｜]>|\[[A-Z_]{4,}\]|</s>")
 ENDS = ["</s>", "<|eom_id|>", "<|call|>", "<|calls|>", "<|tool_response>", "<|END_OF_TURN_TOKEN|>"]
 NEEDED = ["Hermes-3", "Qwen2.5", "Qwen3-0.6B", "Qwen3-Coder", "Qwen3.5", "GLM-4.6", "GLM-4.7", "Llama-3.1", "Mistral"]
+REFUSALS = ["transformers renders no call", "has no place for tools", "cannot parse tool calls", "the chat template: "]
 
 
 def render(source: str, *turns: Json) -> str:
@@ -41,8 +42,11 @@ def reply(source: str, calls: list[Json]) -> tuple[str, list[str]]:
     start = re.sub(r"<[^>]*$", "", os.path.commonprefix([prompt, called]))
     text = called[len(start) :]
     # A template may drop from an earlier turn the thinking that its prompt opens or closes.
-    if opened := re.search(r"<([\w:]*think[\w:]*)>\s*$", prompt):
-        text = f"</{opened[1]}>" + text.split(f"</{opened[1]}>")[-1]
+    if tag := re.search(r"<(/?)([\w:]*think[\w:]*)>\s*$", prompt):
+        close = f"</{tag[2]}>"
+        text = ("" if tag[1] else close) + text.split(close)[-1]
+    elif prompt.endswith("<|START_THINKING|>"):
+        text = "<|END_THINKING|>" + text.split("<|END_THINKING|>")[-1]
     return text, ENDS + answer.split("Answer")[-1].split()[:1]
 
 
@@ -95,5 +99,6 @@ def test_calls_round_trip(tmp_path: Path) -> None:
     replay = next(path for line in messages if (path := json.loads(line).get("executable")))
     failures = {path.stem: why for path in TEMPLATES if (why := round_trip(path, replay, tmp_path))}
     print(f"{len(TEMPLATES) - len(failures)} of {len(TEMPLATES)} round-trip", json.dumps(failures, indent=1))
+    assert not {name: why for name, why in failures.items() if not any(refusal in why for refusal in REFUSALS)}
     assert not [name for name in failures if any(family in name for family in NEEDED)]
     assert len(TEMPLATES) - len(failures) >= len(TEMPLATES) / 2

@@ -10,18 +10,23 @@ use llguidance::toktrie::{ApproximateTokEnv, SimpleVob, TokEnv, TokRxInfo, TokTr
 use llguidance::{Matcher, ParserFactory};
 
 use crate::grammar::Grammar;
+use crate::number::{Number, is_numeric};
 use crate::{Spellings, Tokenizer};
 
 /// llguidance follows a chain of rules or references by recursion. Pages that it does not touch cost nothing.
 const COMPILER_STACK: usize = 256 << 20;
 /// The depth that llguidance's trie can hold.
 const MAX_TOKEN_BYTES: usize = 1024;
+/// None of these can follow a digit of a JSON number, and one can in most strings and in all free text.
+const TEXT_SIGNS: &[u8] = b"\"aA";
 
 /// A model's tokens as a trie, which all its constraints share.
 pub(crate) struct Vocabulary {
     factory: ParserFactory,
     spellings: Arc<Spellings>,
     end_tokens: Vec<u32>,
+    /// The tokens that could go on with a number.
+    numeric: Vec<u32>,
 }
 
 impl Vocabulary {
@@ -47,12 +52,17 @@ impl Vocabulary {
         let factory = catch_unwind(AssertUnwindSafe(build)).ok().flatten();
         let mut factory = factory.ok_or_else(|| error!(Unsupported, "the tokenizer is too large for a grammar"))?;
         factory.quiet().limits_mut().verbose_errors = false;
-        Ok(Self { factory, spellings, end_tokens })
+        let numeric = (0..spellings.count()).filter(|&id| spellings.get(id).first().is_some_and(is_numeric)).collect();
+        Ok(Self { factory, spellings, end_tokens, numeric })
     }
 
     /// The token of one space, if the tokenizer has one.
     pub fn space(&self) -> Option<u32> {
-        self.factory.tok_env().tok_trie().token_id(b" ")
+        self.token(b' ')
+    }
+
+    fn token(&self, byte: u8) -> Option<u32> {
+        self.factory.tok_env().tok_trie().token_id(&[byte])
     }
 
     fn compile(&self, grammar: &Grammar) -> Result<Matcher> {
@@ -80,13 +90,16 @@ pub struct Constraint {
     may_end: bool,
     /// Before the first token: the space that the grammar starts with, and that the reader drops if it comes.
     opening_space: Option<u32>,
+    /// None if numbers have no bound.
+    number: Option<Number>,
 }
 
 impl Constraint {
     pub(crate) fn new(vocabulary: Arc<Vocabulary>, grammar: &Grammar, opening_space: Option<u32>) -> Result<Self> {
         let matcher = vocabulary.compile(grammar)?;
+        let number = grammar.bounds_numbers.then(Number::default);
         let mut constraint =
-            Self { vocabulary, matcher, allowed: SimpleVob::new(), may_end: false, opening_space: None };
+            Self { vocabulary, matcher, allowed: SimpleVob::new(), may_end: false, opening_space: None, number };
         constraint.look_ahead()?;
         if let Some(space) = opening_space {
             // A first token with no space of its own follows the grammar's.
@@ -120,7 +133,12 @@ impl Constraint {
     pub fn accept(&mut self, id: u32) -> Result<()> {
         let space = self.opening_space.take().filter(|_| !self.vocabulary.spellings.get(id).starts_with(b" "));
         space.into_iter().chain([id]).try_for_each(|id| self.matcher.consume_token(id)).map_err(refusal)?;
-        self.look_ahead()
+        if let Some(number) = &mut self.number {
+            number.push(self.vocabulary.spellings.get(id));
+        }
+        self.look_ahead()?;
+        self.bound_number();
+        Ok(())
     }
 
     /// Whether nothing but an end could follow.
@@ -133,6 +151,26 @@ impl Constraint {
         self.allowed.disallow_token(self.vocabulary.spellings.count());
         self.may_end = self.matcher.is_stopped() || self.matcher.is_accepting().map_err(refusal)?;
         Ok(())
+    }
+
+    /// Rules out what would make a number too long, unless the grammar leaves nothing else.
+    fn bound_number(&mut self) {
+        let Self { vocabulary, allowed, .. } = self;
+        let Some(number) = self.number.as_ref().filter(|number| number.is_open()) else { return };
+        let allows = |byte| vocabulary.token(byte).is_some_and(|id| allowed.is_allowed(id));
+        if TEXT_SIGNS.iter().copied().any(allows) {
+            return;
+        }
+        let (may_scale, spellings) = (allows(b'e'), &vocabulary.spellings);
+        let is_excess = |&id: &u32| allowed.is_allowed(id) && !number.has_room_for(spellings.get(id), may_scale);
+        let mut excess: Vec<_> = vocabulary.numeric.iter().copied().filter(is_excess).collect();
+        let is_all = |ids: &[u32]| !self.may_end && ids.len() == allowed.num_set();
+        if is_all(&excess) {
+            excess.retain(|&id| number.is_padded_by(spellings.get(id)));
+        }
+        if !is_all(&excess) {
+            excess.into_iter().for_each(|id| allowed.disallow_token(id));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use frit_base::{Context, Result, bail, ensure, files};
+use frit_base::{Context, Result, bail, ensure, error, files};
 use serde_json::{Map, Value, json};
 
 use crate::config::parse_json;
@@ -66,7 +66,7 @@ impl Message {
         let role = ROLES.into_iter().find(|usual| usual.eq_ignore_ascii_case(role.trim())).unwrap_or(&role);
         // Clients send back the empty fields of a reply, and templates ask only whether a key is there.
         fields.retain(|name, value| !value.is_null() && (name != "tool_calls" || *value != json!([])));
-        let content = fields.get("content").and_then(plain_text);
+        let content = fields.get("content").map(plain_text).transpose()?.flatten();
         if content.is_some() {
             fields.shift_remove("content");
         }
@@ -147,7 +147,7 @@ impl Conversation {
     ///
     /// OpenAI's form becomes the one that templates expect: arguments in a string are parsed, parts of text are
     /// joined by line breaks, and null fields are left out. All but a message's role and text is kept in
-    /// [`Message::fields`], tool calls too.
+    /// [`Message::fields`], tool calls too. A part that is not text, such as an image, is an error.
     pub fn from_json(json: Value) -> Result<Self> {
         let (messages, mut variables) = match json {
             Value::Object(mut variables) => (variables.shift_remove("messages"), variables),
@@ -204,11 +204,15 @@ impl Conversation {
     }
 }
 
-/// The text of a message's content, unless that has parts of another kind.
-fn plain_text(content: &Value) -> Option<String> {
-    let Value::Array(parts) = content else { return content.as_str().map(str::to_owned) };
-    let texts = parts.iter().map(|part| part["text"].as_str().filter(|_| part["type"] == "text"));
-    Some(texts.collect::<Option<Vec<_>>>()?.join("\n"))
+/// The text of a message's content, if that is a string or a list of parts.
+fn plain_text(content: &Value) -> Result<Option<String>> {
+    let Value::Array(parts) = content else { return Ok(content.as_str().map(str::to_owned)) };
+    let texts = parts.iter().map(|part| {
+        // A template would leave out an image without a word, or write a token for which there are no pixels.
+        ensure!(part["type"] == "text", Unsupported, "a part has the type {}, but only text is read", part["type"]);
+        part["text"].as_str().ok_or_else(|| error!(Format, "a part of text has no string as its \"text\""))
+    });
+    Ok(Some(texts.collect::<Result<Vec<_>>>()?.join("\n")))
 }
 
 /// Some templates label a tool's result with its name, where OpenAI's form has only the call's id.

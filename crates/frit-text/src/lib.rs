@@ -13,6 +13,7 @@ mod detokenize;
 mod dialect;
 mod grammar;
 mod marker;
+mod number;
 mod passage;
 mod plan;
 mod python;

@@ -27,7 +27,7 @@ pub struct Sampling {
     pub top_p: f32,
     /// Keeps the tokens that have at least this share of the best one's probability.
     pub min_p: f32,
-    /// Divides the positive logits, and multiplies the negative ones, of tokens already seen.
+    /// Divides the positive logits, and multiplies the negative ones, of tokens already seen. From 0.01 to 100.
     pub repetition_penalty: f32,
 }
 
@@ -47,7 +47,11 @@ impl Sampling {
         );
         ensure!((0.0..=1.0).contains(&top_p), Input, "top-p must be from 0 to 1, not {top_p}");
         ensure!((0.0..=1.0).contains(&min_p), Input, "min-p must be from 0 to 1, not {min_p}");
-        ensure!(penalty > 0.0 && penalty.is_finite(), Input, "the repetition penalty must be above 0, not {penalty}");
+        ensure!(
+            (0.01..=100.0).contains(&penalty),
+            Input,
+            "the repetition penalty must be from 0.01 to 100, not {penalty:?}"
+        );
         Ok(())
     }
 }
@@ -357,7 +361,8 @@ mod tests {
             Sampling { temperature: f32::NAN, ..WARM },
             Sampling { top_p: 1.1, ..WARM },
             Sampling { min_p: -0.1, ..WARM },
-            Sampling { repetition_penalty: 0.0, ..WARM },
+            Sampling { repetition_penalty: 1e-44, ..WARM },
+            Sampling { repetition_penalty: 101.0, ..WARM },
         ] {
             assert_eq!(Sampler::new(sampling, None, &[]).err().unwrap().kind(), ErrorKind::Input);
         }

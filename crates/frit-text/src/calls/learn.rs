@@ -11,14 +11,23 @@ pub(crate) const PROBE_NAMES: [&str; 2] = ["probe_one", "probe_two"];
 const ID: &str = "probeid00";
 /// Keys and values, in sorted order because some templates sort them.
 const WORDS: [&str; 6] = ["probe_a", "70001", "probe_b", "probetext", "probe_c", "70002"];
+/// The grammar has no `\u` escape for a letter, so a template must write this as it is.
+const ACCENTED: &str = "probé";
 
 fn arguments() -> Value {
     json!({"probe_a": 70001, "probe_b": "probetext", "probe_c": 70002})
 }
 
+/// Values of every other type, which a template may write in a notation of its own.
+fn hard_arguments() -> Value {
+    let nested = json!({"list": ["word", 0.5, true, null, {"inner": []}]});
+    json!({"probe_b": format!("{ACCENTED} <a> & \"b\""), "probe_d": ["word", nested], "probe_e": nested, "probe_f": true})
+}
+
 pub(crate) fn probe_tools() -> Vec<Value> {
-    let [number, text] = ["integer", "string"].map(|kind| json!({"type": kind, "description": "A value"}));
-    let properties = json!({"probe_a": number, "probe_b": text, "probe_c": number});
+    let [number, text, list, object, flag] =
+        ["integer", "string", "array", "object", "boolean"].map(|kind| json!({"type": kind, "description": "A value"}));
+    let properties = json!({"probe_a": number, "probe_b": text, "probe_c": number, "probe_d": list, "probe_e": object, "probe_f": flag});
     let parameters = json!({"type": "object", "properties": properties, "required": []});
     let function = |name| json!({"name": name, "description": "A tool", "parameters": parameters});
     PROBE_NAMES.map(|name| json!({"type": "function", "function": function(name)})).into()
@@ -48,9 +57,16 @@ impl Syntax {
         // A name or key that the template writes twice ends up in a marker.
         let is_fixed = !syntax.trigger().is_empty() && syntax.markers().all(|marker| !marker.contains("probe"));
         let tools = Tool::read_all(&probe_tools()).ok()?;
-        let (calls, rest) = syntax.parse(if syntax.between.is_some() { &two } else { &one }, &tools);
-        let reads_back = rest.is_empty() && calls.iter().all(|call| call.arguments == arguments());
-        (is_fixed && reads_back).then_some(syntax)
+        let reads_back = |values: &[Value]| {
+            let calls = values.iter().enumerate().map(|(index, value)| call(index, value.clone()));
+            let text = render(calls.collect())?;
+            let (calls, rest) = syntax.parse(&text, &tools);
+            (rest.is_empty() && calls.iter().map(|call| &call.arguments).eq(values)).then_some(text)
+        };
+        reads_back(&[arguments()])?;
+        let count = if syntax.between.is_some() { 2 } else { 1 };
+        let hard = reads_back(&[hard_arguments(), arguments()][..count])?;
+        (is_fixed && hard.contains(ACCENTED)).then_some(syntax)
     }
 }
 

@@ -30,6 +30,8 @@ const SOME_SPACE: &str = r"/[ \n]{0,4}/";
 pub(crate) struct Grammar {
     pub lark: String,
     pub format: Option<String>,
+    /// Whether the numbers in a reply are JSON's. A user's own grammar says itself how long they may be.
+    pub bounds_numbers: bool,
 }
 
 impl Grammar {
@@ -38,7 +40,8 @@ impl Grammar {
         let mut writer = Writer { spellings, lark: String::new(), rules: 0 };
         let reply = writer.reply(layout)?;
         let lark = format!("start: {} {reply}\n{}", if opening_space { "\" \"" } else { "" }, writer.lark);
-        Ok(Self { lark, format: layout.format.map(format_grammar).transpose()? })
+        let bounds_numbers = !matches!(layout.format, Some(Format::Regex(_) | Format::Grammar(_)));
+        Ok(Self { lark, format: layout.format.map(format_grammar).transpose()?, bounds_numbers })
     }
 }
 

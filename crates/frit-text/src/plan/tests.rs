@@ -151,6 +151,61 @@ fn json_has_little_space_and_then_any_end() {
 }
 
 #[test]
+fn a_number_ends_as_a_double_within_its_bounds() {
+    let text = model(&byte_level_json(), JSON);
+    let between = |low, high| json!({"type": "number", "exclusiveMinimum": low, "exclusiveMaximum": high});
+    for (schema, start) in [
+        (json!({"type": "integer"}), "1"),
+        (json!({"type": "number"}), "1."),
+        (json!({"type": "number"}), "2e"),
+        (json!({"type": "number"}), "2e-"),
+        (between(0, 1), "0."),
+        (between(3, 4), "3."),
+    ] {
+        for favourite in bytes("019") {
+            let shape = formatted(Format::JsonSchema(json!({"type": "array", "items": schema, "maxItems": 1})));
+            let (mut start, mut steps) = (bytes(&format!("[{start}")).into_iter(), 0..400);
+            let reply = write(text.plan_completion(vec![BOS], &shape).unwrap(), |allowed| {
+                let mut liking = [favourite].into_iter().chain(bytes("]0123456789"));
+                steps.next().and(start.next().or_else(|| liking.find(|id| allowed.contains(id))))
+            });
+            let [number]: [f64; 1] = serde_json::from_str(reply[1].as_str().unwrap()).expect("a whole reply");
+            assert!(schema["exclusiveMinimum"].as_f64().is_none_or(|low| low < number), "{reply}");
+            assert!(schema["exclusiveMaximum"].as_f64().is_none_or(|high| number < high), "{reply}");
+        }
+    }
+    let long = format!("0.{}", "1".repeat(30));
+    for (format, reply) in [
+        (Format::Json, format!(r#"{{"a": "{long}"}}$"#)),
+        (Format::JsonSchema(json!({"type": "string", "pattern": r"^0\.1{30}$"})), format!(r#""{long}"$"#)),
+        (
+            Format::JsonSchema(json!({"type": "string", "format": "uuid"})),
+            r#""123e4567-e89b-12d3-a456-426614174000"$"#.into(),
+        ),
+        (Format::Regex(r"0\.1+".into()), format!("{long}$")),
+    ] {
+        assert!(replay(text.plan_completion(vec![BOS], &formatted(format)), &reply).is_some(), "{reply}");
+    }
+}
+
+#[test]
+fn a_notation_that_does_not_read_back_is_refused() {
+    let pythonic = TAGGED.replace("value | tojson", "value");
+    for syntax in
+        [pythonic, TAGGED.replace("value if", "value | e if"), JSON.replace("tojson", "tojson(ensure_ascii=true)")]
+    {
+        let error = model(&byte_level_json(), &syntax).plan_chat(&with_tools(), &Shape::default()).err().unwrap();
+        assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("notation"), "{error}");
+    }
+}
+
+#[test]
+fn a_part_that_is_not_text_is_refused() {
+    let error = Conversation::from_json(json!([{"role": "user", "content": [{"type": "image"}]}])).unwrap_err();
+    assert!(error.kind() == ErrorKind::Unsupported && error.to_string().contains("\"image\""), "{error}");
+}
+
+#[test]
 fn what_cannot_be_enforced_is_named() {
     let text = model(&byte_level_json(), JSON);
     let old = json!({"$schema": "http://json-schema.org/draft-07/schema#", "dependentRequired": {}});
