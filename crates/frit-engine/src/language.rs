@@ -85,7 +85,8 @@ impl LanguageModel {
     pub fn snapshot(&self, tokens: &[u32]) -> Result<Snapshot> {
         self.check_tokens("the prompt", tokens)?;
         self.turns.with(|Scheduler { decoders, .. }| {
-            decoders.make_room(decoders.main.growth(0, tokens.len()));
+            let size = decoders.main.growth(0, tokens.len());
+            ensure!(decoders.make_room(size), Limit, "the cache has no room for a prompt of {size} bytes");
             decoders.main.snapshot(tokens)
         })
     }

@@ -1,5 +1,7 @@
 //! Writing to the cache, and copying out of it.
+#![allow(unsafe_code)]
 
+use bytemuck::{Pod, Zeroable};
 use frit_base::Result;
 use frit_ir::step::{check_lengths, check_slots, total};
 use frit_ir::{Tensor, View};
@@ -8,26 +10,45 @@ use frit_simd::vectorized;
 use super::Call;
 use crate::cache::{Cache, PAGE, writable};
 
+/// Some tokens of a step, and the page that they go to.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Write {
+    page: usize,
+    page_size: usize,
+    first_in_page: usize,
+    first_in_step: usize,
+    tokens: usize,
+}
+
 pub(super) fn append(call: Call<'_>, state: usize) -> Result<()> {
-    let (mut rows, [slots, past, lengths]) = (call.slice::<f32>(0), [1, 2, 3].map(|input| call.slice::<i64>(input)));
-    check_slots(slots).and(check_lengths(lengths, call.input(0).shape[0]))?;
-    let (region, isa) = (call.cache.region(state), call.isa);
-    let row = region.heads * region.width;
+    let (rows, [slots, past, lengths]) = (call.slice::<f32>(0), [1, 2, 3].map(|input| call.slice::<i64>(input)));
+    let (tokens, region, isa) = (call.input(0).shape[0], call.cache.region(state), call.isa);
+    check_slots(slots).and(check_lengths(lengths, tokens))?;
+    let (writes, mut count, mut done) = (call.workspace.lists[0].hold::<Write>(tokens / PAGE + 2 * slots.len())?, 0, 0);
     for (segment, total) in call.outputs[0].values_mut::<i64>().iter_mut().enumerate() {
-        let len = lengths[segment] as usize;
-        let pages = call.cache.extend(state, slots[segment], past[segment], len)?;
-        let skipped = past[segment] as usize % PAGE;
-        call.pool.chunks(pages, 1, 0, |page, pages, _| {
-            let (first, end) = (skipped.max(page * PAGE), (skipped + len).min((page + 1) * PAGE));
-            let rows = &rows[(first - skipped) * row..(end - skipped) * row];
-            vectorized!(isa, |s| {
-                region.write(s, writable(&mut pages[0]), first % PAGE, rows);
-                region.storage.check(rows)
-            })
-        })?;
-        (*total, rows) = (past[segment] + lengths[segment], &rows[len * row..]);
+        let (len, skipped) = (lengths[segment] as usize, past[segment] as usize % PAGE);
+        for (index, page) in call.cache.extend(state, slots[segment], past[segment], len)?.iter_mut().enumerate() {
+            let (first, page) = (skipped.max(index * PAGE), writable(page));
+            let (tokens, page_size) = ((skipped + len).min((index + 1) * PAGE) - first, page.len());
+            let page = page.as_mut_ptr().expose_provenance();
+            writes[count] = Write { page, page_size, first_in_page: first % PAGE, first_in_step: done, tokens };
+            (count, done) = (count + 1, done + tokens);
+        }
+        *total = past[segment] + lengths[segment];
     }
-    Ok(())
+    // Each write misses the cache, so the sequences of a batch are worth sharing out.
+    let (writes, row) = (&writes[..count], region.heads * region.width);
+    call.pool.run(count, 0, |task, _| {
+        let Write { page, page_size, first_in_page, first_in_step, tokens } = writes[task];
+        // SAFETY: the slots differ and each owns its pages, which the cache keeps in place while this call borrows it.
+        let page = unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut(page), page_size) };
+        let rows = &rows[first_in_step * row..][..tokens * row];
+        vectorized!(isa, |s| {
+            region.write(s, page, first_in_page, rows);
+            region.storage.check(rows)
+        })
+    })
 }
 
 pub(super) fn read(inputs: &[View<'_>], cache: &Cache, state: usize) -> Result<Tensor> {

@@ -75,6 +75,12 @@ impl<'a> Codes<'a> {
     pub fn chunk(&self, chunk: usize) -> &'a [Chunk] {
         &self.chunks[chunk * self.stride..][..self.len]
     }
+
+    /// Without its first `tokens`.
+    pub fn skip(self, tokens: usize) -> Self {
+        let rows = tokens * self.len / self.tokens;
+        Self { chunks: &self.chunks[rows..], len: self.len - rows, tokens: self.tokens - tokens, ..self }
+    }
 }
 
 /// What the rows go through first.
@@ -117,7 +123,8 @@ impl<'a> Input<'a> {
             (int8.hold(len(Form::Int8, chunks * tokens))?, halves.hold(len(Form::Halves, 2 * chunks * tokens))?);
 
         let shared = (Disjoint::new(exact), Disjoint::new(rounded), Disjoint::new(int8), Disjoint::new(halves));
-        let each = GRAIN.div_ceil(width);
+        // Rounding costs more than most work on an element, so even a few tokens are worth sharing.
+        let each = (GRAIN / 8).div_ceil(width).max(GRAIN.div_ceil(width).min(tokens / 16));
         let tasks = if wanted.contains(&true) { tokens.div_ceil(each) } else { 0 };
         pool.run(tasks, Scratch::size::<f32>(width), |task, mut scratch| {
             let normed = scratch.take::<f32>(width);

@@ -4,7 +4,7 @@
 //! sub-block, and then `weight_min * sum(activations)`. The dot products are exact, and the steps that
 //! round always come in this order.
 //!
-//! One token is bound by memory, and unpacks the weights in registers as they stream past. Several
+//! A few tokens are bound by memory, and unpack the weights in registers as they stream past. More
 //! tokens share a chunk that is unpacked once.
 #![expect(clippy::needless_range_loop, reason = "fixed counts unroll into registers")]
 
@@ -142,38 +142,61 @@ impl<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool> Dot<S, V
         });
     }
 
-    /// One token, straight from panels of `BITS` bits.
-    fn stream<const BITS: usize, const TABLE: bool>(
+    /// Tokens in tiles of `T`, straight from panels of `BITS` bits.
+    fn stream<const BITS: usize, const TABLE: bool, const T: usize>(
         self,
         strip: Strip<'_>,
         values: &Values,
         x: Codes<'_>,
         scales: &mut Scales,
-        out: &mut Sums,
+        out: &mut [Sums],
     ) {
         let (s, weight, table) = (self.0, strip.weight, &values.table.unwrap_or_default());
         let (decode_scales, chunk_size) = (decode::scale_decoder(weight.format()), strip.chunk_size());
+        out.fill(Sums::default());
         s.enter(
             #[inline(always)]
             || {
                 for panel in 0..strip.panels {
-                    let mut sums = [[s.splat(0.0)]];
                     for (chunk, columns) in strip.chunks() {
-                        let (bytes, groups, x) =
-                            (strip.chunk(panel, chunk), columns.div_ceil(GROUP), &x.chunk(chunk)[..Self::PARTS]);
+                        let (bytes, groups) = (strip.chunk(panel, chunk), columns.div_ceil(GROUP));
                         decode_scales(s.plain(), weight, values, bytes, groups, scales);
-                        self.chunk(
-                            [Stored::<BITS, TABLE> { weight, bytes, chunk_size, table }],
-                            [scales],
-                            groups,
-                            x,
-                            &mut sums,
-                        );
+                        let stored = Stored::<BITS, TABLE> { weight, bytes, chunk_size, table };
+                        for (x, out) in x.chunk(chunk).chunks_exact(T * Self::PARTS).zip(out.as_chunks_mut::<T>().0) {
+                            let mut sums = [[s.splat(0.0)]; T];
+                            for t in 0..T {
+                                sums[t][0] = s.load(&out[t][panel]);
+                            }
+                            self.chunk([stored], [scales], groups, x, &mut sums);
+                            for t in 0..T {
+                                out[t][panel] = sums[t][0].to_array();
+                            }
+                        }
                     }
-                    out[panel] = sums[0][0].to_array();
                 }
             },
         );
+    }
+
+    /// A few tokens, in the largest tiles that they fill. A strip is small enough to stay in cache between sizes.
+    fn few<const BITS: usize>(
+        self,
+        strip: Strip<'_>,
+        values: &Values,
+        x: Codes<'_>,
+        scales: &mut Scales,
+        out: &mut [Sums],
+    ) {
+        let (fours, twos) = (if Self::TOKENS < 4 { 0 } else { x.tokens / 4 * 4 }, x.tokens / 2 * 2);
+        if const { Self::TOKENS >= 4 } && fours > 0 {
+            self.stream::<BITS, false, 4>(strip, values, x, scales, &mut out[..fours]);
+        }
+        if twos > fours {
+            self.stream::<BITS, false, 2>(strip, values, x.skip(fours), scales, &mut out[fours..twos]);
+        }
+        if x.tokens > twos {
+            self.stream::<BITS, false, 1>(strip, values, x.skip(twos), scales, &mut out[twos..]);
+        }
     }
 
     /// Any number of tokens, through unpacked chunks.
@@ -293,12 +316,19 @@ fn run<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool>(
     // The conditions on constants keep kernels that no format needs from being compiled.
     with_bits!(strip.weight.format().codes.bits(), |BITS| match (x.tokens, values.table) {
         (1, None) if const { S::ACCUMULATORS >= 6 && class::<S>(BITS) == VALUE } => {
-            return dot.stream::<BITS, false>(strip, values, x, &mut scratch.take(1)[0], &mut out[0]);
+            return dot.stream::<BITS, false, 1>(strip, values, x, &mut scratch.take(1)[0], out);
         }
         (1, Some(_))
             if const { S::ACCUMULATORS >= 6 && (BITS == 3 || BITS == 4 || BITS == 2 && class::<S>(BITS) == VALUE) } =>
         {
-            return dot.stream::<BITS, true>(strip, values, x, &mut scratch.take(1)[0], &mut out[0]);
+            return dot.stream::<BITS, true, 1>(strip, values, x, &mut scratch.take(1)[0], out);
+        }
+        // Each tile unpacks the weights again, which costs little at 4 bits and nothing at 8.
+        (tokens, None)
+            if const { is_narrow::<S>() && S::ACCUMULATORS >= 6 && BITS == VALUE }
+                && tokens <= if BITS % 4 == 0 { 8 } else { 4 } =>
+        {
+            return dot.few::<BITS>(strip, values, x, &mut scratch.take(1)[0], out);
         }
         _ => {}
     });

@@ -8,7 +8,7 @@ use frit_base::{Result, error};
 use super::{Activity, Decoders};
 use crate::Finish;
 use crate::beams::Search;
-use crate::decoder::{Decoder, Segment};
+use crate::decoder::{Decoder, Segment, common_prefix};
 use crate::mailbox::Mailbox;
 use crate::speculate::{Drafting, Lookup, MAX_GUESSES, Price};
 use crate::writer::Writer;
@@ -87,8 +87,13 @@ impl Job {
         self.lanes[0].slot.is_some()
     }
 
-    pub fn is_replying(&self) -> bool {
+    fn is_replying(&self) -> bool {
         self.lanes[0].tokens.len() > self.prompt_len
+    }
+
+    /// Whether its reader expects a token from this step. After a wrong guess, a recurrent state is a few behind.
+    pub fn is_streaming(&self) -> bool {
+        self.unread().is_none_or(|unread| self.is_replying() && unread <= MAX_GUESSES + 1)
     }
 
     /// All tokens but the last, whose logits no cache has.
@@ -125,11 +130,7 @@ impl Job {
     pub fn growth(&self, decoders: &Decoders) -> usize {
         let (len, lanes) = (self.lanes[0].tokens.len(), self.lanes.iter().filter(|lane| lane.slot.is_some()));
         let len = if self.lookup.is_some() { len + MAX_GUESSES } else { len };
-        let draft = decoders
-            .draft
-            .iter()
-            .zip(&self.drafting)
-            .map(|(draft, own)| draft.decoder.growth(own.slot.map_or(0, |slot| draft.decoder.held(slot)), len));
+        let draft = decoders.draft.iter().zip(&self.drafting).map(|(draft, own)| draft.growth(own, len));
         lanes.map(|lane| decoders.main.growth(lane.held, len)).chain(draft).sum()
     }
 
@@ -167,7 +168,7 @@ impl Job {
 
     /// Puts each lane's last token into the coming step, with any guesses at what follows it.
     pub fn propose(&mut self, decoders: &mut Decoders, price: Price, chunk: usize) -> Result<()> {
-        let Lane { tokens, slot, held, .. } = &mut self.lanes[0];
+        let Lane { tokens, slot, held, guesses, .. } = &mut self.lanes[0];
         if let (Chooser::Writer(writer), Some(lookup), Some(slot)) = (&self.chooser, &mut self.lookup, *slot) {
             let (len, most) = (*held + 1, writer.room() - 1);
             lookup.guess(tokens, most, price);
@@ -186,13 +187,14 @@ impl Job {
                         .for_each(|slot| draft.decoder.close(slot));
                 }
             }
-            if tokens.len() > len {
+            *guesses = tokens.len() - len;
+            if *guesses > 0 {
                 decoders.main.bookmark(slot)?;
             }
         }
         for lane in &mut self.lanes {
             lane.fed = lane.tokens.len() - lane.held;
-            (lane.wanted, lane.guesses) = (lane.fed, lane.fed - 1);
+            lane.wanted = lane.fed;
         }
         Ok(())
     }
@@ -294,6 +296,10 @@ impl Job {
 
     /// Gives up its state, which it computes again when its turn comes. Returns whether that undid any work.
     pub fn vacate(&mut self, decoders: &mut Decoders) -> bool {
+        if let ([first, others @ ..], true) = (&self.lanes[..], decoders.main.is_recurrent) {
+            // Beams can share again only what is copied before they part.
+            self.copies.extend(others.iter().map(|other| common_prefix(&first.tokens, &other.tokens)).min());
+        }
         self.give_back(decoders, Decoder::close);
         std::mem::take(&mut self.is_under_way)
     }

@@ -93,7 +93,9 @@ impl Scheduler {
         let suspect = self.jobs.iter().position(|job| job.is_suspect && !job.is_paused());
         let (mut lanes, mut reserved) = (0, 0);
         for index in suspect.map_or(0..self.jobs.len(), |index| index..index + 1) {
-            if lanes > 0 && lanes + self.jobs[index].width() > self.max_batch {
+            // However wide a search is, it leaves seats for others.
+            let width = self.jobs[index].width().min(self.max_batch.div_ceil(2));
+            if lanes + width > self.max_batch {
                 break;
             }
             if self.jobs[index].is_paused() || self.follows_another(index) {
@@ -106,17 +108,15 @@ impl Scheduler {
             }
             let growth = job.growth(&self.decoders);
             let (fits, job) = (self.make_room(index, reserved + growth), &mut self.jobs[index]);
-            if fits {
-                job.seat(&mut self.totals);
-                (lanes, reserved) = (lanes + job.width(), reserved + growth);
-                continue;
+            if !fits {
+                // It keeps what it has until an older job needs that.
+                if lanes == 0 {
+                    job.starve(self.decoders.limit.unwrap_or(0), &mut self.totals);
+                }
+                break;
             }
-            if lanes == 0 {
-                job.starve(self.decoders.limit.unwrap_or(0), &mut self.totals);
-            } else {
-                self.totals.preemptions += u64::from(job.vacate(&mut self.decoders));
-            }
-            break;
+            job.seat(&mut self.totals);
+            (lanes, reserved) = (lanes + width, reserved + growth);
         }
     }
 
@@ -154,7 +154,7 @@ impl Scheduler {
     fn plan(&mut self) -> Result<()> {
         let Self { decoders, jobs, readers, .. } = self;
         let seated = jobs.iter().filter(|job| job.is_seated);
-        let chunk = if seated.clone().any(|job| job.unread().is_none()) { CHUNK_BESIDE_REPLIES } else { CHUNK };
+        let chunk = if seated.clone().any(Job::is_streaming) { CHUNK_BESIDE_REPLIES } else { CHUNK };
         let price = Price::new(seated.map(Job::width).sum::<usize>().max(1), decoders.main.is_recurrent);
         readers.clear();
         for (index, job) in jobs.iter_mut().enumerate().filter(|(_, job)| job.is_seated) {

@@ -48,6 +48,12 @@ impl Draft {
         })
     }
 
+    /// The most bytes that it adds to follow a sequence to `len` tokens, with those of its bookmark.
+    pub fn growth(&self, own: &Drafting, len: usize) -> usize {
+        let bookmark = if self.decoder.is_recurrent { self.decoder.growth(0, 1) } else { 0 };
+        self.decoder.growth(own.slot.map_or(0, |slot| self.decoder.held(slot)), len) + bookmark
+    }
+
     /// Appends up to `most` guesses. A draft that is more than `chunk` tokens behind only reads so many.
     pub fn guess(
         &mut self,
