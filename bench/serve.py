@@ -4,7 +4,7 @@
     pip install openai jsonschema psutil
     python bench/serve.py MODEL same throughput prefix lookup schemas soak
 
-Each suite starts a server of its own. The exit status is 1 if a reply was wrong.
+Each suite starts a server of its own. The exit status is 1 if a reply was wrong, or the soak's memory grew.
 """
 
 import argparse
@@ -281,21 +281,25 @@ def mixed_request(server: Server, seed: int) -> str:
 
 
 def soak(server: Server, args: argparse.Namespace) -> bool:
-    """Memory grows until the prefix cache is full, so this is best run with a small --cache-memory."""
+    """Memory grows until the prefix cache is full, so give it a --cache-memory that the first quarter fills."""
     endings: Counter[str] = Counter()
+    resident = []
     print("soak:\n\n| Requests | Resident MB | Of which cache |\n|---|---|---|")
-    for tenth in range(10):
-        seeds = range(args.requests * tenth // 10, args.requests * (tenth + 1) // 10)
+    for part in range(12):
+        seeds = range(args.requests * part // 12, args.requests * (part + 1) // 12)
         endings.update(together(8, lambda seed: mixed_request(server, seed), seeds))
         time.sleep(1)
         report = server.client.get(str(server.client.base_url.join("/metrics")), cast_to=str)
         series = dict(line.rsplit(" ", 1) for line in report.splitlines() if not line.startswith("#"))
         cache = sum(int(value) for name, value in series.items() if name.startswith("frit_cache_bytes"))
-        print(f"| {seeds.stop} | {server.process.memory_info().rss / 1e6:.0f} | {cache / 1e6:.0f} |", flush=True)
+        resident.append(server.process.memory_info().rss)
+        print(f"| {seeds.stop} | {resident[-1] / 1e6:.0f} | {cache / 1e6:.0f} |", flush=True)
     failed = sum(int(value) for name, value in series.items() if 'status="5' in name)
     queued = sum(int(value) for name, value in series.items() if name.startswith("frit_queued_replies"))
     print(f"\nendings: {dict(sorted(endings.items()))}; the server counts {failed} of 5xx, and {queued} still queued")
-    return failed == queued == 0 and not any(ending.startswith(("5", "broken")) for ending in endings)
+    growth = statistics.mean(resident[9:]) / statistics.mean(resident[3:6]) - 1
+    print(f"resident memory from the second quarter to the last: {growth:+.1%}, of +10% allowed")
+    return growth <= 0.1 and failed == queued == 0 and not any(it.startswith(("5", "broken")) for it in endings)
 
 
 SUITES = {suite.__name__: suite for suite in [same, throughput, prefix, lookup, schemas, soak]}

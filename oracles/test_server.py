@@ -216,6 +216,31 @@ def test_errors_become_the_clients_exceptions(client: openai.OpenAI) -> None:
         client.completions.create(model="tiny", prompt="a" * 30_000_000)
 
 
+def test_a_prompt_that_only_the_caches_limit_keeps_out_is_too_large(folder: Path) -> None:
+    with serve(folder, "tiny --cache-memory 2MB") as (client, _):
+        for tokens, status in [(100_000, 413), (100_001, 400)]:
+            with pytest.raises(openai.APIStatusError, match=f"{tokens} tokens.*--cache-memory of 2000000") as refusal:
+                client.completions.create(model="tiny", prompt=[1] * tokens)
+            assert (refusal.value.status_code, refusal.value.code) == (status, "context_length_exceeded")
+
+
+def test_a_draft_and_a_saved_prompt_save_work_and_leave_the_text(client: openai.OpenAI, folder: Path) -> None:
+    rules = "Be brief. " * 20
+    frit(folder, "bake", "tiny", "--quant=q4_0", "-o", "draft.frit")
+    frit(folder, "save-prompt", "tiny", "--kv=f32", "--system", rules, "-o", "rules.prompt")
+    request: Any = {"model": "tiny", "messages": [{"role": "system", "content": rules}, *HELLO], "max_tokens": 40}
+    plain = client.chat.completions.create(**request, extra_body={"speculate": False})
+    accepted = []
+    for flags in ["--restore rules.prompt", "--draft draft.frit", "--restore rules.prompt --draft draft.frit"]:
+        with serve(folder, f"tiny --kv f32 {flags}") as (helped, _):
+            reply = helped.chat.completions.create(**request)
+            assert reply.choices[0].message == plain.choices[0].message
+            assert (reply.usage.prompt_tokens_details.cached_tokens >= len(rules)) == ("--restore" in flags)
+            accepted += metrics(helped, "frit_accepted_tokens_total")
+    by_lookup_alone, *with_a_draft = accepted
+    assert by_lookup_alone < min(with_a_draft)
+
+
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_lets_the_reply_finish(folder: Path, stop: signal.Signals) -> None:
     with serve(folder, "tiny --cache-memory 2MB --no-speculation") as (client, server):

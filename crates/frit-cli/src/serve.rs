@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use frit::{Model, ModelOptions, Result};
 use frit_base::{Context, ensure, error};
-use frit_server::{Server, ServerOptions};
+use frit_server::{Server, ServerOptions, Shortened};
 use serde_json::json;
 
 use crate::arguments::{Global, Loading};
@@ -69,6 +69,9 @@ struct Network {
     /// The largest body of a request [default: 8MB]
     #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
     max_body: Option<u64>,
+    /// The most bytes in all the bodies that are being read or used [default: 32MB]
+    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
+    max_bodies: Option<u64>,
     /// The most replies that are under way or waiting, for each model [default: 256]
     #[arg(long, value_name = "N")]
     max_queue: Option<NonZeroU16>,
@@ -80,7 +83,7 @@ struct Network {
 impl Serve {
     pub fn run(self, global: &Global) -> Result<()> {
         let Network { host, port, .. } = &self.network;
-        let options = ServerOptions { speculate: !self.language.no_speculation, ..self.network.options()? };
+        let mut options = ServerOptions { speculate: !self.language.no_speculation, ..self.network.options()? };
         // A port that is taken shows before the models load.
         let listener = TcpListener::bind((host.trim_matches(['[', ']']), *port))
             .at(|| format!("cannot listen on {host}:{port}"))?;
@@ -89,8 +92,12 @@ impl Serve {
             output::note("warning: anyone who can reach this machine can use the models; --api-key-env requires a key");
         }
 
-        let open = |name: &String| Ok((name.clone(), self.open(name.as_ref(), global)?));
-        let models: Vec<_> = self.models.iter().map(open).collect::<Result<_>>()?;
+        let mut models = Vec::new();
+        for name in &self.models {
+            let (model, shortened) = self.open(name.as_ref(), global)?;
+            options.shortened.extend(shortened.map(|shortened| (name.clone(), shortened)));
+            models.push((name.clone(), model));
+        }
         let language = Vec::from_iter(models.iter().map(|(_, model)| model).filter(|model| model.context().is_some()));
         ensure!(self.language.draft.is_none() || !language.is_empty(), Input, "--draft needs a language model");
         self.language.restore.iter().try_for_each(|file| restore(file, &language))?;
@@ -102,27 +109,26 @@ impl Serve {
         server.run()
     }
 
-    fn open(&self, source: &Path, global: &Global) -> Result<Model> {
+    fn open(&self, source: &Path, global: &Global) -> Result<(Model, Option<Shortened>)> {
         let mut options = self.loading.apply(ModelOptions::default().progress(progress::bars()), global);
         options.password = self.secret.to_open(source)?;
         let entries = frit::inspect(source, &options)?.entries;
         let Some(entry) = entries.iter().find(|entry| entry.name == "generate") else {
             (options.kv, options.context) = (None, None);
-            return Model::open(source, &options);
+            return Ok((Model::open(source, &options)?, None));
         };
         let Language { cache_memory, max_batch, draft, .. } = &self.language;
         (options.draft, options.max_batch) = (draft.clone(), max_batch.map(usize::from));
         options.cache_memory = Some(*cache_memory);
         let model = Model::open(source, &options)?;
-        if let Some((fits, wanted)) = model.context().zip(options.context.or(entry.context))
-            && fits < wanted
-        {
+        let cut = model.context().zip(options.context.or(entry.context)).filter(|(fits, wanted)| fits < wanted);
+        if let Some((fits, wanted)) = cut {
             let (source, memory) = (source.display(), output::amount(*cache_memory, "B"));
             output::note(format_args!(
                 "note: {source} has a context of {fits} tokens, not {wanted}, to fit a --cache-memory of {memory}"
             ));
         }
-        Ok(model)
+        Ok((model, cut.map(|(_, context)| Shortened { context, cache_memory: *cache_memory })))
     }
 }
 
@@ -138,11 +144,13 @@ impl Network {
         // The cause would quote a key that is not Unicode.
         let key =
             |name| std::env::var(name).map_err(|_| error!(Input, "--api-key-env: the variable {name} holds no key"));
+        let size = |bytes: u64| bytes.try_into().unwrap_or(usize::MAX);
         Ok(ServerOptions {
             api_key: self.api_key_env.as_ref().map(key).transpose()?,
             origins: self.allow_origin.clone(),
             hosts: self.allow_host.iter().chain(Some(&self.host).filter(|host| !host.contains(':'))).cloned().collect(),
-            max_body: self.max_body.map_or(usual.max_body, |bytes| bytes.try_into().unwrap_or(usize::MAX)),
+            max_body: self.max_body.map_or(usual.max_body, size),
+            max_bodies: self.max_bodies.map_or(usual.max_bodies, size),
             max_queue: self.max_queue.map_or(usual.max_queue, u16::from),
             client_timeout: self
                 .client_timeout

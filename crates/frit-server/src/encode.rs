@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use crate::App;
 use crate::failure::{Failure, Outcome, blocking, require};
-use crate::fields::Fields;
+use crate::fields::{Fields, Share};
 use crate::models::Served;
 
 const MAX_TEXTS: usize = 2048;
@@ -72,11 +72,12 @@ impl<T: Send + 'static> Texts<T> {
     async fn read<R: Send + 'static>(
         self,
         served: Arc<Served>,
+        share: Share,
         read: impl Fn(&Model, &[T]) -> frit::Result<(Vec<R>, Vec<Cut>, usize)> + Send + 'static,
     ) -> Outcome<(Vec<R>, Value)> {
         let (place, (client, _is_here)) = (served.admit(1)?, oneshot::channel::<()>());
         blocking(move || {
-            let (_place, mut all, mut total) = (place, Vec::new(), 0);
+            let (_held, mut all, mut total) = ((place, share), Vec::new(), 0);
             for group in self.texts.chunks(GROUP).take_while(|_| !client.is_closed()) {
                 let (results, cuts, tokens) = read(&served.model, group)?;
                 if let Some(Cut { at, tokens, kept, .. }) = cuts.first().filter(|_| !self.truncates) {
@@ -104,11 +105,11 @@ pub async fn embed(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<R
     let dimensions = fields.take::<NonZeroUsize>("dimensions")?.map(usize::from);
     let mut options = EmbedOptions::default();
     options.prompt_name = fields.take("prompt_name")?;
-    fields.finish()?;
+    let share = fields.finish()?;
 
     let read =
         move |model: &Model, group: &[String]| model.embed(group, &options).map(|it| (it.vectors, it.cut, it.tokens));
-    let (vectors, usage) = texts.read(served.clone(), read).await?;
+    let (vectors, usage) = texts.read(served.clone(), share, read).await?;
     blocking(move || {
         let mut data = Vec::new();
         for (index, mut vector) in vectors.into_iter().enumerate() {
@@ -144,12 +145,12 @@ pub async fn rerank(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<
     let returned = fields.flag("return_documents")?.then(|| documents.clone());
     let documents = Texts::new("documents", documents, &mut fields)?;
     let top = fields.take::<NonZeroUsize>("top_n")?.map_or(usize::MAX, usize::from);
-    fields.finish()?;
+    let share = fields.finish()?;
 
     let read = move |model: &Model, group: &[Document]| {
         model.rerank(&query, group, &RerankOptions::default()).map(|it| (it.scores, it.cut, it.tokens))
     };
-    let (scores, usage) = documents.read(served.clone(), read).await?;
+    let (scores, usage) = documents.read(served.clone(), share, read).await?;
     let mut ranking = Vec::from_iter(scores.into_iter().enumerate());
     ranking.sort_by(|(_, a), (_, b)| b.total_cmp(a));
     let results = ranking.into_iter().take(top).map(|(index, score)| {

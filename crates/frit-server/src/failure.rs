@@ -41,6 +41,11 @@ impl Failure {
         Self { code: Some(code), ..self }
     }
 
+    /// The server has no room for the request now, and will soon.
+    pub fn busy(problem: impl Display) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, format!("{problem}; try again soon")).code("rate_limit_exceeded")
+    }
+
     pub fn to_json(&self) -> Value {
         let kind = match self.status {
             StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
@@ -60,6 +65,9 @@ impl From<frit::Error> for Failure {
     fn from(error: frit::Error) -> Self {
         let message = error.to_string();
         match error.kind() {
+            ErrorKind::Limit if message.contains("out of memory") => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+            }
             // Agents shorten their history when they see this code.
             ErrorKind::Limit if message.contains("context") => {
                 Self::new(StatusCode::BAD_REQUEST, message).code("context_length_exceeded")
@@ -87,4 +95,11 @@ impl IntoResponse for Failure {
         };
         (self.status, advice, Json(self.to_json())).into_response()
     }
+}
+
+#[test]
+fn a_lack_of_memory_is_not_the_clients_fault() {
+    let status = |message: &str| Failure::from(frit::Error::new(ErrorKind::Limit, message)).status;
+    assert_eq!(status("a step: out of memory: cannot allocate 9 bytes"), StatusCode::SERVICE_UNAVAILABLE);
+    assert_eq!(status("65 stop strings are over the limit of 64"), StatusCode::BAD_REQUEST);
 }

@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use axum::body::HttpBody;
+use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
 use axum::http::{StatusCode, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::App;
 use crate::failure::{Failure, Outcome, blocking, require};
@@ -27,34 +28,68 @@ const INERT: [&str; 9] = [
     "user",
 ];
 
-pub struct Fields(Map<String, Value>);
+/// A body's bytes, which count toward the limit of all bodies until this is dropped.
+pub type Share = OwnedSemaphorePermit;
+
+/// Limits each body, and all of them together.
+pub struct Bodies {
+    each: usize,
+    all: usize,
+    free: Arc<Semaphore>,
+}
+
+impl Bodies {
+    pub fn new(each: usize, all: usize) -> Self {
+        let all = all.max(each).min(Semaphore::MAX_PERMITS);
+        Self { each, all, free: Arc::new(Semaphore::new(all)) }
+    }
+
+    /// Bytes count as they come, so a length that is only announced takes no room from others.
+    async fn read(&self, mut body: Body) -> Outcome<(Vec<u8>, Share)> {
+        let Self { each, all, free } = self;
+        let full = || Failure::busy(format_args!("the bodies under way fill the --max-bodies of {all} bytes"));
+        let claim = |bytes: usize| free.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok();
+        let (mut bytes, mut share) = (Vec::new(), claim(0).ok_or_else(full)?);
+        loop {
+            let announced = body.size_hint().lower();
+            if announced.saturating_add(bytes.len() as u64) > *each as u64 {
+                let message = format!("the body is over the limit of {each} bytes");
+                return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+            }
+            if announced > free.available_permits() as u64 {
+                return Err(full());
+            }
+            let Some(frame) = body.frame().await else { return Ok((bytes, share)) };
+            let data = frame.map_err(|cause| bad_body("is incomplete", cause))?.into_data().unwrap_or_default();
+            bytes.extend_from_slice(&data);
+            if bytes.len() <= *each {
+                share.merge(claim(data.len()).ok_or_else(full)?);
+            }
+        }
+    }
+}
+
+fn bad_body(problem: &str, cause: impl Display) -> Failure {
+    Failure::new(StatusCode::BAD_REQUEST, format!("the body {problem}: {cause}"))
+}
+
+pub struct Fields(Map<String, Value>, Share);
 
 impl FromRequest<Arc<App>> for Fields {
     type Rejection = Failure;
 
     async fn from_request(request: Request, app: &Arc<App>) -> Outcome<Self> {
-        let (limit, patience) = (app.options.max_body, app.options.client_timeout);
-        let too_large =
-            || Failure::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over the limit of {limit} bytes"));
-        let bad = |problem| Failure::new(StatusCode::BAD_REQUEST, format!("the body {problem}"));
-        if request.body().size_hint().lower() > limit as u64 {
-            return Err(too_large());
-        }
         let kind = request.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok()?.split(';').next());
         if !kind.is_some_and(|kind| kind.trim().eq_ignore_ascii_case("application/json")) {
             return Err(Failure::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "send Content-Type: application/json"));
         }
-        let body = match tokio::time::timeout(patience, Limited::new(request.into_body(), limit).collect()).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(cause)) if cause.is::<LengthLimitError>() => return Err(too_large()),
-            Ok(Err(cause)) => return Err(bad(format!("is incomplete: {cause}"))),
-            Err(_) => {
-                return Err(Failure::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {patience:?}")));
-            }
-        };
+        let patience = app.options.client_timeout;
+        let too_slow = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, format!("the body took over {patience:?}"));
+        let (body, share) =
+            tokio::time::timeout(patience, app.bodies.read(request.into_body())).await.map_err(too_slow)??;
         blocking(move || {
             let json = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-            serde_json::from_slice(json).map(Self).map_err(|cause| bad(format!("is not a JSON object: {cause}")))
+            Ok(Self(serde_json::from_slice(json).map_err(|cause| bad_body("is not a JSON object", cause))?, share))
         })
         .await
     }
@@ -99,13 +134,13 @@ impl Fields {
         require(is_neutral, name, format_args!("only {neutral} is supported"))
     }
 
-    /// Refuses what was not taken.
-    pub fn finish(self) -> Outcome<()> {
+    /// Refuses what was not taken. The share is to be kept for as long as what was.
+    pub fn finish(self) -> Outcome<Share> {
         match self.0.iter().find(|(name, value)| !value.is_null() && !INERT.contains(&name.as_str())) {
             Some((name, _)) => {
                 Err(Failure::param(name, "this route has no such parameter").code("unsupported_parameter"))
             }
-            None => Ok(()),
+            None => Ok(self.1),
         }
     }
 }

@@ -14,6 +14,7 @@ mod metrics;
 mod models;
 mod page;
 
+use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,9 +30,11 @@ use tokio::runtime::Runtime;
 
 pub use crate::connections::Stopper;
 use crate::failure::Failure;
+use crate::fields::Bodies;
 use crate::guard::Guard;
 use crate::metrics::Metrics;
 use crate::models::Models;
+pub use crate::models::Shortened;
 
 /// Whom a [`Server`] answers, and how much it takes on.
 #[derive(Clone)]
@@ -44,12 +47,16 @@ pub struct ServerOptions {
     pub hosts: Vec<String>,
     /// The most bytes in a request's body.
     pub max_body: usize,
+    /// The most bytes in all the bodies that are being read or used. One body always fits.
+    pub max_bodies: usize,
     /// The most replies that are under way or waiting, for each model.
     pub max_queue: u16,
     /// How long a client may take to send its headers, to send its body, and to go on reading.
     pub client_timeout: Duration,
     /// Whether to speculate for requests that do not say.
     pub speculate: bool,
+    /// The models whose context was cut to fit their cache, by name.
+    pub shortened: BTreeMap<String, Shortened>,
 }
 
 impl Default for ServerOptions {
@@ -59,9 +66,11 @@ impl Default for ServerOptions {
             origins: Vec::new(),
             hosts: Vec::new(),
             max_body: 8_000_000,
+            max_bodies: 32_000_000,
             max_queue: 256,
             client_timeout: Duration::from_secs(30),
             speculate: true,
+            shortened: BTreeMap::new(),
         }
     }
 }
@@ -70,6 +79,7 @@ impl Default for ServerOptions {
 struct App {
     models: Models,
     guard: Guard,
+    bodies: Bodies,
     metrics: Metrics,
     options: ServerOptions,
 }
@@ -86,8 +96,9 @@ impl Server {
     /// Serves each model under its name.
     pub fn new(listener: TcpListener, models: Vec<(String, Model)>, options: ServerOptions) -> Result<Self> {
         let guard = Guard::new(&options, listener.local_addr()?.ip())?;
-        let models = Models::new(models, options.max_queue)?;
-        let app = Arc::new(App { models, guard, metrics: Metrics::default(), options });
+        let models = Models::new(models, &options)?;
+        let bodies = Bodies::new(options.max_body, options.max_bodies);
+        let app = Arc::new(App { models, guard, bodies, metrics: Metrics::default(), options });
         let threads = connections::limit(&app);
         let runtime =
             tokio::runtime::Builder::new_current_thread().max_blocking_threads(threads).enable_all().build()?;

@@ -11,14 +11,23 @@ use frit::{Error, ErrorKind, Model, Result};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::App;
 use crate::failure::{Failure, Outcome, require};
 use crate::fields::Fields;
 use crate::metrics::Histogram;
+use crate::{App, ServerOptions};
 
 /// Seconds since 1970.
 pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+/// Why a model's context is shorter than it could be.
+#[derive(Clone, Copy)]
+pub struct Shortened {
+    /// The tokens that it would hold with enough memory.
+    pub context: usize,
+    /// The limit of its cache, in bytes.
+    pub cache_memory: u64,
 }
 
 pub struct Served {
@@ -26,6 +35,7 @@ pub struct Served {
     pub model: Model,
     pub first_piece: Histogram,
     opened: u64,
+    shortened: Option<Shortened>,
     queue: Arc<Semaphore>,
     max_queue: usize,
 }
@@ -35,10 +45,22 @@ impl Served {
     pub fn admit(&self, replies: usize) -> Outcome<OwnedSemaphorePermit> {
         let limit = self.max_queue;
         require(replies <= limit, "n", format_args!("{replies} replies do not fit the queue of {limit}"))?;
-        self.queue.clone().try_acquire_many_owned(replies as u32).map_err(|_| {
-            let message = format!("the queue of {limit} replies is full; try again soon");
-            Failure::new(StatusCode::TOO_MANY_REQUESTS, message).code("rate_limit_exceeded")
-        })
+        let full = |_| Failure::busy(format_args!("the queue of {limit} replies is full"));
+        self.queue.clone().try_acquire_many_owned(replies as u32).map_err(full)
+    }
+
+    /// Blames the cache's limit for a prompt that only it keeps out.
+    pub fn refusal(&self, error: Error) -> Failure {
+        let message = error.to_string();
+        let tokens = message.split_once(" tokens, but the context holds").filter(|_| error.kind() == ErrorKind::Limit);
+        match (tokens.and_then(|(start, _)| start.rsplit(' ').next()?.parse::<usize>().ok()), self.shortened) {
+            (Some(tokens), Some(Shortened { context, cache_memory })) => {
+                let status = if tokens <= context { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
+                let message = format!("{message}, not {context}, to fit a --cache-memory of {cache_memory} bytes");
+                Failure::new(status, message).code("context_length_exceeded")
+            }
+            _ => error.into(),
+        }
     }
 
     /// How many replies are under way or waiting.
@@ -57,8 +79,8 @@ impl Served {
 pub struct Models(Vec<Arc<Served>>);
 
 impl Models {
-    pub fn new(models: Vec<(String, Model)>, max_queue: u16) -> Result<Self> {
-        let (mut all, max_queue) = (Self(Vec::new()), usize::from(max_queue));
+    pub fn new(models: Vec<(String, Model)>, options: &ServerOptions) -> Result<Self> {
+        let (mut all, max_queue) = (Self(Vec::new()), usize::from(options.max_queue));
         for (name, model) in models {
             if all.named(&name).is_ok() {
                 return Err(Error::new(ErrorKind::Input, format!("{name} is given twice")));
@@ -71,6 +93,7 @@ impl Models {
             }
             let queue = Arc::new(Semaphore::new(max_queue));
             all.0.push(Arc::new(Served {
+                shortened: options.shortened.get(&name).copied(),
                 name,
                 model,
                 first_piece: Histogram::default(),

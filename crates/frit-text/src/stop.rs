@@ -1,5 +1,8 @@
 use frit_base::{Result, ensure};
 
+const MAX_STOPS: usize = 64;
+const MAX_BYTES: usize = 1024;
+
 /// Ends a stream of text at the first stop string, and lets no part of one through.
 pub struct StopStrings {
     stops: Vec<String>,
@@ -8,8 +11,11 @@ pub struct StopStrings {
 }
 
 impl StopStrings {
-    /// Watches for any of `stops`.
+    /// Watches for any of `stops`: at most 64, of 1,024 bytes each.
     pub fn new(stops: Vec<String>) -> Result<Self> {
+        let (count, longest) = (stops.len(), stops.iter().map(String::len).max().unwrap_or(0));
+        ensure!(count <= MAX_STOPS, Limit, "{count} stop strings are over the limit of {MAX_STOPS}");
+        ensure!(longest <= MAX_BYTES, Limit, "a stop string of {longest} bytes is over the limit of {MAX_BYTES}");
         ensure!(stops.iter().all(|stop| !stop.is_empty()), Input, "a stop string cannot be empty");
         Ok(Self { stops, held: String::new() })
     }

@@ -1,5 +1,6 @@
 //! The routes of language models.
 
+mod logprobs;
 mod request;
 mod wire;
 
@@ -7,20 +8,20 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::Json;
 use axum::extract::State;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use frit::{Batch, Cancel, Finish, Generation, Logprobs, Piece};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::sync::oneshot;
 
 use self::request::Job;
 use self::wire::Wire;
 use crate::App;
 use crate::failure::{Failure, Outcome, blocking};
-use crate::fields::Fields;
+use crate::fields::{Fields, Share};
 use crate::models::Served;
 
 /// Ends work when its client leaves, which drops the handler or the body that holds this.
@@ -55,10 +56,12 @@ pub async fn complete(State(app): State<Arc<App>>, mut fields: Fields) -> Outcom
     respond(served, blocking(move || Job::completion(fields, &app.options)).await?).await
 }
 
-async fn respond(served: Arc<Served>, job: Job) -> Outcome<Response> {
+async fn respond(served: Arc<Served>, (job, share): (Job, Share)) -> Outcome<Response> {
     let (place, admitted, streams) = (served.admit(job.choices())?, Instant::now(), job.streams);
+    let (client, _is_here) = oneshot::channel::<()>();
     let (served, place, generations, wire) = blocking(move || {
-        let generations = job.generations(&served.model)?;
+        let _share = share;
+        let generations = job.generations(&served, || client.is_closed())?;
         let wire = Wire::new(&served, &job, &generations)?;
         Ok((served, place, generations, wire))
     })
@@ -89,7 +92,7 @@ async fn respond(served: Arc<Served>, job: Job) -> Outcome<Response> {
     while let Some(update) = receiver.recv().await {
         updates.push(update?);
     }
-    blocking(move || Ok(Json(wire.whole(updates)?).into_response())).await
+    blocking(move || Ok(([(header::CONTENT_TYPE, "application/json")], wire.whole(updates)?).into_response())).await
 }
 
 fn broken_off() -> Failure {

@@ -2,13 +2,15 @@
 
 use std::collections::BTreeMap;
 
+use axum::http::StatusCode;
 use frit::{Conversation, Format, GenerateOptions, Generation, Model, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::ServerOptions;
 use crate::failure::{Failure, Outcome, require};
-use crate::fields::Fields;
+use crate::fields::{Fields, Share};
+use crate::models::Served;
 
 /// The most choices in a reply, of all its prompts together.
 const MAX_CHOICES: usize = 128;
@@ -69,7 +71,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn chat(mut fields: Fields, server: &ServerOptions) -> Outcome<Self> {
+    pub fn chat(mut fields: Fields, server: &ServerOptions) -> Outcome<(Self, Share)> {
         let (conversation, tool_choice) = conversation(&mut fields)?;
         let mut job = Self::new(vec![Prompt::Chat(conversation)], &mut fields, server)?;
         let options = &mut job.options;
@@ -81,10 +83,10 @@ impl Job {
         require(rivals == 0 || options.logprobs.is_some(), "top_logprobs", "it needs 'logprobs' to be true")?;
         fields.only("modalities", json!(["text"]))?;
         fields.only("verbosity", json!("medium"))?;
-        fields.finish().map(|()| job)
+        job.finish(fields, server)
     }
 
-    pub fn completion(mut fields: Fields, server: &ServerOptions) -> Outcome<Self> {
+    pub fn completion(mut fields: Fields, server: &ServerOptions) -> Outcome<(Self, Share)> {
         let prompts = match fields.need("prompt")? {
             Prompts::Text(text) => vec![Prompt::Text(text)],
             Prompts::Texts(texts) => texts.into_iter().take(MAX_CHOICES + 1).map(Prompt::Text).collect(),
@@ -101,7 +103,18 @@ impl Job {
         let best_of = fields.take("best_of")?.unwrap_or(1);
         require(best_of == 1 || best_of == job.n, "best_of", "it is not supported; 'beams' finds a likely text")?;
         fields.only("suffix", json!(""))?;
-        fields.finish().map(|()| job)
+        job.finish(fields, server)
+    }
+
+    /// A prompt is prepared once for each of its choices, so the body counts that many times.
+    fn finish(self, fields: Fields, server: &ServerOptions) -> Outcome<(Self, Share)> {
+        let share = fields.finish()?;
+        let (n, bytes, limit) = (self.n, share.num_permits(), server.max_body);
+        if n.saturating_mul(bytes) > limit {
+            let message = format!("'n' of {n} times the body's {bytes} bytes is over the limit of {limit} bytes");
+            return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        Ok((self, share))
     }
 
     /// Takes the parameters that both routes have. The library checks the ranges that are not given here.
@@ -141,19 +154,23 @@ impl Job {
     }
 
     /// One for each choice: those of the first prompt, then those of the second.
-    pub fn generations(&self, model: &Model) -> Outcome<Vec<Generation>> {
-        let (mut generations, mut options) = (Vec::new(), self.options.clone());
+    pub fn generations(&self, served: &Served, has_left: impl Fn() -> bool) -> Outcome<Vec<Generation>> {
+        let (model, mut generations, mut options) = (&served.model, Vec::new(), self.options.clone());
         for prompt in &self.prompts {
             if let Prompt::Chat(conversation) = prompt {
                 check_effort(conversation, model)?;
             }
             for choice in 0..self.n {
+                if has_left() {
+                    return Err(Failure::new(StatusCode::BAD_REQUEST, "the client has left"));
+                }
                 options.seed = self.options.seed.map(|seed| seed.wrapping_add(choice as u64));
-                generations.push(match prompt {
+                let generation = match prompt {
                     Prompt::Chat(conversation) => model.chat(conversation, &options),
                     Prompt::Text(text) => model.generate(text, &options),
                     Prompt::Ids(ids) => model.generate_from_ids(ids, &options),
-                }?);
+                };
+                generations.push(generation.map_err(|error| served.refusal(error))?);
             }
         }
         Ok(generations)

@@ -1,22 +1,39 @@
 //! Replies in OpenAI's shapes: of a chat or a completion, whole or in chunks.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
+use axum::http::StatusCode;
 use frit::{Finish, Generation, Logprobs, Piece, Tokenizer, ToolCall};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Value, json};
 
+use super::logprobs::Report;
 use super::request::{Job, Prompt};
 use super::{News, Update, broken_off};
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::models::{Served, now};
 
-/// What OpenAI gives in place of minus infinity, which JSON lacks.
-const IMPOSSIBLE: f32 = -9999.0;
+#[derive(Serialize)]
+struct Reply<'a> {
+    #[serde(flatten)]
+    head: &'a Value,
+    choices: Vec<Entry>,
+    usage: Value,
+}
+
+/// What a reply or a chunk says of one choice.
+#[derive(Serialize)]
+struct Entry {
+    #[serde(flatten)]
+    head: Value,
+    logprobs: Option<Report>,
+}
 
 #[derive(Clone, Default)]
 struct Choice {
     /// What the text of a completion opens with.
-    echo: String,
+    echo: Arc<str>,
     /// Characters in the prompt, and in the tokens whose logprobs were sent.
     offset: usize,
     has_begun: bool,
@@ -50,7 +67,7 @@ impl Wire {
                 Prompt::Ids(ids) => tokenizer.decode(ids)?,
             };
             let (offset, prompt_tokens) = (text.chars().count(), generation.prompt_ids().len());
-            let echo = if job.echoes { text } else { String::new() };
+            let echo = if job.echoes { text.into() } else { Arc::default() };
             choices.extend(std::iter::repeat_n(Choice { echo, offset, prompt_tokens, ..Choice::default() }, job.n));
         }
         let (prefix, object) = match (is_chat, job.streams) {
@@ -65,7 +82,7 @@ impl Wire {
     }
 
     /// The reply that is not streamed.
-    pub fn whole(mut self, updates: Vec<Update>) -> Outcome<Value> {
+    pub fn whole(mut self, updates: Vec<Update>) -> Outcome<String> {
         let mut parts = vec![(String::new(), String::new(), Vec::new(), Vec::new()); self.choices.len()];
         for Update { choice, logprobs, news } in updates {
             let (text, thinking, calls, all_logprobs) = &mut parts[choice];
@@ -79,8 +96,8 @@ impl Wire {
         }
         let choices = parts.into_iter().enumerate().map(|(index, (text, thinking, calls, logprobs))| {
             if !self.is_chat {
-                let text = std::mem::take(&mut self.choices[index].echo) + &text;
-                return self.choice(index, "text", text.into(), &logprobs);
+                let text = self.choices[index].after_echo(&text);
+                return self.choice(index, "text", text.into(), logprobs);
             }
             let content = (calls.is_empty() || !text.is_empty()).then_some(text);
             let mut message = json!({"role": "assistant", "content": content, "refusal": null});
@@ -90,22 +107,22 @@ impl Wire {
             if !calls.is_empty() {
                 message["tool_calls"] = calls.into();
             }
-            self.choice(index, "message", message, &logprobs)
+            self.choice(index, "message", message, logprobs)
         });
         let choices = choices.collect::<Outcome<_>>()?;
-        Ok(self.reply(choices, self.usage()?))
+        self.reply(choices, self.usage()?)
     }
 
     /// The data of the events that stream an update.
     pub fn chunks(&mut self, Update { choice: index, logprobs, news }: Update) -> Outcome<Vec<String>> {
         let mut chunks = Vec::new();
         if self.is_chat && !std::mem::replace(&mut self.choices[index].has_begun, true) {
-            chunks.push(self.choice(index, "delta", json!({"role": "assistant", "content": ""}), &[])?);
+            chunks.push(self.choice(index, "delta", json!({"role": "assistant", "content": ""}), Vec::new())?);
         }
         let choice = &mut self.choices[index];
         let (key, delta) = match (choice.hear(news), self.is_chat) {
-            (Some(Piece::Text(text)), false) => ("text", json!(std::mem::take(&mut choice.echo) + &text)),
-            (_, false) => ("text", json!(std::mem::take(&mut choice.echo))),
+            (Some(Piece::Text(text)), false) => ("text", json!(choice.after_echo(&text))),
+            (_, false) => ("text", json!(choice.after_echo(""))),
             (Some(Piece::Text(text)), _) => ("delta", json!({"content": text})),
             (Some(Piece::Thinking(text)), _) => ("delta", json!({"reasoning_content": text})),
             (Some(Piece::ToolCall(call)), _) => {
@@ -115,27 +132,26 @@ impl Wire {
             }
             _ => ("delta", json!({})),
         };
-        chunks.push(self.choice(index, key, delta, &logprobs)?);
-        Ok(chunks.into_iter().map(|choice| self.reply(vec![choice], Value::Null).to_string()).collect())
+        chunks.push(self.choice(index, key, delta, logprobs)?);
+        chunks.into_iter().map(|choice| self.reply(vec![choice], Value::Null)).collect()
     }
 
     /// The data of the events that end a stream.
     pub fn last_chunks(&self) -> Outcome<Vec<String>> {
-        let usage = self.reply(Vec::new(), self.usage()?).to_string();
+        let usage = self.reply(Vec::new(), self.usage()?)?;
         Ok(self.streams_usage.then_some(usage).into_iter().chain(["[DONE]".into()]).collect())
     }
 
-    fn reply(&self, choices: Vec<Value>, usage: Value) -> Value {
-        let mut reply = self.head.clone();
-        reply["choices"] = choices.into();
-        reply["usage"] = usage;
-        reply
+    fn reply(&self, choices: Vec<Entry>, usage: Value) -> Outcome<String> {
+        let reply = serde_json::to_string(&Reply { head: &self.head, choices, usage });
+        reply.map_err(|cause| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, cause.to_string()))
     }
 
-    fn choice(&mut self, index: usize, key: &str, content: Value, logprobs: &[Logprobs]) -> Outcome<Value> {
-        let mut choice = json!({"index": index, key: content, "finish_reason": self.choices[index].finish_reason});
-        choice["logprobs"] = if self.has_logprobs { self.logprobs(index, logprobs)? } else { Value::Null };
-        Ok(choice)
+    fn choice(&mut self, index: usize, key: &str, content: Value, logprobs: Vec<Logprobs>) -> Outcome<Entry> {
+        let Choice { finish_reason, offset, .. } = &mut self.choices[index];
+        let logprobs = self.has_logprobs.then(|| Report::new(&self.tokenizer, self.is_chat, logprobs, offset));
+        let head = json!({"index": index, key: content, "finish_reason": finish_reason});
+        Ok(Entry { head, logprobs: logprobs.transpose()? })
     }
 
     /// A prompt counts once, however many choices it has. Fails unless they have all ended.
@@ -153,41 +169,14 @@ impl Wire {
             "prompt_tokens_details": {"cached_tokens": cached},
         }))
     }
-
-    /// A chat lists its tokens, and a completion has a list for each of their properties.
-    fn logprobs(&mut self, index: usize, logprobs: &[Logprobs]) -> Outcome<Value> {
-        let mut tokens = Vec::new();
-        for Logprobs { id, logprob, top, .. } in logprobs {
-            let token = Token::new(&self.tokenizer, *id, *logprob)?;
-            // A control token, such as the one that ends the text, is no part of it.
-            if !token.bytes.is_empty() {
-                let rivals = top.iter().map(|&(id, logprob)| Token::new(&self.tokenizer, id, logprob));
-                tokens.push((token, rivals.collect::<Outcome<Vec<_>>>()?));
-            }
-        }
-        if self.is_chat {
-            let entries = tokens.iter().map(|(token, rivals)| {
-                let mut entry = token.to_json();
-                entry["top_logprobs"] = rivals.iter().map(Token::to_json).collect();
-                entry
-            });
-            return Ok(json!({"content": Value::from_iter(entries), "refusal": null}));
-        }
-        let offset = &mut self.choices[index].offset;
-        let offsets = tokens.iter().map(|(token, _)| std::mem::replace(offset, *offset + token.characters()));
-        let tops = tokens.iter().map(|(token, rivals)| {
-            Map::from_iter(rivals.iter().chain([token]).map(|token| (token.name.clone(), token.logprob.into())))
-        });
-        Ok(json!({
-            "tokens": Value::from_iter(tokens.iter().map(|(token, _)| &*token.name)),
-            "token_logprobs": Value::from_iter(tokens.iter().map(|(token, _)| token.logprob)),
-            "top_logprobs": Value::from_iter(tops),
-            "text_offset": Value::from_iter(offsets),
-        }))
-    }
 }
 
 impl Choice {
+    /// Only the first text that is sent opens with the echo.
+    fn after_echo(&mut self, text: &str) -> String {
+        [&std::mem::take(&mut self.echo), text].concat()
+    }
+
     /// Keeps count, and passes a piece on.
     fn hear(&mut self, news: News) -> Option<Piece> {
         match news {
@@ -210,31 +199,4 @@ impl Choice {
 
 fn tool_call(call: &ToolCall) -> Value {
     json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments.to_string()}})
-}
-
-struct Token {
-    name: String,
-    bytes: Vec<u8>,
-    logprob: f32,
-}
-
-impl Token {
-    fn new(tokenizer: &Tokenizer, id: u32, logprob: f32) -> Outcome<Self> {
-        let bytes = tokenizer.token_bytes(id)?;
-        let name = match std::str::from_utf8(&bytes) {
-            Ok("") => format!("token_id:{id}"),
-            Ok(text) => text.into(),
-            Err(_) => bytes.iter().fold("bytes:".into(), |name, byte| format!("{name}\\x{byte:02x}")),
-        };
-        Ok(Self { name, bytes, logprob: logprob.max(IMPOSSIBLE) })
-    }
-
-    /// How many characters start in it.
-    fn characters(&self) -> usize {
-        self.bytes.iter().filter(|byte| !matches!(byte, 0x80..0xc0)).count()
-    }
-
-    fn to_json(&self) -> Value {
-        json!({"token": self.name, "logprob": self.logprob, "bytes": (!self.bytes.is_empty()).then_some(&self.bytes)})
-    }
 }

@@ -66,6 +66,36 @@ fn a_full_queue_says_when_to_try_again() {
 }
 
 #[test]
+fn bodies_share_a_limit_until_they_are_used() {
+    let server = Running::new(ServerOptions { max_body: 1000, max_bodies: 1000, ..ServerOptions::default() });
+    let padding = || json!({"user": " ".repeat(600)});
+    let _running = server.start(COMPLETIONS, &endless(padding()));
+    server.wait_for(RUNNING, 1.0);
+    server.post(CHAT, &chat(padding())).json();
+
+    let head = |length| format!("POST {CHAT} HTTP/1.0\r\n{JSON}\r\nContent-Length: {length}\r\n\r\n");
+    let unfinished = server.connect(&format!("{}{:600}", head(1000), ""));
+    wait_until(|| {
+        // It sends nothing, and so takes no room from the body above.
+        let probe = server.connect(&head(500));
+        probe.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        probe.peek(&mut [0]).is_ok()
+    });
+    server.post(CHAT, &chat(padding())).refuses(429, "--max-bodies of 1000");
+    server.post(CHAT, &chat(json!({}))).json();
+    drop(unfinished);
+    wait_until(|| server.post(CHAT, &chat(padding())).status == 200);
+}
+
+#[test]
+fn a_body_counts_once_for_each_choice() {
+    let server = Running::new(ServerOptions { max_body: 1000, ..ServerOptions::default() });
+    let request = |n| completion(json!({"prompt": "a".repeat(400), "n": n, "max_tokens": 1}));
+    server.post(COMPLETIONS, &request(2)).json();
+    server.post(COMPLETIONS, &request(3)).refuses(413, "'n' of 3 times");
+}
+
+#[test]
 fn a_client_that_stops_reading_holds_up_nobody_and_is_dropped() {
     let server = impatient();
     let _deaf = server.start(COMPLETIONS, &endless(json!({"stream": true, "n": 16, "logprobs": 20})));

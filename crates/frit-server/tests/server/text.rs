@@ -59,8 +59,8 @@ fn a_prompt_is_text_or_ids_or_a_list_of_either() {
     assert_eq!(texts(json!({"prompt": prompts, "n": 2})), json!([a, a, b, b]));
     assert_eq!(texts(json!({"prompt": ids, "echo": true})), json!([format!("hello{a}"), format!("the user{b}")]));
     assert_eq!(texts(json!({"echo": true, "max_tokens": 0})), json!(["hello"]));
-    let chunks = server.post(COMPLETIONS, &completion(json!({"echo": true, "stream": true}))).chunks();
-    assert_eq!(joined(&streamed(&chunks, 0, "/text")), format!("hello{a}"));
+    let chunks = server.post(COMPLETIONS, &completion(json!({"echo": true, "stream": true, "n": 2}))).chunks();
+    assert_eq!([0, 1].map(|index| joined(&streamed(&chunks, index, "/text"))), [&*format!("hello{a}"); 2]);
 }
 
 #[test]
@@ -127,6 +127,8 @@ fn a_mistake_is_refused_by_name() {
         (json!({"logit_bias": {"7": 1e99}}), "logit_bias"),
         (json!({"logit_bias": {"999999": 1}}), "999999"),
         (json!({"stop": [1]}), "stop"),
+        (json!({"stop": vec!["a"; 65]}), "65 stop strings are over the limit of 64"),
+        (json!({"stop": "a".repeat(1025)}), "1025 bytes is over the limit of 1024"),
         (json!({"regex": "a", "grammar": "start: \"a\""}), "only one"),
         (json!({"response_format": {"type": "yaml"}}), "yaml"),
         (json!({"tools": tools}), "tools"),
