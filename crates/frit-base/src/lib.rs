@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to frit and has no stable interface.
 
+pub mod allocator;
 mod bytes;
 pub mod checksum;
 mod deferred;

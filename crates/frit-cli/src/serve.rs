@@ -82,6 +82,7 @@ struct Network {
 
 impl Serve {
     pub fn run(self, global: &Global) -> Result<()> {
+        frit_base::allocator::return_large_allocations();
         let Network { host, port, .. } = &self.network;
         let mut options = ServerOptions { speculate: !self.language.no_speculation, ..self.network.options()? };
         // A port that is taken shows before the models load.

@@ -326,7 +326,7 @@ fn run<S: Simd, const VALUE: usize, const SUBS: usize, const WHOLE: bool>(
         // Each tile unpacks the weights again, which costs little at 4 bits and nothing at 8.
         (tokens, None)
             if const { is_narrow::<S>() && S::ACCUMULATORS >= 6 && BITS == VALUE }
-                && tokens <= if BITS % 4 == 0 { 8 } else { 4 } =>
+                && tokens <= if BITS.is_multiple_of(4) { 8 } else { 4 } =>
         {
             return dot.few::<BITS>(strip, values, x, &mut scratch.take(1)[0], out);
         }
