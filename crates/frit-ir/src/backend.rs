@@ -9,6 +9,11 @@ pub trait Backend: Send + Sync {
     /// Compiles a function whose params have been [bound](Function::bind), once for every size.
     fn compile(&self, function: &Function) -> Result<Box<dyn Executor>>;
 
+    /// Compiles `function` again, if the `inputs` of its first run show that another device suits it better.
+    fn reconsider(&self, _function: &Function, _inputs: &[View<'_>]) -> Result<Option<Box<dyn Executor>>> {
+        Ok(None)
+    }
+
     /// Measures what the device can do at best, which takes about a second.
     fn limits(&self) -> Result<Option<Limits>> {
         Ok(None)
@@ -22,6 +27,15 @@ pub trait Executor: Send {
 
     /// An output of the last run, which must have succeeded, by its place in [`Function::outputs`].
     fn output(&self, index: usize) -> View<'_>;
+
+    /// A hint that in later runs only the `keep` largest of each row of an `f32` matrix matter, and that the rest may
+    /// read as minus infinity. NaN is the greatest, and of equals the first is kept. `None` asks for whole rows again.
+    fn narrow(&mut self, _output: usize, _keep: Option<usize>) {}
+
+    /// The ops that the device has no kernel for, and leaves to the processor.
+    fn host_ops(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Forgets all but the first `len` tokens of a slot, and returns how many are left.
     /// A recurrent state cannot be cut back, so a slot that has one is emptied instead.
