@@ -1,7 +1,7 @@
 //! Branches and loops, whose bodies are programs of their own.
 
 use frit_base::{Result, ensure, error};
-use frit_ir::{DType, Function, Id, Name, Node, Op, View};
+use frit_ir::{DType, Function, Name, Node, Op, View};
 
 use crate::Cpu;
 use crate::executor::{Frame, Machine, Values};
@@ -93,17 +93,7 @@ struct Body {
 
 impl Body {
     fn compile(source: &Function, exports: &[Name], cpu: &Cpu) -> Result<Self> {
-        let mut function = Function::default();
-        let declare = |(name, ty)| function.push(Node::new(Op::Input { name, ty }, Vec::new()));
-        let inputs: Vec<Id> = source.inputs().into_iter().map(declare).collect::<Result<_>>()?;
-        let mut outputs = function.inline(source, &inputs, None)?;
-        // As further outputs, the inputs keep their slots between trips, and the exports are not pruned.
-        outputs.extend(inputs);
-        for symbol in exports {
-            outputs.push(function.push(Node::new(Op::Size { dim: symbol.clone().into() }, Vec::new()))?);
-        }
-        function.outputs = outputs.into_iter().enumerate().map(|(index, id)| (index.to_string().into(), id)).collect();
-        Ok(Self { frame: Frame::compile(&function, cpu)? })
+        Ok(Self { frame: Frame::compile(&frit_opt::standalone(source, exports)?, cpu)? })
     }
 
     /// Runs on `arguments`, of which only the first `changed` differ from those of the last run.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use frit_base::{Context, Result, bail};
 use frit_ir::{Function, Id, Name, Op, Tensor, Type, Weight};
-use frit_opt::Plan;
+use frit_opt::{Passes, Plan};
 
 use crate::Cpu;
 use crate::kernels::{self, Kernel};
@@ -46,9 +46,7 @@ pub struct Program {
 impl Program {
     /// Compiles a verified function, or a body within one.
     pub fn compile(source: &Function, cpu: &Cpu) -> Result<Self> {
-        let function = frit_opt::optimize(&frit_opt::lower(source, &kernels::covers)?)?;
-        let nests = function.nodes().iter().any(|node| !node.op.bodies().is_empty());
-        let function = frit_opt::fuse(&if nests { frit_opt::sink_constants(&function)? } else { function })?;
+        let function = frit_opt::prepare(source, &kernels::covers, Passes::ALL)?;
         let plan = Plan::new(&function);
         let mut operands =
             Operands { function: &function, plan: &plan, types: HashMap::new(), decoded: HashMap::new() };
