@@ -3,6 +3,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use frit_base::Result;
 use frit_ir::{Backend, Executor, Function};
 
+use crate::executor::GpuExecutor;
 use crate::{Device, Queue};
 
 /// How a GPU is used. Each switch is there to rule out a cause when a result is in doubt.
@@ -64,6 +65,6 @@ impl Gpu {
 
 impl Backend for Gpu {
     fn compile(&self, function: &Function) -> Result<Box<dyn Executor>> {
-        frit_base::bail!(Unsupported, "no executor for {} nodes", function.nodes().len())
+        Ok(Box::new(GpuExecutor::new(self.clone(), function)?))
     }
 }

@@ -8,17 +8,32 @@
 //! This crate is internal to frit and has no stable interface.
 
 mod backend;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod buffers;
 mod cache;
 mod call;
+mod compiler;
+mod control;
+#[cfg(feature = "cuda")]
+pub mod cuda;
 mod device;
+mod executor;
+mod frame;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod disk;
 mod kernels;
 mod math;
+mod narrow;
 mod queue;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+mod replay;
 mod setup;
 mod slot;
 mod staging;
 mod values;
 mod weights;
+#[cfg(feature = "wgpu")]
+pub mod wgpu;
 
 pub use backend::{Gpu, GpuOptions};
 pub use device::{Adapter, Batch, BufferId, Device, KernelId, Launch, Region};

@@ -48,6 +48,7 @@ struct Sizes {
     bytes: Option<usize>,
 }
 
+#[derive(Default)]
 pub struct Values {
     pub slots: Vec<Slot>,
     pub bindings: Bindings,
