@@ -125,11 +125,15 @@ def same(server: Server, args: argparse.Namespace) -> bool:
 
 
 def throughput(server: Server, args: argparse.Namespace) -> bool:
-    """From the first request to the last token, so prompts count. Each round has new ones."""
+    """From the first request to the last token, so prompts count. Each round has new ones.
+
+    Guessing is off, since a story that repeats itself would speed up only the lone client.
+    """
 
     def rate(clients: int, round: int) -> float:
         def ask(index: int) -> int:
-            return server.chat(f"{round}{clients}{index}. {story(index + round)}", max_tokens=args.tokens).tokens
+            question = f"{round}{clients}{index}. {story(index + round)}"
+            return server.chat(question, max_tokens=args.tokens, extra_body={"speculate": False}).tokens
 
         began = time.perf_counter()
         return sum(together(clients, ask, range(clients))) / (time.perf_counter() - began)
