@@ -1,8 +1,11 @@
 //! Choosing what runs each node.
 
+mod attention;
 pub(crate) mod general;
 pub(crate) mod matmul;
+mod recurrent;
 pub(crate) mod sequence;
+mod state;
 
 use frit_base::{Error, Result, error};
 use frit_ir::{Node, Storage};

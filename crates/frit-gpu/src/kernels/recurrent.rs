@@ -1,0 +1,327 @@
+//! The causal convolution and the gated delta rule, which carry a state from token to token.
+//!
+//! Both update the state where it lies, and go strictly in token order, so a prompt gives the same bits however it is
+//! cut. In the convolution a thread takes one channel through a run of tokens. In the delta rule a few threads keep one
+//! column of a head's memory in their registers for the whole segment, and the tokens pass through shared memory.
+
+use frit_base::Result;
+use frit_ir::step::{check_lengths, check_slots};
+use frit_kernel::{
+    Input, Kernel, Target, Team, Val, Var, barrier, block, either, input, output, param, quit,
+    repeat, repeat_by, shared, thread, var, when,
+};
+
+use super::Run;
+use super::sequence::{Lists, send};
+use crate::{Call, Region, Setup};
+
+const THREADS: u32 = 128;
+/// The tokens that a thread of the convolution takes, unless its window is longer.
+const RUN: u32 = 16;
+/// The numbers of the delta rule's memory in one thread.
+const REGISTERS: u32 = 32;
+/// The most tokens in a launch of the delta rule, since drivers end a kernel that runs for too long.
+const STINT: u32 = 4096;
+
+/// Where a recurrent op finds its state.
+#[derive(Clone, Copy)]
+pub(super) enum Carried {
+    /// In its last input but one. The new state is its second result.
+    Given,
+    /// In the cache. Slots, past and lengths are its last inputs.
+    Cached(usize),
+}
+
+/// A segment as a kernel sees it.
+struct Segment {
+    first: Val<u32>,
+    len: Val<u32>,
+    /// Which of the states is its own.
+    entry: Val<u32>,
+    /// Whether that holds anything yet.
+    resumes: Val<bool>,
+}
+
+impl Segment {
+    fn read(table: Input<u32>, start: Val<u32>) -> Self {
+        let [first, len, entry, resumes] = [0, 1, 2, 3].map(|field| table.get(start + field));
+        Self {
+            first,
+            len,
+            entry,
+            resumes: resumes.ne(0),
+        }
+    }
+}
+
+/// The segments of a run, on the host.
+struct Segments {
+    carried: Carried,
+    last_input: usize,
+    lengths: Lists<1>,
+    places: Lists<2>,
+    /// The words of each [`Segment`].
+    words: Vec<[u32; 4]>,
+}
+
+impl Segments {
+    fn new(setup: &Setup<'_>, carried: Carried) -> Self {
+        let last_input = setup.node.inputs.len() - 1;
+        Self {
+            carried,
+            last_input,
+            lengths: Lists::new(),
+            places: Lists::new(),
+            words: Vec::new(),
+        }
+    }
+
+    /// Lists the segments, and gives the states for the kernel to update.
+    fn open(&mut self, call: &mut Call<'_>) -> Result<Region> {
+        let [lengths] = self.lengths.read(call, self.last_input)?;
+        check_lengths(lengths, call.shape(0)[0])?;
+        self.words.clear();
+        let mut first = 0;
+        for (index, &len) in (0..).zip(lengths) {
+            self.words.push([first, len as u32, index, 1]);
+            first += len as u32;
+        }
+        let Carried::Cached(state) = self.carried else {
+            let (given, states) = (call.input(self.last_input - 1)?, call.result(1));
+            return call.copy(given, states).map(|()| states);
+        };
+        let [slots, past] = self.places.read(call, self.last_input - 2)?;
+        check_slots(slots)?;
+        call.with_cache(|cache, call| {
+            for (([_, len, entry, resumes], &slot), &past) in
+                self.words.iter_mut().zip(slots).zip(past)
+            {
+                (*entry, *resumes) = (
+                    cache.advance(call, state, slot, past, *len as usize)?,
+                    (past > 0).into(),
+                );
+            }
+            cache.pool(call, state)
+        })
+    }
+}
+
+pub(super) fn convolution(setup: &mut Setup<'_>, carried: Carried) -> Option<Run> {
+    let taps = u32::try_from(setup.ty(1).shape[0].as_size()?).ok()?;
+    let run = RUN.max(taps - 1);
+    let kernel = setup.kernel(convolution_kernel(taps, run));
+    let (mut segments, mut table) = (Segments::new(setup, carried), Vec::new());
+    Some(Box::new(move |call| {
+        let (windows, channels) = (segments.open(call)?, call.shape(0)[1]);
+        for &[first, len, entry, resumes] in &segments.words {
+            table.extend(
+                (0..len.max(1))
+                    .step_by(run as usize)
+                    .flat_map(|start| [first, len, entry, resumes, start]),
+            );
+        }
+        let (blocks, table) = (
+            table.len() / 5 * channels.div_ceil(THREADS as usize),
+            send(call, &mut table)?,
+        );
+        let regions = [
+            call.input(0)?,
+            call.input(1)?,
+            table,
+            windows,
+            call.result(0),
+        ];
+        call.launch(kernel, blocks, &regions, &[channels as u32])
+    }))
+}
+
+/// A run is no shorter than the window, so only a segment's first one reads that, and the same thread can replace it.
+fn convolution_kernel(taps: u32, run: u32) -> Kernel {
+    Kernel::build(format!("causal_conv_{taps}"), THREADS, || {
+        let (x, weights, table) = (input::<f32>(), input::<f32>(), input::<u32>());
+        let (windows, out, channels, kept) =
+            (output::<f32>(), output::<f32>(), param::<u32>(), taps - 1);
+        let strips = channels.div_ceil(THREADS);
+        let (place, channel) = (block() / strips * 5, block() % strips * THREADS + thread());
+        when(channel.ge(channels), quit);
+        let (
+            Segment {
+                first,
+                len,
+                entry,
+                resumes,
+            },
+            start,
+        ) = (Segment::read(table, place), table.get(place + 4));
+        let in_window = |at: Val<u32>| (entry * kept + at) * channels + channel;
+        // The window, followed by the segment.
+        let joined = |at: Val<u32>| {
+            let number = var(0.0);
+            either(
+                at.ge(kept),
+                || number.set(x.get((first + at - kept) * channels + channel)),
+                || when(resumes, || number.set(windows.get(in_window(at)))),
+            );
+            number.get()
+        };
+        repeat_by(start, len.min(start + run), 1, |token| {
+            let sum = var(0.0);
+            repeat(taps, |tap| {
+                sum.set(
+                    joined(token + tap).mul_add(weights.get(tap * channels + channel), sum.get()),
+                )
+            });
+            out.set((first + token) * channels + channel, sum.get());
+        });
+        when(start.eq(0), || {
+            repeat(kept, |at| windows.set(in_window(at), joined(len + at)))
+        });
+    })
+}
+
+pub(super) fn delta_rule(setup: &mut Setup<'_>, carried: Carried, tiled: bool) -> Option<Run> {
+    let height = setup.ty(0).shape[2]
+        .as_size()
+        .filter(|height| (1..=1024).contains(height))? as u32;
+    let lanes = height.div_ceil(REGISTERS).next_power_of_two();
+    let kernel = setup.kernel(delta_kernel(&setup.target, height, lanes));
+    let (mut segments, mut table) = (Segments::new(setup, carried), Vec::new());
+    Some(Box::new(move |call| {
+        let memory = segments.open(call)?;
+        let [groups, heads, width] =
+            [call.shape(0)[1], call.shape(2)[1], call.shape(2)[2]].map(|size| size as u32);
+        table.extend(segments.words.as_flattened());
+        let (table, out) = (send(call, &mut table)?, call.result(0));
+        let regions = [
+            call.input(0)?,
+            call.input(1)?,
+            call.input(2)?,
+            call.input(3)?,
+            call.input(4)?,
+            table,
+            memory,
+            out,
+        ];
+        let blocks = segments.words.len() * (heads * width.div_ceil(THREADS / lanes)) as usize;
+        let longest = segments
+            .words
+            .iter()
+            .fold(1, |longest, &[_, len, ..]| len.max(longest));
+        let mut stints = (0..longest).step_by(STINT as usize);
+        stints.try_for_each(|from| {
+            call.launch(
+                kernel,
+                blocks,
+                &regions,
+                &[groups, heads, width, tiled.into(), from],
+            )
+        })
+    }))
+}
+
+/// A block has some columns of one head, and `lanes` threads take the rows of a column in turn.
+fn delta_kernel(target: &Target, height: u32, lanes: u32) -> Kernel {
+    let (padded, columns) = (height.next_multiple_of(lanes), THREADS / lanes);
+    let staged = (1024 / padded).min(8);
+    Kernel::build(format!("delta_rule_{height}"), THREADS, || {
+        let [q, k, v, decay, beta] = [(); 5].map(|()| input::<f32>());
+        let (table, memory, out) = (input::<u32>(), output::<f32>(), output::<f32>());
+        let [groups, heads, width, tiled, from] = [(); 5].map(|()| param::<u32>());
+        let [queries, keys, values, decays, betas] =
+            [padded, padded, columns, 1, 1].map(|len| shared::<f32>(staged * len));
+
+        let (team, strips) = (Team::new(target, lanes), width.div_ceil(columns));
+        let (left, head) = (block() % strips * columns, block() / strips % heads);
+        let Segment {
+            first,
+            len,
+            entry,
+            resumes,
+        } = Segment::read(table, block() / strips / heads * 4);
+        let (group, column) = (
+            tiled.ne(0).select(head % groups, head / (heads / groups)),
+            left + team.index(),
+        );
+        let rows: Vec<_> = (0..padded)
+            .step_by(lanes as usize)
+            .map(|row| team.lane() + row)
+            .collect();
+        let cells: Vec<_> = rows.iter().map(|_| var(0.0)).collect();
+        let each_stored = |work: &dyn Fn(Var<f32>, Val<u32>)| {
+            let corner = (entry * heads + head) * height * width + column;
+            for ((&row, &cell), end) in rows
+                .iter()
+                .zip(&cells)
+                .zip((1..).map(|count| count * lanes))
+            {
+                let work = || work(cell, corner + row * width);
+                if end > height {
+                    when(row.lt(height), work)
+                } else {
+                    work()
+                }
+            }
+        };
+        when(column.lt(width) & (resumes | from.gt(0)), || {
+            each_stored(&|cell, at| cell.set(memory.get(at)))
+        });
+
+        let end = len.min(from + STINT);
+        repeat_by(from, end, staged, |start| {
+            let (token, count) = (first + start, (end - start).min(staged));
+            barrier();
+            repeat_by(thread(), count * padded, THREADS, |at| {
+                let row = at % padded;
+                let source =
+                    ((token + at / padded) * groups + group) * height + row.min(height - 1);
+                queries.set(at, row.lt(height).select(q.get(source), 0.0));
+                keys.set(at, row.lt(height).select(k.get(source), 0.0));
+            });
+            repeat_by(thread(), count * columns, THREADS, |at| {
+                let column = (left + at % columns).min(width - 1);
+                values.set(
+                    at,
+                    v.get(((token + at / columns) * heads + head) * width + column),
+                );
+            });
+            when(thread().lt(count), || {
+                decays.set(thread(), decay.get((token + thread()) * heads + head));
+                betas.set(thread(), beta.get((token + thread()) * heads + head));
+            });
+            barrier();
+            repeat(count, |at| {
+                let recall = |factors: &[Val<f32>]| team.reduce(dot(&cells, factors), |a, b| a + b);
+                let (base, decay) = (at * padded, decays.get(at));
+                let key: Vec<_> = rows.iter().map(|&row| keys.get(base + row)).collect();
+                let change = (values.get(at * columns + team.index()) - decay * recall(&key))
+                    * betas.get(at);
+                cells
+                    .iter()
+                    .zip(key)
+                    .for_each(|(cell, key)| cell.set(change.mul_add(key, cell.get() * decay)));
+                let recalled = recall(
+                    &rows
+                        .iter()
+                        .map(|&row| queries.get(base + row))
+                        .collect::<Vec<_>>(),
+                );
+                let place = ((token + at) * heads + head) * width + column;
+                when(team.lane().eq(0) & column.lt(width), || {
+                    out.set(place, recalled)
+                });
+            });
+        });
+        when(column.lt(width), || {
+            each_stored(&|cell, at| memory.set(at, cell.get()))
+        });
+    })
+}
+
+/// Four sums run side by side, since each token waits for this.
+fn dot(cells: &[Var<f32>], factors: &[Val<f32>]) -> Val<f32> {
+    let mut sums = [Val::from(0.0); 4];
+    for (at, (cell, &factor)) in cells.iter().zip(factors).enumerate() {
+        sums[at % 4] = cell.get().mul_add(factor, sums[at % 4]);
+    }
+    (sums[0] + sums[1]) + (sums[2] + sums[3])
+}
