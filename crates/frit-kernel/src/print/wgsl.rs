@@ -40,6 +40,7 @@ impl Spelling for Wgsl {
         let buffers = kernel.buffers.iter().enumerate().map(|(index, &is_written)| (format!("b{index}"), is_written));
         let bindings = [("words".into(), false), ("status".into(), true)].into_iter().chain(buffers).enumerate();
         let mut text = format!("// {}\n", kernel.name);
+        text += if kernel.uses_float64() { "enable wgpu_f64;\n" } else { "" };
         for (binding, (name, is_written)) in bindings {
             let access = if is_written { "read_write" } else { "read" };
             text += &format!("@group(0) @binding({binding}) var<storage, {access}> {name}: array<u32>;\n");
