@@ -16,12 +16,29 @@ pub struct Global {
     /// How many threads to use [default: one for each physical core]
     #[arg(short, long, global = true, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
-    /// Where to run
+    /// Where to run: cpu, wgpu, cuda, one of several such as cuda:1, or auto for the fastest
     #[arg(long, global = true, default_value = "cpu")]
-    device: Device,
+    pub device: Device,
+    /// Fail if the GPU has no kernel for an op, rather than run that on the CPU
+    #[arg(long, global = true)]
+    no_host_fallback: bool,
     /// Give the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
+}
+
+impl Global {
+    fn apply(&self, mut options: ModelOptions) -> ModelOptions {
+        options.threads = self.threads.map(usize::from);
+        options.device(self.device).no_host_fallback(self.no_host_fallback)
+    }
+
+    /// Refuses a GPU for a command that has no use for one.
+    pub fn require_cpu(&self, command: &str) -> Result<()> {
+        let device = self.device;
+        ensure!(matches!(device, Device::Cpu | Device::Auto), Input, "{command} runs only on the CPU, not on {device}");
+        Ok(())
+    }
 }
 
 /// A model, and what it takes to read it.
@@ -70,8 +87,7 @@ pub struct Loading {
 impl Loading {
     pub fn apply(&self, mut options: ModelOptions, global: &Global) -> ModelOptions {
         (options.quant, options.kv, options.context) = (self.quant, self.kv, self.context.map(usize::from));
-        (options.device, options.threads) = (global.device, global.threads.map(usize::from));
-        options
+        global.apply(options)
     }
 }
 
@@ -85,8 +101,8 @@ pub enum Input {
 impl Source {
     /// Another model as it is, opened with the same password.
     pub fn other(&self, model: &Path, global: &Global) -> Result<Model> {
-        let mut options = ModelOptions::default().progress(progress::bars()).device(global.device);
-        (options.password, options.threads) = (self.origin.secret.to_open(model)?, global.threads.map(usize::from));
+        let mut options = global.apply(ModelOptions::default().progress(progress::bars()));
+        options.password = self.origin.secret.to_open(model)?;
         Model::open(model, &options)
     }
 

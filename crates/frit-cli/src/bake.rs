@@ -98,6 +98,7 @@ impl clap::FromArgMatches for Skipped {
 
 impl Bake {
     pub fn run(self, global: &Global) -> Result<()> {
+        global.require_cpu("bake")?;
         let Origin { model, weights, secret } = self.origin;
         let options = BakeOptions::default().profile(self.opt).skip(self.skipped.0).weights_policy(self.weights_policy);
         let mut options = options

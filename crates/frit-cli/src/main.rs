@@ -5,6 +5,8 @@ mod arguments;
 mod bake;
 mod bench;
 mod chat;
+mod debug;
+mod devices;
 mod embed;
 mod eval;
 mod generate;
@@ -56,6 +58,8 @@ enum Command {
     Eval(eval::Eval),
     Decrypt(secret::Decrypt),
     Bench(bench::Bench),
+    Devices(devices::Devices),
+    Debug(debug::Debug),
 }
 
 fn main() -> ExitCode {
@@ -76,6 +80,8 @@ fn main() -> ExitCode {
         Command::Eval(command) => command.run(&global),
         Command::Decrypt(command) => command.run(&global),
         Command::Bench(command) => command.run(&global),
+        Command::Devices(command) => command.run(&global),
+        Command::Debug(command) => command.run(&global),
     };
     result.map_or_else(
         |error| {
@@ -89,11 +95,12 @@ fn main() -> ExitCode {
 /// `FRIT_LOG` is a level for frit's own crates, or a list of any, such as `frit_cpu=trace,hf_hub=debug`.
 fn start_logging() {
     let own = |level| Targets::new().with_target("frit", level);
+    let usual = || own(LevelFilter::WARN).with_target("frit::device", LevelFilter::INFO);
     let filter = match std::env::var("FRIT_LOG").ok().filter(|setting| !setting.is_empty()) {
-        None => own(LevelFilter::WARN),
+        None => usual(),
         Some(setting) => setting.parse().map(own).or_else(|_| setting.parse()).unwrap_or_else(|cause| {
             output::note(format_args!("warning: FRIT_LOG: {cause}"));
-            own(LevelFilter::WARN)
+            usual()
         }),
     };
     let log = fmt::layer().with_writer(std::io::stderr).with_ansi(false).with_timer(fmt::time::uptime());

@@ -79,11 +79,9 @@ impl LanguageModel {
                 fresh.clear();
                 fresh.extend((0..len * batch).map(|_| random.random_range(0..self.vocab() as u32)));
                 let wanted = (start + len == count).into();
-                decoder.step(slots.iter().zip(fresh.chunks(len)).map(|(&slot, tokens)| Segment {
-                    slot,
-                    tokens,
-                    wanted,
-                }))?;
+                let segments = slots.iter().zip(fresh.chunks(len));
+                // As a greedy reply does, it asks for the best token and its runner-up.
+                decoder.narrow_step(segments.map(|(&slot, tokens)| Segment { slot, tokens, wanted }), Some(2))?;
             }
             Result::<()>::Ok(())
         };
@@ -109,7 +107,7 @@ pub fn median_time(repeats: usize, mut work: impl FnMut() -> Result<()>) -> Resu
     median(repeats, |_| timed(&mut work))
 }
 
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+pub(crate) fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
     ensure!(!cfg!(all(target_family = "wasm", target_os = "unknown")), Unsupported, "this platform has no clock");
     let start = Instant::now();
     work().map(|()| start.elapsed())

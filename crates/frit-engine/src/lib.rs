@@ -19,6 +19,7 @@ mod request;
 mod schedule;
 mod session;
 mod speculate;
+pub mod trial;
 mod turns;
 mod writer;
 

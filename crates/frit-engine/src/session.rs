@@ -17,6 +17,7 @@ pub struct Session {
     executor: Option<Box<dyn Executor>>,
     /// Whether a param has changed since the executor was compiled.
     stale: bool,
+    has_run: bool,
 }
 
 impl Session {
@@ -33,6 +34,7 @@ impl Session {
             weights: Weights::new(),
             executor,
             stale: false,
+            has_run: false,
         })
     }
 
@@ -55,7 +57,13 @@ impl Session {
             none => none.insert(self.backend.compile(&self.function.bind(&self.weights)?)?),
         };
         self.stale = false;
+        if !self.has_run
+            && let Some(better) = self.backend.reconsider(&self.function.bind(&self.weights)?, &inputs)?
+        {
+            *executor = better;
+        }
         executor.run(&inputs)?;
+        self.has_run = true;
         let names = self.function.outputs.iter().map(|(name, _)| name.to_string());
         names.enumerate().map(|(index, name)| Ok((name, executor.output(index).to_tensor()?))).collect()
     }

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 
 use frit_base::Result;
-use frit_text::{Constraint, Sampler};
+use frit_text::{Constraint, Sampler, Sampling};
 
 use crate::logprobs::Distribution;
 use crate::request::Ends;
 use crate::{Finish, Logprobs, Request};
+
+/// The most logits of a row that are asked for in place of all.
+const MAX_NARROW: usize = 64;
 
 pub(crate) struct Writer {
     request: Request,
@@ -18,12 +21,34 @@ pub(crate) struct Writer {
     /// How often each token has been written, if that is penalized.
     counts: BTreeMap<u32, f32>,
     adjusted: Vec<f32>,
+    /// How many of the likeliest tokens it chooses among, if no other logit matters.
+    candidates: Option<usize>,
 }
 
 impl Writer {
     pub fn new(request: Request, ends: Ends, prompt: &[u32], constraint: Option<Constraint>) -> Result<Self> {
         let sampler = Sampler::new(request.sampling, request.seed, prompt)?;
-        Ok(Self { request, ends, sampler, constraint, written: 0, counts: BTreeMap::new(), adjusted: Vec::new() })
+        let Sampling { temperature, top_k, repetition_penalty, .. } = request.sampling;
+        let is_changed = constraint.is_some() || request.changes_logits() || repetition_penalty != 1.0;
+        let candidates = Some(if temperature == 0.0 { 1 } else { top_k })
+            .filter(|count| (1..MAX_NARROW).contains(count) && !is_changed && request.logprobs.is_none());
+        let (counts, adjusted) = Default::default();
+        Ok(Self { request, ends, sampler, constraint, written: 0, counts, adjusted, candidates })
+    }
+
+    /// How many of the largest logits it needs, unless that is all. One beyond its candidates shows a tie.
+    pub fn logits_needed(&self) -> Option<usize> {
+        self.candidates.map(|count| count + 1)
+    }
+
+    /// Whether a row that may be cut to its `kept` largest gives the token that the whole row does. It may not if the
+    /// last candidate ties with the last that was kept, since top-k keeps ties. Then it needs whole rows from now on.
+    pub fn makes_do(&mut self, logits: &[f32], kept: usize) -> bool {
+        let present = || logits.iter().copied().filter(|&logit| logit != f32::NEG_INFINITY).take(kept + 1);
+        let least = present().fold(f32::INFINITY, f32::min);
+        let (is_cut, above) = (present().count() == kept, present().filter(|&logit| logit > least).count());
+        self.candidates = self.candidates.filter(|&count| !is_cut || above >= count);
+        self.candidates.is_some()
     }
 
     /// How many more tokens it may write.

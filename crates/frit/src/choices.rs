@@ -1,37 +1,10 @@
 //! The settings that are one of a few names. Each parses from its name in any letter case.
 
 use std::str::FromStr;
-use std::sync::Arc;
 
-use frit_base::{Error, Result, choose, ensure};
-use frit_ir::{Backend, Storage};
+use frit_base::{Error, Result, choose};
+use frit_ir::Storage;
 use frit_quant::Format;
-
-/// Where a graph runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Device {
-    /// The processor, with the best instructions that it has.
-    #[default]
-    Cpu,
-}
-
-impl Device {
-    pub(crate) fn backend(self, threads: Option<usize>) -> Result<Arc<dyn Backend>> {
-        ensure!(threads != Some(0), Input, "at least one thread is needed");
-        match self {
-            Self::Cpu => Ok(Arc::new(frit_cpu::Cpu::new(threads)?)),
-        }
-    }
-}
-
-impl FromStr for Device {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        choose("device", name, &[("cpu", Self::Cpu)])
-    }
-}
 
 /// An encoding for weights, named as in GGUF. The constants are the common ones; the others parse from their names.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -34,7 +34,8 @@
 //!
 //! # Features
 //!
-//! Both are on by default. `hub` downloads models by their Hugging Face id, and `threads` uses more than one core.
+//! All are on by default. `hub` downloads models by their Hugging Face id, `threads` uses more than one core, and `wgpu`
+//! and `cuda` add those [devices](Device). Neither needs a GPU or its toolkit to build.
 #![forbid(unsafe_code)]
 
 #[cfg(doctest)]
@@ -44,6 +45,7 @@ struct Readme;
 mod bake;
 mod choices;
 mod compare;
+mod device;
 mod embed;
 mod generate;
 mod inspect;
@@ -58,10 +60,12 @@ pub mod tensors;
 mod tokenizer;
 
 pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
-pub use choices::{Container, Device, KvCache, Quant};
+pub use choices::{Container, KvCache, Quant};
+pub use device::{Device, DeviceInfo, Diagnosis, Placement, Remedy, debug, devices};
 pub use embed::{Cut, EmbeddedFile, Embeddings, Scores};
 pub use frit_bake::{BakeReport, Budget, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
+pub use frit_engine::trial::{Fault, FaultKind};
 pub use frit_engine::{Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Tensors};
 pub use frit_ir::{
     Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Segments, Span, Tensor, Type, Value, dims,
@@ -72,7 +76,8 @@ pub use inspect::{EntryInfo, FileInfo, Inspection, PrefixInfo, WeightGroup, insp
 pub use lines::read_lines;
 pub use model::Model;
 pub use options::{
-    BakeOptions, CompareOptions, EmbedOptions, GenerateOptions, ModelOptions, RerankOptions, SessionOptions,
+    BakeOptions, CompareOptions, DebugOptions, EmbedOptions, GenerateOptions, ModelOptions, RerankOptions,
+    SessionOptions,
 };
 pub use prefix::Prefix;
 pub use session::Session;

@@ -9,10 +9,11 @@ use frit_import::onnx::Source;
 use frit_ir::{Backend, Function, Limits, Span, StateKind};
 use frit_package::{Entry, Package};
 
+use crate::device::Placer;
 use crate::prefix::Provenance;
 use crate::session::named;
 use crate::specialize::Specializer;
-use crate::{Benchmark, ModelOptions, Tensor, Tensors, Tokenizer, source};
+use crate::{Benchmark, ModelOptions, Placement, Tensor, Tensors, Tokenizer, source};
 
 /// A trained model, compiled and ready to run.
 ///
@@ -22,7 +23,7 @@ pub struct Model {
     runner: Runner,
     /// For an ONNX file, what runs inputs whose shapes are at odds with its names for them.
     fallback: Option<Mutex<Specializer>>,
-    backend: Arc<dyn Backend>,
+    backend: Arc<Placer>,
     tokenizer: Tokenizer,
     pub(crate) provenance: Provenance,
 }
@@ -97,11 +98,14 @@ impl Model {
     ///
     /// The files are mapped into memory, and must not be written to while the model is open.
     pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
-        let backend = options.device.backend(options.threads)?;
-        let package = source::open(source.as_ref(), options)?;
+        Self::open_on(source.as_ref(), options, Placer::new(options.device, options.threads, options.no_host_fallback)?)
+    }
+
+    pub(crate) fn open_on(source: &Path, options: &ModelOptions, backend: Arc<Placer>) -> Result<Self> {
+        let package = source::open(source, options)?;
         let tokenizer = Tokenizer::lazy(package.files.clone());
         let fallback = Source::behind(&package).map(|source| Specializer::new(source, backend.clone(), options).into());
-        let provenance = Provenance::new(source.as_ref(), &package, options);
+        let provenance = Provenance::new(source, &package, options);
         let (prefixes, is_as_baked) = (package.prefixes.clone(), package.stored.is_some() && options.quant.is_none());
         let runner = std::thread::scope(|scope| {
             let preload = || tokenizer.0.preload();
@@ -161,6 +165,11 @@ impl Model {
     /// The most tokens in one sequence, if this is a language model.
     pub fn context(&self) -> Option<usize> {
         self.language().ok().map(|model| model.context())
+    }
+
+    /// Where it runs, and which of its ops a GPU leaves to the CPU.
+    pub fn placement(&self) -> Placement {
+        self.backend.placement()
     }
 
     /// What it can do, of `chat`, `generate`, `embed`, `rerank` and `run`.

@@ -3,7 +3,10 @@ use std::path::PathBuf;
 use frit_base::Progress;
 use frit_engine::Overrides;
 
-use crate::{Budget, Container, Device, Format, KvCache, Pass, Password, Prefix, Profile, Quant, ToolChoice, WeightsPolicy};
+use crate::{
+    Budget, Container, Device, Format, KvCache, Pass, Password, Prefix, Profile, Quant, Tensor, ToolChoice,
+    WeightsPolicy,
+};
 
 /// Declares a struct of options, with a builder method for each field. The method of an `Option` takes its value.
 macro_rules! options {
@@ -44,6 +47,8 @@ options! {
     SessionOptions {
         /// Where to run.
         device: Device,
+        /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
+        no_host_fallback: bool,
         /// How many threads to use. The default is one for each physical core that the process may use.
         threads: Option<usize>,
     }
@@ -54,6 +59,8 @@ options! {
     ModelOptions {
         /// Where to run.
         device: Device,
+        /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
+        no_host_fallback: bool,
         /// How many threads to use. The default is one for each physical core that the process may use.
         threads: Option<usize>,
         /// Quantizes the weights while loading. By default they stay as they are.
@@ -136,6 +143,18 @@ options! {
         max_tokens: Option<usize>,
         /// Hears of each piece.
         progress: Progress,
+    }
+}
+
+options! {
+    /// What a model is [debugged](crate::debug) on: at most one of these. The default is 16 random tokens.
+    DebugOptions {
+        /// A text.
+        prompt: Option<String>,
+        /// So many random tokens.
+        tokens: Option<usize>,
+        /// What [`Model::run`](crate::Model::run) takes.
+        inputs: Vec<(String, Tensor)>,
     }
 }
 

@@ -1,16 +1,25 @@
+use std::sync::Arc;
+
 use frit_base::{Result, ensure};
 
-use crate::{Graph, SessionOptions, Tensor, Tensors};
+use crate::device::Placer;
+use crate::{Graph, Placement, SessionOptions, Tensor, Tensors};
 
 /// A compiled [`Graph`], with the values of its params and its caches.
 ///
 /// One compilation serves every size of input. Setting params compiles again, once, at the next run.
-pub struct Session(frit_engine::Session);
+pub struct Session(frit_engine::Session, Arc<Placer>);
 
 impl Session {
     /// Takes the graph as it now stands, or reports the first mistake in it.
     pub fn new(graph: &Graph, options: &SessionOptions) -> Result<Self> {
-        frit_engine::Session::new(options.device.backend(options.threads)?, graph.finish()?).map(Self)
+        let placer = Placer::new(options.device, options.threads, options.no_host_fallback)?;
+        Ok(Self(frit_engine::Session::new(placer.clone(), graph.finish()?)?, placer))
+    }
+
+    /// Where it runs, and which of its ops a GPU leaves to the CPU. A graph with params knows after its first run.
+    pub fn placement(&self) -> Placement {
+        self.1.placement()
     }
 
     /// Gives a param its value. Every param needs one before a run. Caches keep what they hold.

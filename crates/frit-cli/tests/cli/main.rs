@@ -3,6 +3,7 @@
 mod baking;
 mod chat;
 mod commands;
+mod devices;
 mod encoders;
 mod errors;
 mod generating;

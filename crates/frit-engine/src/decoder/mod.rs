@@ -156,7 +156,17 @@ impl Decoder {
 
     /// Appends the segments to their slots, and returns the wanted logits, row after row.
     pub fn step<'a>(&mut self, segments: impl IntoIterator<Item = Segment<'a>, IntoIter: Clone>) -> Result<&[f32]> {
+        self.narrow_step(segments, None)
+    }
+
+    /// A [`step`](Self::step) in which all but the `keep` largest logits of a row may read as minus infinity.
+    pub fn narrow_step<'a>(
+        &mut self,
+        segments: impl IntoIterator<Item = Segment<'a>, IntoIter: Clone>,
+        keep: Option<usize>,
+    ) -> Result<&[f32]> {
         let segments = segments.into_iter();
+        self.executor.narrow(self.logits, keep);
         self.inputs.iter_mut().for_each(Vec::clear);
         let [tokens, positions, slots, past, lengths, rows] = &mut self.inputs;
         for segment in segments.clone() {

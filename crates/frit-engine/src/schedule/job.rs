@@ -211,8 +211,13 @@ impl Job {
         self.lanes.iter().map(|lane| lane.wanted).sum()
     }
 
-    /// Chooses from its [`rows`](Self::rows) of logits.
-    pub fn choose(&mut self, logits: &[f32], activity: &mut Activity) -> Result<()> {
+    /// How many of the largest logits in a row it needs, unless that is all.
+    pub fn logits_needed(&self) -> Option<usize> {
+        if let Chooser::Writer(writer) = &self.chooser { writer.logits_needed() } else { None }
+    }
+
+    /// Chooses from its [`rows`](Self::rows) of logits, of which only the `kept` largest may be there.
+    pub fn choose(&mut self, logits: &[f32], kept: Option<usize>, activity: &mut Activity) -> Result<()> {
         self.is_suspect = false;
         let writer = match &mut self.chooser {
             Chooser::Writer(writer) => writer,
@@ -227,7 +232,13 @@ impl Job {
         let (guesses, mut hits) = (std::mem::take(&mut lane.guesses), 0);
         let start = lane.tokens.len() - guesses;
         for logits in logits.chunks(logits.len() / lane.wanted) {
+            if kept.is_some_and(|kept| !writer.makes_do(logits, kept)) {
+                // The last token is fed again, and gives a whole row.
+                lane.tokens.truncate(start + hits);
+                break;
+            }
             let (token, finish) = writer.write(logits)?;
+            activity.generated_tokens += 1;
             let id = token.id;
             self.mailbox.open().tokens.push_back(token);
             if finish.is_some() || lane.tokens.get(start + hits) != Some(&id) {
@@ -239,7 +250,6 @@ impl Job {
             hits += 1;
         }
         self.drafting.iter_mut().for_each(|own| own.record(std::mem::take(&mut self.drafted), hits));
-        activity.generated_tokens += hits as u64 + 1;
         activity.drafted_tokens += guesses as u64;
         activity.accepted_tokens += hits as u64;
         Ok(())

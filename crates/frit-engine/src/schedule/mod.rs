@@ -173,12 +173,14 @@ impl Scheduler {
             return Ok(());
         }
         let vocab = decoders.main.vocab;
-        let mut logits = decoders.main.step(jobs.iter().flat_map(Job::segments))?;
+        let mut choosers = jobs.iter().filter(|job| job.rows() > 0);
+        let keep = choosers.try_fold(1, |most, job| Some(job.logits_needed()?.max(most)));
+        let mut logits = decoders.main.narrow_step(jobs.iter().flat_map(Job::segments), keep)?;
         totals.steps += 1;
         for job in jobs.iter_mut().filter(|job| job.rows() > 0) {
             let own;
             (own, logits) = logits.split_at(job.rows() * vocab);
-            if let Err(cause) = job.choose(own, totals) {
+            if let Err(cause) = job.choose(own, keep, totals) {
                 job.end = Some(Err(cause));
             }
         }

@@ -82,7 +82,8 @@ impl Draft {
             if index == 1 {
                 self.decoder.bookmark(slot)?;
             }
-            let logits = self.decoder.step([Segment { slot, tokens: unread, wanted: 1 }])?;
+            let keep = (self.vocab == self.decoder.vocab).then_some(1);
+            let logits = self.decoder.narrow_step([Segment { slot, tokens: unread, wanted: 1 }], keep)?;
             tokens.push(self.greedy.sample(&logits[..self.vocab])?);
         }
         Ok(())

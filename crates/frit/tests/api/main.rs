@@ -3,6 +3,7 @@
 mod allocation;
 mod batching;
 mod budget;
+mod devices;
 mod encoders;
 mod families;
 mod generation;
@@ -10,6 +11,7 @@ mod one_answer;
 mod onnx;
 mod prefixes;
 mod session;
+mod stand_ins;
 mod structure;
 
 use frit::{ErrorKind, Model, ModelOptions, Result};
