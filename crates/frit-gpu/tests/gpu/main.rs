@@ -4,8 +4,15 @@
 
 #[cfg(feature = "cuda")]
 mod cuda;
+mod drivers;
 mod errors;
+#[cfg(feature = "cuda")]
+mod nvrtc;
+mod general;
 mod recording;
+mod sequence;
+#[cfg(feature = "cuda")]
+mod shim;
 mod suites;
 mod watch;
 
@@ -14,6 +21,10 @@ macro_rules! on_every_device {
     ($open:expr, $needs:literal) => {
         $crate::on_every_device! {
             $open, $needs;
+            drivers::work_takes_effect_in_order_on_any_thread,
+            drivers::long_grids_and_transfers_are_whole,
+            drivers::misuse_is_an_error_that_leaves_the_device_working,
+            drivers::teams_add_up_and_keep_what_is_not_finite,
             suites::op_cases_agree_with_the_interpreter,
             suites::op_cases_agree_without_subgroups,
             suites::op_cases_are_split_or_refused_in_tiny_bindings,
@@ -23,6 +34,18 @@ macro_rules! on_every_device {
             suites::a_narrowed_output_reads_only_the_largest,
             suites::kernels_and_the_host_take_turns,
             suites::a_replaced_function_keeps_the_state,
+            general::functions_are_accurate_over_their_range,
+            general::powers_and_remainders_have_their_special_cases,
+            general::casts_round_to_even_and_saturate,
+            general::long_axes_agree_with_the_interpreter,
+            general::the_largest_of_a_vocabulary_put_nan_first_and_ties_in_order,
+            sequence::forks_share_memory_until_they_write,
+            sequence::saved_states_pass_between_the_device_and_the_cpu,
+            sequence::caches_round_as_the_cpu_does,
+            sequence::long_contexts_are_split,
+            sequence::wide_heads_agree_with_the_cpu,
+            sequence::a_long_prompt_passes_through_a_recurrent_state,
+            sequence::a_nan_spoils_only_the_queries_that_see_it,
             errors::what_the_interpreter_refuses_is_an_error,
             errors::a_failure_does_not_outlast_its_run,
             errors::rounding_to_int8_does_not_hide_a_nan,
