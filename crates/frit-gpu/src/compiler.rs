@@ -49,7 +49,10 @@ pub struct Compiler<'a> {
 impl Compiler<'_> {
     pub fn frame(&mut self, source: &Function) -> Result<Frame> {
         let passes = Passes { optimize: self.options.optimize, fuse: self.options.fuse };
-        let function = &frit_opt::prepare(source, &kernels::covers, passes)?;
+        // A branch whose condition is known is inlined first, since lowering does not reach into bodies.
+        let branches = source.nodes().iter().any(|node| matches!(node.op, Op::If { .. }));
+        let inlined = (branches && passes.optimize).then(|| frit_opt::optimize(source)).transpose()?;
+        let function = &frit_opt::prepare(inlined.as_ref().unwrap_or(source), &kernels::covers, passes)?;
         let plan = Plan::new(function);
         let mut operands = Operands { function, plan: &plan, types: HashMap::new(), constants: HashMap::new() };
         let (mut steps, mut given) = (Vec::new(), 0..);

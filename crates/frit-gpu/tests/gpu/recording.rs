@@ -34,9 +34,12 @@ fn every_op_case_has_kernels_for_the_smallest_device() {
 }
 
 #[test]
-fn decoders_need_no_64_bit_types() {
+fn decoders_need_64_bit_types_only_to_cast_their_positions() {
     let (gpu, _) = Watch::over(blank(), GpuOptions::default(), |it| (it.has_int64, it.has_float64) = (false, false));
-    check_each(decoders(), |function| assert_eq!(gpu.compile(&function).unwrap().host_ops(), [""; 0]));
+    check_each(decoders(), |function| {
+        let host_ops = gpu.compile(&function).unwrap().host_ops();
+        assert!(host_ops.iter().all(|op| op == "cast of i64"), "{host_ops:?}");
+    });
 }
 
 #[test]

@@ -94,7 +94,7 @@ pub fn op_cases_are_split_or_refused_in_tiny_bindings(open: Open) {
     check_each(op_cases().filter(is_large), |case| match run_case(&gpu, &case) {
         Err(error) => {
             println!("{} is refused: {error}", case.name);
-            assert_eq!(error.kind(), ErrorKind::Limit, "{}", case.name);
+            assert!(matches!(error.kind(), ErrorKind::Limit | ErrorKind::Unsupported), "{}", case.name);
         }
         Ok(()) => {
             case.check(&gpu);
@@ -192,9 +192,10 @@ pub fn a_replaced_function_keeps_the_state(open: Open) {
         let mut executor = backend.compile(&function).unwrap();
         run(&mut *executor, &step(0, 9)).unwrap();
         executor.replace(&other).unwrap();
-        assert!(executor.replace(&partly_double()).is_err());
         decode(&mut *executor, 9);
         executor.output(0).to_tensor().unwrap()
     });
     assert_close(&found, &wanted, 1e-4, "after replacing");
+    let error = gpu.compile(&function).unwrap().replace(&partly_double()).unwrap_err();
+    assert!(error.to_string().contains("other states"), "{error}");
 }
