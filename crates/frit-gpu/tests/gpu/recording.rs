@@ -1,9 +1,10 @@
 //! What can be checked with no device: which kernels there are, and what is allocated and sent.
 
-use frit_base::ErrorKind;
+use frit_base::checksum::{self, Checked};
+use frit_base::{Bytes, ErrorKind};
 use frit_gpu::GpuOptions;
 use frit_ir::{Backend, DType, Graph, Tensor, dims};
-use frit_quant::Format;
+use frit_quant::{Format, Packed};
 use frit_testing::models::Llama;
 use frit_testing::{Counting, Noise};
 
@@ -121,4 +122,14 @@ fn a_trace_has_a_span_for_each_step() {
     decode(&mut *executor, 0);
     let attentions = executor.trace(false).iter().filter(|span| span.kind == "attention").count();
     assert_eq!(attentions, Llama::default().layers);
+}
+
+#[test]
+fn a_damaged_weight_is_never_uploaded() {
+    let ((gpu, watch), graph) = (Watch::over(blank(), on_device_only(), |_| {}), Graph::new());
+    let bytes = Checked::new(Bytes::new(vec![1u8; 16 * 18]), &[checksum::sum(&[0; 16 * 18])], "table".into()).unwrap();
+    let table = Packed::from_checked_panels(&[16, 32], Format::Q4_0, bytes).unwrap();
+    graph.output("y", graph.constant(table).gather(0, graph.input("ids", DType::I64, ["n"])));
+    let error = gpu.compile(&graph.finish().unwrap()).err().unwrap();
+    assert_eq!((error.kind(), watch.take().writes, watch.held()), (ErrorKind::Format, 0, 0), "{error}");
 }

@@ -199,3 +199,30 @@ pub fn a_replaced_function_keeps_the_state(open: Open) {
     let error = gpu.compile(&function).unwrap().replace(&partly_double()).unwrap_err();
     assert!(error.to_string().contains("other states"), "{error}");
 }
+
+pub fn large_values_stay_on_the_device_through_a_loop(open: Open) {
+    const LEN: usize = 20_000;
+    let ((gpu, watch), graph, mut noise) = (strict(open, |_| {}), Graph::new(), Noise::new(3));
+    let (x, count) = (graph.input("x", DType::F32, [LEN]), graph.input("count", DType::I32, dims![]));
+    let results =
+        graph.scan(count.greater(0), &[count, x, graph.constant(noise.floats(&[LEN])), -x], "trips", 1, |v| {
+            let sum = v[0].graph().branch(v[0].greater(2), &v[1..], |v| vec![v[0] + v[2]], |v| vec![v[1]])[0];
+            vec![v[0].greater(1), v[0] - 1, v[2], v[1] * 0.5, sum]
+        });
+    graph.output("carried", results[1]);
+    graph.output("stacked", results[3]);
+    let runs = [5i32, 0, 2].map(|count| vec![noise.floats(&[LEN]), Tensor::scalar(count)]);
+    assert_agree(&gpu, &graph.finish().unwrap(), &runs, 1e-6, "a loop");
+    let (outputs, conditions) = ((3 + 7) * LEN as u64, 3 + 2 * 7);
+    assert!(watch.take().words_read <= outputs + conditions);
+}
+
+pub fn a_batch_may_outgrow_its_first_buffer_of_words(open: Open) {
+    let options = GpuOptions { optimize: false, fuse: false, ..GpuOptions::default() };
+    let ((gpu, watch), graph) = (Watch::over(open(), options, |_| {}), Graph::new());
+    let inputs = Vec::from_iter((0..20).map(|index| graph.input(&format!("x{index}"), DType::F32, [16_000])));
+    graph.output("y", inputs.into_iter().reduce(|sum, x| sum + x).unwrap());
+    let runs = [0, 20].map(|first| (first..first + 20).map(|seed| Noise::new(seed).floats(&[16_000])).collect());
+    assert_agree(&gpu, &graph.finish().unwrap(), &runs, 1e-6, "a long sum");
+    assert_eq!(watch.take().submits, 2);
+}
