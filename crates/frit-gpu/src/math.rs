@@ -102,6 +102,13 @@ pub(crate) fn minimum<T: Real>(a: Val<T>, b: Val<T>) -> Val<T> {
     keep_nan(a, keep_nan(b, a.min(b)))
 }
 
+/// The nearest whole number, ties to even. Software Vulkan's own leaves a large `f64` as it is.
+fn round<T: Real>(x: Val<T>) -> Val<T> {
+    let (below, half) = (x.abs().floor(), T::of(0.5));
+    let (fraction, is_odd) = (x.abs() - below, (below * half).floor().lt(below * half));
+    times_sign((fraction.gt(half) | fraction.eq(half) & is_odd).select(below + T::of(1.0), below), x)
+}
+
 /// `e^x`.
 pub(crate) fn exp<T: Real>(x: Val<T>) -> Val<T> {
     // ln 2 in two parts, the first so short that its product with n is exact.
@@ -296,7 +303,7 @@ pub(crate) fn activate<T: Real>(kind: Unary, x: Val<T>) -> Val<T> {
         Unary::Not => x.eq(T::of(0.0)).select(T::of(1.0), T::of(0.0)),
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
-        Unary::Round => x.round(),
+        Unary::Round => round(x),
         Unary::Sqrt => x.lt(T::of(0.0)).select(T::of(f64::NAN), is_finite(x).select(x.sqrt(), x)),
         Unary::Exp => exp(x),
         Unary::Log => log(x),

@@ -7,9 +7,6 @@ use crate::Queue;
 use crate::kernels::general::Top;
 use crate::values::{Operand, Values};
 
-/// The most of a row that the device picks out.
-const MOST: usize = 64;
-
 #[derive(Default)]
 pub struct Narrowed {
     pub keep: Option<usize>,
@@ -31,7 +28,7 @@ impl Narrowed {
             return Ok(());
         };
         let fits = width as u64 <= queue.target().binding_words;
-        let Some(keep) = self.keep.filter(|&keep| fits && (1..=MOST).contains(&keep) && keep < width) else {
+        let Some(keep) = self.keep.filter(|&keep| fits && (1..=Top::MAX_KEPT).contains(&keep) && keep < width) else {
             return Ok(());
         };
         let (target, whole) = (*queue.target(), values.region(queue, output)?);

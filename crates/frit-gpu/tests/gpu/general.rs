@@ -86,13 +86,25 @@ pub fn casts_round_to_even_and_saturate(open: Open) {
         let casts = function(&inputs, |x| DType::ALL.iter().map(|&to| x[0].cast(to)).collect());
         assert_agree(&gpu, &casts, &[inputs], 0.0, &format!("casts of {from}"));
     }
+    let near_ties = |bit: u32| {
+        [-1, 0, 1].map(|nudge| [1, 3, -1].map(|odd| (1i64 << bit).wrapping_add(odd << (bit - 24)).wrapping_add(nudge)))
+    };
+    let whole =
+        (24..64).flat_map(near_ties).flatten().chain([0, 1, i64::MIN, i64::MAX]).flat_map(|x| [x, x.wrapping_neg()]);
+    let inputs = vec![Tensor::vector(whole.collect())];
+    let casts = function(&inputs, |x| vec![x[0].cast(DType::F32), x[0].cast(DType::U64).cast(DType::F32)]);
+    assert_agree(&gpu, &casts, &[inputs], 0.0, "casts of wide integers");
 }
 
 pub fn long_axes_agree_with_the_interpreter(open: Open) {
     let noise = &mut Noise::new(4);
     let mut whole = |dtype, shape: &[usize]| noise.between(dtype, shape, -99.0, 99.0);
     let sums: Build = |x| x.iter().flat_map(|x| [x.sum(1), x.max(1), x.cumsum(1)]).collect();
-    let cases: [(&str, Vec<Tensor>, Build); 5] = [
+    let cases: [(&str, Vec<Tensor>, Build); 6] = [
+        ("halves", vec![whole(DType::I8, &[2, 700])], |x| {
+            let halves = [DType::F16, DType::Bf16].map(|dtype| x[0].cast(dtype));
+            halves.into_iter().flat_map(|x| [x.sum(1), x.cumsum(1), (x * x + x) * 0.3]).collect()
+        }),
         (
             "sums",
             vec![whole(DType::I32, &[2, 70_001]), whole(DType::I64, &[1, 3000, 5]), whole(DType::F32, &[1, 9000])],

@@ -3,7 +3,7 @@
 use frit_base::checksum::{self, Checked};
 use frit_base::{Bytes, ErrorKind};
 use frit_gpu::GpuOptions;
-use frit_ir::{Backend, DType, Graph, Tensor, dims};
+use frit_ir::{Backend, DType, Graph, Op, Tensor, dims};
 use frit_quant::{Format, Packed};
 use frit_testing::models::Llama;
 use frit_testing::{Counting, Noise};
@@ -20,8 +20,9 @@ fn on_device_only() -> GpuOptions {
 
 #[test]
 fn every_op_case_has_kernels_for_the_smallest_device() {
-    let (gpu, watch) = Watch::over(blank(), on_device_only(), |_| {});
     check_each(op_cases(), |case| {
+        let is_roomy = case.function.nodes().iter().any(|node| matches!(node.op, Op::DeltaRule { .. }));
+        let (gpu, watch) = Watch::over(blank(), on_device_only(), |it| it.buffers = if is_roomy { 8 } else { 6 });
         let mut executor = gpu.compile(&case.function).unwrap_or_else(|error| panic!("{}: {error}", case.name));
         for inputs in &case.runs {
             let (outcome, counts) = (run(&mut *executor, inputs), watch.take());
@@ -29,17 +30,17 @@ fn every_op_case_has_kernels_for_the_smallest_device() {
             let is_excused = |kind| kind == ErrorKind::Input && counts.words_read > 0;
             outcome.unwrap_or_else(|error| assert!(is_excused(error.kind()), "{}: {error}", case.name));
         }
+        drop((executor, gpu));
+        assert_eq!(watch.held(), 0, "{}: a buffer was never freed", case.name);
     });
-    drop(gpu);
-    assert_eq!(watch.held(), 0, "a buffer was never freed");
 }
 
 #[test]
-fn decoders_need_64_bit_types_only_to_cast_their_positions() {
+fn decoders_need_no_64_bit_types() {
     let (gpu, _) = Watch::over(blank(), GpuOptions::default(), |it| (it.has_int64, it.has_float64) = (false, false));
     check_each(decoders(), |function| {
         let host_ops = gpu.compile(&function).unwrap().host_ops();
-        assert!(host_ops.iter().all(|op| op == "cast of i64"), "{host_ops:?}");
+        assert!(host_ops.is_empty(), "{host_ops:?}");
     });
 }
 

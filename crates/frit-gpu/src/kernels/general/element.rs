@@ -143,10 +143,26 @@ impl Element {
         typed!(dtype, T => Self::of(dtype, float_binary::<T>(kind, a.get(), b.get())), Self::of(dtype, integer_binary::<T>(kind, a.get(), b.get(), is_signed(dtype))))
     }
 
+    /// An integer of two words as an `f32`. It goes by the words, so that a decoder's positions need no 64-bit type.
+    fn nearest_float(self) -> Val<f32> {
+        let [low, high] = self.words;
+        let sign = if is_signed(self.dtype) { high & SIGN } else { val(0) };
+        let high = sign.eq(0).select::<u32>(high, !high + low.eq(0).select(1, 0));
+        let low = sign.eq(0).select::<u32>(low, !low + 1);
+        // The leading bits go into one word, whose last bit stands for all that were dropped.
+        let dropped = ((high.max(1).to::<f32>().reinterpret::<u32>() >> 23) - 126).min(32);
+        let raised = val(32u32) - dropped;
+        let leading = high << raised | low >> 1 >> (dropped - 1) | (low << raised).min(1);
+        let scale = ((dropped + 127) << 23).reinterpret::<f32>();
+        let magnitude = high.eq(0).select::<f32>(low.to(), leading.to::<f32>() * scale);
+        (magnitude.reinterpret::<u32>() | sign).reinterpret()
+    }
+
     pub fn cast(self, to: DType) -> Self {
         match to {
             DType::Bool => self.binary(Binary::Equal, Self::identity(self.dtype, Reduction::Sum)).unary(Unary::Not),
             DType::F64 => typed!(self.dtype, T => Self::of(to, self.get::<T>().to::<f64>())),
+            _ if to.is_float() && matches!(self.dtype, DType::I64 | DType::U64) => Self::of(to, self.nearest_float()),
             _ if to.is_float() => typed!(self.dtype, T => Self::of(to, self.get::<T>().to::<f32>())),
             _ if self.dtype == DType::F64 => typed!(to, T => Self::of(to, saturate::<f64, T>(self.get(), to))),
             _ if self.dtype.is_float() => typed!(to, T => Self::of(to, saturate::<f32, T>(self.get(), to))),
