@@ -164,9 +164,7 @@ impl Device for Driver {
 
     fn load(&mut self, kernel: &Kernel) -> Result<KernelId> {
         self.stream.enter()?;
-        let name = format!("frit_{}", kernel.name);
-        let function = self.compiler.cubin(&kernel.cuda()).and_then(|cubin| Function::load(&cubin, &name));
-        let function = function.at(|| format!("compiling the kernel {}", kernel.name))?;
+        let function = Function::load(&self.compiler.cubin(&kernel.cuda())?, &format!("frit_{}", kernel.name))?;
         self.kernels.push(Loaded { function, threads: kernel.threads, buffers: kernel.buffers.len() });
         Ok(KernelId(self.kernels.len() as u32 - 1))
     }

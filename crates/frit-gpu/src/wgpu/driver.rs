@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use frit_base::{Context, ErrorKind, Result, ensure, error};
+use frit_base::{ErrorKind, Result, ensure, error};
 use frit_kernel::{Kernel, Target};
 use wgpu::{
     BindGroup, BindGroupDescriptor, BindGroupEntry, BindingResource, Buffer, BufferBinding, BufferDescriptor,
@@ -204,7 +204,7 @@ impl Device for Driver {
 
     fn load(&mut self, kernel: &Kernel) -> Result<KernelId> {
         let pipeline = pipelines::compile(&self.device, kernel, self.cache.as_mut());
-        self.faults.check().at(|| format!("compiling the kernel {}", kernel.name))?;
+        self.faults.check()?;
         self.pipelines.push(pipeline);
         Ok(KernelId(self.pipelines.len() as u32 - 1))
     }

@@ -97,7 +97,7 @@ pub fn misuse_is_an_error_that_leaves_the_device_working(open: Open) {
         frit_kernel::barrier();
         output::<u32>().set(at, shared.get(at));
     });
-    assert!(rig.device.load(&greedy).unwrap_err().to_string().contains("greedy"));
+    assert!(rig.device.load(&greedy).is_err());
     rig.launch(add, 1, &[kept], &[1]).unwrap();
     assert_eq!(rig.read(kept.part(0, 2)).unwrap(), [2, 1]);
 }

@@ -2,7 +2,7 @@
 #include "module.h"
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 // Blocks run one at a time, and the driver poisons this section before each.
 #define __shared__ static __attribute__((section("shared"), used))
 __shared__ unsigned never_empty[1];
@@ -24,7 +24,7 @@ struct uint4 {
 #define TWO(type) type, type
 #define THREE(type) type, type, type
 BOTH_WIDTHS(floor, ONE) BOTH_WIDTHS(ceil, ONE) BOTH_WIDTHS(trunc, ONE) BOTH_WIDTHS(rint, ONE) BOTH_WIDTHS(sqrt, ONE)
-BOTH_WIDTHS(fmin, TWO) BOTH_WIDTHS(fmax, TWO) BOTH_WIDTHS(fma, THREE)
+BOTH_WIDTHS(exp2, ONE) BOTH_WIDTHS(log2, ONE) BOTH_WIDTHS(fmin, TWO) BOTH_WIDTHS(fmax, TWO) BOTH_WIDTHS(fma, THREE)
 
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
 #define __uint_as_float(bits) __builtin_bit_cast(float, (unsigned)(bits))

@@ -47,7 +47,7 @@ Status nvrtcCompileProgram(Program* program, int count, const char** options) {
   if (!sm) return INVALID_OPTION;
   char name[256], folder[] = P_tmpdir "/frit-shim-XXXXXX";
   const char* head = strstr(program->source.c_str(), "__launch_bounds__");
-  if (!head || sscanf(head, "__launch_bounds__(%d) %255[^(]", &threads, name) != 2 || !mkdtemp(folder)) return COMPILATION;
+  if (!head || sscanf(head, "__launch_bounds__(%d%*[^)]) %255[^(]", &threads, name) != 2 || !mkdtemp(folder)) return COMPILATION;
 
   const std::string in = folder;
   std::ofstream(in + "/kernel.cpp") << program->source << "MODULE(" << name << ", " << threads << ")\n";

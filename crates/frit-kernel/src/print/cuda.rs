@@ -66,7 +66,8 @@ impl Spelling for Cuda {
     fn opening(&self, kernel: &Kernel) -> String {
         let Kernel { name, threads, .. } = kernel;
         let mut text = include_str!("prelude.cu").to_owned();
-        text += &format!("extern \"C\" __global__ void __launch_bounds__({threads}) frit_{name}(");
+        // Without the second bound, the assembler spills registers in order to fit more blocks on a multiprocessor.
+        text += &format!("extern \"C\" __global__ void __launch_bounds__({threads}, 1) frit_{name}(");
         text += "const unsigned* __restrict__ words, unsigned* status";
         for (index, &is_written) in kernel.buffers.iter().enumerate() {
             text += &format!(", {}unsigned* __restrict__ b{index}", if is_written { "" } else { "const " });
