@@ -87,11 +87,15 @@ impl Compiler<'_> {
             _ => {}
         }
         let mut setup = Setup::new(function, node, self.queue);
-        if let Some((run, uploads)) = kernels::choose(&mut setup)?.zip(setup.finish()) {
-            self.places.push(format!("{}{}", self.within, node.describe()));
-            return Ok(Work::Kernel { run, tag: self.places.len() as u32, _uploads: uploads });
-        }
-        ensure!(!node.op.uses_state(), Unsupported, "this device has no kernel for it, and the state is on the device");
+        let lack = match (kernels::choose(&mut setup)?, setup.finish()) {
+            (Some(run), Ok(uploads)) => {
+                self.places.push(format!("{}{}", self.within, node.describe()));
+                return Ok(Work::Kernel { run, tag: self.places.len() as u32, _uploads: uploads });
+            }
+            (_, finished) => finished.err().unwrap_or("a kernel for these types and sizes"),
+        };
+        ensure!(!node.op.uses_state(), Unsupported, "needs {lack} on this device, where its state is kept");
+        tracing::debug!("{}{} runs on the host, since it needs {lack}", self.within, node.describe());
         let operand = node.inputs.iter().map(|&id| function.ty(id)).chain(&node.types).next();
         let of = operand.map(|ty| format!(" of {}", ty.dtype)).unwrap_or_default();
         self.host_ops.insert(format!("{}{of}", node.op.label()));

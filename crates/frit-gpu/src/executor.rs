@@ -116,7 +116,7 @@ impl Executor for GpuExecutor {
         // The old program goes last, so that the weights that both have are not uploaded again.
         let outcome = Program::compile(function, queue, self.gpu.options).map(|program| {
             std::mem::replace(&mut self.program, program).frame.release(queue);
-            self.narrowed = function.outputs.iter().map(|_| Narrowed::default()).collect();
+            self.narrowed.resize_with(function.outputs.len(), Narrowed::default);
             self.trace = None;
         });
         queue.sweep();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use frit_base::{Context, Result};
-use frit_ir::{Function, Node, Tensor, Type, Weight};
+use frit_ir::{Function, Node, Type, Weight};
 use frit_kernel::{Kernel, Target};
 use frit_quant::{Format, Layout};
 
@@ -37,13 +37,13 @@ pub struct Setup<'a> {
     pub target: Target,
     queue: &'a mut Queue,
     uploads: Vec<Upload>,
-    /// Whether the device can run every kernel so far.
-    fits: bool,
+    /// What a kernel needs and the device lacks.
+    lack: Option<&'static str>,
 }
 
 impl<'a> Setup<'a> {
     pub fn new(function: &'a Function, node: &'a Node, queue: &'a mut Queue) -> Self {
-        Self { function, node, target: *queue.target(), queue, uploads: Vec::new(), fits: true }
+        Self { function, node, target: *queue.target(), queue, uploads: Vec::new(), lack: None }
     }
 
     pub fn ty(&self, input: usize) -> &'a Type {
@@ -53,17 +53,15 @@ impl<'a> Setup<'a> {
     /// Declares a kernel that the node may launch. If the device cannot run it, the node goes to the host.
     pub fn kernel(&mut self, kernel: Kernel) -> KernelRef {
         let Target { threads, shared_words, has_int64, has_float64, buffers, .. } = self.target;
-        self.fits &= (has_int64 || !kernel.uses_int64()) && (has_float64 || !kernel.uses_float64());
-        self.fits &=
-            kernel.threads <= threads && kernel.shared_words() <= shared_words && kernel.buffers.len() <= buffers;
+        let needs = [
+            (kernel.uses_float64() && !has_float64, "f64"),
+            (kernel.uses_int64() && !has_int64, "64-bit integers"),
+            (kernel.threads > threads, "larger blocks"),
+            (kernel.shared_words() > shared_words, "more shared memory"),
+            (kernel.buffers.len() > buffers, "more storage buffers"),
+        ];
+        self.lack = self.lack.or(needs.into_iter().find_map(|(is_lacking, what)| is_lacking.then_some(what)));
         self.queue.kernel(kernel)
-    }
-
-    /// A constant of the kernel's own.
-    pub fn upload(&mut self, words: &[u32]) -> Result<Region> {
-        let upload = weights::dense(self.queue, &Tensor::vector(words.to_vec()).into())?;
-        self.uploads.push(upload.clone());
-        Ok(upload[0])
     }
 
     /// An input as its panels, if it is a packed constant. [`Call::input`](crate::Call::input) would decode it.
@@ -83,8 +81,8 @@ impl<'a> Setup<'a> {
         Ok(Some(Matrix { format, layout, matrices: packed.rows() / rows, rows, columns, shards }))
     }
 
-    /// What the node's kernels read, unless one of them does not suit the device.
-    pub fn finish(self) -> Option<Vec<Upload>> {
-        self.fits.then_some(self.uploads)
+    /// What the node's kernels read, or else what they need and the device lacks.
+    pub fn finish(self) -> Result<Vec<Upload>, &'static str> {
+        self.lack.map_or(Ok(self.uploads), Err)
     }
 }

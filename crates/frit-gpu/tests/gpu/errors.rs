@@ -74,7 +74,7 @@ fn refusals() -> Vec<(Function, Vec<Tensor>, &'static str)> {
 
     let dividing = function(|g| {
         let n = g.input("n", DType::I64, dims![]);
-        g.output("y", g.repeat(n.less(5), &[n], |v| vec![(v[0] / v[0]).equal(1), v[0] - 1])[0]);
+        g.output("y", g.repeat(n.less(5), &[n], |v| vec![((v[0] + 1) / v[0]).greater(0), v[0] - 1])[0]);
     });
     refuse(&dividing, vec![Tensor::scalar(1i64)], "while: div: an integer is divided by zero");
     let growing = function(|g| {
