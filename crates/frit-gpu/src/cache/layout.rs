@@ -21,11 +21,7 @@ pub(crate) struct Layout {
 
 impl Layout {
     pub fn of(state: &State) -> Self {
-        Self {
-            storage: state.storage,
-            heads: state.shape[0] as u32,
-            width: state.shape[1] as u32,
-        }
+        Self { storage: state.storage, heads: state.shape[0] as u32, width: state.shape[1] as u32 }
     }
 
     /// The words of a row's numbers.
@@ -50,16 +46,11 @@ impl Layout {
     /// One chunk of the row that starts at `row`.
     pub fn chunk(self, pool: Input<u32>, row: Val<u32>, chunk: Val<u32>) -> Vec<Val<f32>> {
         let words = match self.storage {
-            Storage::F32 => [0, 4]
-                .map(|half| pool.get_four(row + chunk * 8 + half))
-                .concat(),
+            Storage::F32 => [0, 4].map(|half| pool.get_four(row + chunk * 8 + half)).concat(),
             Storage::F16 => pool.get_four(row + chunk * 4).to_vec(),
             Storage::Q8 => [0, 1].map(|half| pool.get(row + chunk * 2 + half)).to_vec(),
         };
-        words
-            .into_iter()
-            .flat_map(|word| self.unpack(pool, row, word))
-            .collect()
+        words.into_iter().flat_map(|word| self.unpack(pool, row, word)).collect()
     }
 
     /// Numbers `2 * pair` and `2 * pair + 1` of a row.
@@ -79,29 +70,16 @@ impl Layout {
             Storage::F16 => vec![word.low_half(), word.high_half()],
             Storage::Q8 => {
                 let scale = pool.cast::<f32>().get(row + self.packed_words());
-                [24, 16, 8, 0]
-                    .map(|above| ((word << above).reinterpret::<i32>() >> 24).to::<f32>() * scale)
-                    .to_vec()
+                [24, 16, 8, 0].map(|above| ((word << above).reinterpret::<i32>() >> 24).to::<f32>() * scale).to_vec()
             }
         }
     }
 
     /// The bytes of a page that make up its first `tokens` as they are [saved](State::saved_size), in that order.
     pub fn saved_parts(self, tokens: usize) -> impl Iterator<Item = Range<usize>> {
-        let [heads, width, packed, whole] = [
-            self.heads,
-            self.width,
-            4 * self.packed_words(),
-            4 * self.row_words(),
-        ]
-        .map(|size| size as usize);
-        let rows = (0..tokens)
-            .flat_map(move |token| (0..heads).map(move |head| (head * PAGE + token) * whole));
-        rows.flat_map(move |row| {
-            [
-                row..row + width * self.storage.size(),
-                row + packed..row + whole,
-            ]
-        })
+        let [heads, width, packed, whole] =
+            [self.heads, self.width, 4 * self.packed_words(), 4 * self.row_words()].map(|size| size as usize);
+        let rows = (0..tokens).flat_map(move |token| (0..heads).map(move |head| (head * PAGE + token) * whole));
+        rows.flat_map(move |row| [row..row + width * self.storage.size(), row + packed..row + whole])
     }
 }

@@ -1,7 +1,8 @@
 //! What every sequence remembers, on the device: keys and values in pages of 64 tokens, and recurrent states.
 //!
-//! Each state has a pool, which is one buffer that grows. The host knows which pages belong to which sequence, and hands
-//! kernels that as a table. A fork shares pages and recurrent states, and the first write to either copies it.
+//! Each state has a pool: one buffer that grows, as far as a binding reaches. The host knows which pages belong to
+//! which sequence, and hands kernels that as a table. A fork shares pages and recurrent states, and the first write to
+//! either copies it.
 
 mod layout;
 mod shelf;
@@ -36,15 +37,10 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(states: &[State]) -> Self {
-        let mut cache = Self {
-            states: states.into(),
-            ..Self::default()
-        };
+        let mut cache = Self { states: states.into(), ..Self::default() };
         for (index, state) in states.iter().enumerate() {
             match state.kind {
-                StateKind::Recurrent => cache
-                    .recurrent
-                    .add_pool(index, state.saved_size(0) as u64 / 4),
+                StateKind::Recurrent => cache.recurrent.add_pool(index, state.saved_size(0) as u64 / 4),
                 _ => cache.pages.add_pool(index, Layout::of(state).page_words()),
             }
         }
@@ -61,19 +57,12 @@ impl Cache {
     }
 
     fn open(&mut self, slot: usize) {
-        let empty = || Sequence {
-            pages: Vec::new(),
-            held: vec![0; self.states.len()],
-            recurrent: None,
-        };
-        self.sequences
-            .resize_with(self.sequences.len().max(slot + 1), empty);
+        let empty = || Sequence { pages: Vec::new(), held: vec![0; self.states.len()], recurrent: None };
+        self.sequences.resize_with(self.sequences.len().max(slot + 1), empty);
     }
 
     fn held(&self, state: usize, slot: i64) -> usize {
-        self.sequences
-            .get(slot as usize)
-            .map_or(0, |sequence| sequence.held[state])
+        self.sequences.get(slot as usize).map_or(0, |sequence| sequence.held[state])
     }
 
     /// All pages or entries of a state. Writing to a slot may move them, so this is asked for last.
@@ -87,25 +76,13 @@ impl Cache {
     /// A recurrent state after `past` tokens, unless it is zeros.
     pub fn recurrent(&self, state: usize, slot: i64, past: i64) -> Result<Option<Region>> {
         check_resumes(slot, past, self.held(state, slot))?;
-        let entry = self
-            .sequences
-            .get(slot as usize)
-            .and_then(|sequence| sequence.recurrent);
-        Ok(entry
-            .filter(|_| past > 0)
-            .map(|entry| self.recurrent.entry(state, entry)))
+        let entry = self.sequences.get(slot as usize).and_then(|sequence| sequence.recurrent);
+        Ok(entry.filter(|_| past > 0).map(|entry| self.recurrent.entry(state, entry)))
     }
 
     /// The entry of a recurrent state, for the caller to take `len` tokens further than `past`. With no past, the
     /// caller must start from zeros.
-    pub fn advance(
-        &mut self,
-        queue: &mut Queue,
-        state: usize,
-        slot: i64,
-        past: i64,
-        len: usize,
-    ) -> Result<u32> {
+    pub fn advance(&mut self, queue: &mut Queue, state: usize, slot: i64, past: i64, len: usize) -> Result<u32> {
         check_resumes(slot, past, self.held(state, slot))?;
         self.open(slot as usize);
         let sequence = &mut self.sequences[slot as usize];
@@ -119,78 +96,41 @@ impl Cache {
     }
 
     /// Where the caller is to put a recurrent state that has seen so many `tokens`.
-    pub fn replace(
-        &mut self,
-        queue: &mut Queue,
-        state: usize,
-        slot: i64,
-        tokens: usize,
-    ) -> Result<Region> {
-        self.advance(queue, state, slot, 0, tokens)
-            .map(|entry| self.recurrent.entry(state, entry))
+    pub fn replace(&mut self, queue: &mut Queue, state: usize, slot: i64, tokens: usize) -> Result<Region> {
+        self.advance(queue, state, slot, 0, tokens).map(|entry| self.recurrent.entry(state, entry))
     }
 
     /// The pages of a slot, which must hold `tokens` of this state.
     pub fn pages(&self, state: usize, slot: i64, tokens: i64) -> Result<&[u32]> {
         let tokens = check_held(slot, tokens, self.held(state, slot))?;
-        Ok(self
-            .sequences
-            .get(slot as usize)
-            .map_or(&[], |sequence| &sequence.pages[..tokens.div_ceil(PAGE)]))
+        Ok(self.sequences.get(slot as usize).map_or(&[], |sequence| &sequence.pages[..tokens.div_ceil(PAGE)]))
     }
 
     /// Makes room for `len` tokens after the first `past`, in pages that nobody shares, and gives all the slot's pages.
-    pub fn extend(
-        &mut self,
-        queue: &mut Queue,
-        state: usize,
-        slot: i64,
-        past: i64,
-        len: usize,
-    ) -> Result<&[u32]> {
+    pub fn extend(&mut self, queue: &mut Queue, state: usize, slot: i64, past: i64, len: usize) -> Result<&[u32]> {
         let past = check_held(slot, past, self.held(state, slot))?;
         self.open(slot as usize);
-        let (Sequence { pages, held, .. }, needed) = (
-            &mut self.sequences[slot as usize],
-            (past + len).div_ceil(PAGE),
-        );
-        self.pages
-            .reserve(queue, needed.saturating_sub(pages.len()))?;
+        let (Sequence { pages, held, .. }, needed) = (&mut self.sequences[slot as usize], (past + len).div_ceil(PAGE));
+        self.pages.reserve(queue, needed.saturating_sub(pages.len()))?;
         while pages.len() < needed {
             pages.push(self.pages.take(queue)?);
         }
-        pages[past / PAGE..needed]
-            .iter_mut()
-            .try_for_each(|page| self.pages.own(queue, page))?;
+        pages[past / PAGE..needed].iter_mut().try_for_each(|page| self.pages.own(queue, page))?;
         held[state] = past + len;
         Ok(&pages[..needed])
     }
 
     /// Keeps at most `len` tokens of a slot, and returns how many every state still has.
     pub fn truncate(&mut self, slot: usize, len: usize) -> usize {
-        let Some(Sequence {
-            pages,
-            held,
-            recurrent,
-        }) = self.sequences.get_mut(slot)
-        else {
+        let Some(Sequence { pages, held, recurrent }) = self.sequences.get_mut(slot) else {
             return 0;
         };
-        let is_cut = held
-            .iter()
-            .zip(&self.states)
-            .any(|(&held, state)| state.kind == StateKind::Recurrent && held > len);
+        let is_cut =
+            held.iter().zip(&self.states).any(|(&held, state)| state.kind == StateKind::Recurrent && held > len);
         let len = if is_cut { 0 } else { len };
         held.iter_mut().for_each(|held| *held = len.min(*held));
-        let needed = held
-            .iter()
-            .max()
-            .map_or(0, |most| most.div_ceil(PAGE))
-            .min(pages.len());
-        pages
-            .drain(needed..)
-            .rev()
-            .for_each(|page| self.pages.release(page));
+        let needed = held.iter().max().map_or(0, |most| most.div_ceil(PAGE)).min(pages.len());
+        pages.drain(needed..).rev().for_each(|page| self.pages.release(page));
         if let Some(entry) = recurrent.take_if(|_| len == 0) {
             self.recurrent.release(entry);
         }
@@ -201,9 +141,7 @@ impl Cache {
         self.open(from.max(to));
         let copy = self.sequences[from].clone();
         copy.pages.iter().for_each(|&page| self.pages.share(page));
-        copy.recurrent
-            .iter()
-            .for_each(|&entry| self.recurrent.share(entry));
+        copy.recurrent.iter().for_each(|&entry| self.recurrent.share(entry));
         self.truncate(to, 0);
         self.sequences[to] = copy;
     }
@@ -212,52 +150,28 @@ impl Cache {
         let (declared, held) = (&self.states[state], self.held(state, slot as i64));
         if declared.kind == StateKind::Recurrent {
             let mut saved = vec![0; declared.saved_size(held)];
-            self.recurrent(state, slot as i64, held as i64)?
-                .map_or(Ok(()), |entry| queue.read(entry, &mut saved))?;
+            self.recurrent(state, slot as i64, held as i64)?.map_or(Ok(()), |entry| queue.read(entry, &mut saved))?;
             return Ok(saved);
         }
-        let (layout, mut saved) = (
-            Layout::of(declared),
-            Vec::with_capacity(declared.saved_size(held)),
-        );
+        let (layout, mut saved) = (Layout::of(declared), Vec::with_capacity(declared.saved_size(held)));
         let (size, mut bytes, mut left) = (4 * layout.page_words() as usize, Vec::new(), held);
         // Each read waits for the device, so neighbouring pages are read together.
-        for run in self
-            .pages(state, slot as i64, held as i64)?
-            .chunk_by(|page, next| page + 1 == *next)
-        {
+        for run in self.pages(state, slot as i64, held as i64)?.chunk_by(|page, next| page + 1 == *next) {
             bytes.resize(run.len() * size, 0);
-            queue.read(
-                Region {
-                    len: bytes.len() as u64 / 4,
-                    ..self.pages.entry(state, run[0])
-                },
-                &mut bytes,
-            )?;
+            queue.read(Region { len: bytes.len() as u64 / 4, ..self.pages.entry(state, run[0]) }, &mut bytes)?;
             for page in bytes.chunks(size) {
-                layout
-                    .saved_parts(left.min(PAGE))
-                    .for_each(|part| saved.extend_from_slice(&page[part]));
+                layout.saved_parts(left.min(PAGE)).for_each(|part| saved.extend_from_slice(&page[part]));
                 left = left.saturating_sub(PAGE);
             }
         }
         Ok(saved)
     }
 
-    pub fn restore(
-        &mut self,
-        queue: &mut Queue,
-        state: usize,
-        slot: usize,
-        tokens: usize,
-        saved: &[u8],
-    ) -> Result<()> {
+    pub fn restore(&mut self, queue: &mut Queue, state: usize, slot: usize, tokens: usize, saved: &[u8]) -> Result<()> {
         let declared = &self.states[state];
         declared.check_saved(tokens, saved)?;
         if declared.kind == StateKind::Recurrent {
-            return self
-                .replace(queue, state, slot as i64, tokens)
-                .and_then(|entry| queue.write(entry, saved));
+            return self.replace(queue, state, slot as i64, tokens).and_then(|entry| queue.write(entry, saved));
         }
         let (layout, token_size) = (Layout::of(declared), declared.saved_size(1));
         let pages = self.extend(queue, state, slot as i64, 0, tokens)?.to_vec();

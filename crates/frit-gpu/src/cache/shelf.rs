@@ -4,6 +4,10 @@ use frit_base::{Result, ensure};
 
 use crate::{Queue, Region};
 
+/// A shelf grows by half, and by no less than the smaller of these.
+const STEP_ENTRIES: usize = 16;
+const STEP_BYTES: usize = 64 << 20;
+
 /// The entries of one state, end to end in a buffer.
 struct Pool {
     state: usize,
@@ -26,11 +30,7 @@ pub(super) struct Shelf {
 
 impl Shelf {
     pub fn add_pool(&mut self, state: usize, words: u64) {
-        self.pools.push(Pool {
-            state,
-            words,
-            buffer: None,
-        });
+        self.pools.push(Pool { state, words, buffer: None });
     }
 
     /// The bytes of one entry, in all pools.
@@ -45,7 +45,7 @@ impl Shelf {
     /// The whole pool of a state. It moves when an entry is [taken](Self::take) and there is no room.
     pub fn pool(&mut self, queue: &mut Queue, state: usize) -> Result<Region> {
         if self.holders.is_empty() {
-            self.grow(queue, 1)?;
+            self.reserve(queue, 1)?;
         }
         Ok(self.find(state).0)
     }
@@ -57,8 +57,7 @@ impl Shelf {
 
     fn find(&self, state: usize) -> (Region, u64) {
         let pool = self.pools.iter().find(|pool| pool.state == state);
-        pool.and_then(|pool| Some((pool.buffer?, pool.words)))
-            .expect("the state has a pool with entries")
+        pool.and_then(|pool| Some((pool.buffer?, pool.words))).expect("the state has a pool with entries")
     }
 
     /// Makes room for `count` more entries to be taken.
@@ -67,19 +66,17 @@ impl Shelf {
             return Ok(());
         }
         let widest = self.pools.iter().map(|pool| pool.words).max().unwrap_or(1);
-        let (held, reach) = (
-            self.holders.len(),
-            (queue.target().binding_words / widest) as usize,
-        );
+        let (held, reach) = (self.holders.len(), (queue.target().binding_words / widest) as usize);
         let needed = held + count - self.free.len();
+        let [bytes, most] = [needed as u64 * widest, queue.target().binding_words].map(|words| 4 * words);
         ensure!(
             needed <= reach,
             Limit,
-            "the cache needs {needed} parts of {widest} words, and a kernel reaches {reach}"
+            "one state of the cache needs {bytes} bytes, but this device reaches only {most}"
         );
-        // Growing by half keeps moves rare. Where that much is not to be had, what is needed may be.
-        self.grow(queue, (held + held / 2).clamp(needed, reach))
-            .or_else(|_| self.grow(queue, needed))
+        // Long steps keep moves rare. Where that much is not to be had, what is needed may be.
+        let step = (held / 2).max(STEP_ENTRIES.min(STEP_BYTES / self.entry_size().max(1)));
+        self.grow(queue, (held + step).clamp(needed, reach)).or_else(|_| self.grow(queue, needed))
     }
 
     /// Moves one pool at a time, so that only one is ever held twice.
@@ -95,8 +92,7 @@ impl Shelf {
                 queue.free(old);
             }
         }
-        self.free
-            .extend((self.holders.len() as u32..entries as u32).rev());
+        self.free.extend((self.holders.len() as u32..entries as u32).rev());
         self.holders.resize(entries, 0);
         Ok(())
     }
@@ -128,31 +124,21 @@ impl Shelf {
         }
         let staging = match self.staging {
             Some(staging) => staging,
-            None => *self.staging.insert(
-                queue.allocate(self.pools.iter().map(|pool| pool.words).max().unwrap_or(1))?,
-            ),
+            None => *self.staging.insert(queue.allocate(self.pools.iter().map(|pool| pool.words).max().unwrap_or(1))?),
         };
         let copy = self.take(queue)?;
         let shared = std::mem::replace(entry, copy);
         self.release(shared);
-        self.pools
-            .iter()
-            .try_for_each(|&Pool { state, words, .. }| {
-                queue.copy(self.entry(state, shared), staging.part(0, words))?;
-                queue.copy(staging.part(0, words), self.entry(state, copy))
-            })
+        self.pools.iter().try_for_each(|&Pool { state, words, .. }| {
+            queue.copy(self.entry(state, shared), staging.part(0, words))?;
+            queue.copy(staging.part(0, words), self.entry(state, copy))
+        })
     }
 
     /// Gives all memory back to the device.
     pub fn clear(&mut self, queue: &mut Queue) {
-        let buffers = self
-            .pools
-            .iter_mut()
-            .map(|pool| &mut pool.buffer)
-            .chain([&mut self.staging]);
-        buffers
-            .filter_map(Option::take)
-            .for_each(|buffer| queue.free(buffer));
+        let buffers = self.pools.iter_mut().map(|pool| &mut pool.buffer).chain([&mut self.staging]);
+        buffers.filter_map(Option::take).for_each(|buffer| queue.free(buffer));
         (self.holders, self.free) = Default::default();
     }
 }

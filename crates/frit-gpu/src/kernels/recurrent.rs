@@ -7,8 +7,8 @@
 use frit_base::Result;
 use frit_ir::step::{check_lengths, check_slots};
 use frit_kernel::{
-    Input, Kernel, Target, Team, Val, Var, barrier, block, either, input, output, param, quit,
-    repeat, repeat_by, shared, thread, var, when,
+    Input, Kernel, Target, Team, Val, Var, barrier, block, either, global_id, input, output, param, quit, repeat,
+    repeat_by, shared, thread, var, when,
 };
 
 use super::Run;
@@ -22,6 +22,8 @@ const RUN: u32 = 16;
 const REGISTERS: u32 = 32;
 /// The most tokens in a launch of the delta rule, since drivers end a kernel that runs for too long.
 const STINT: u32 = 4096;
+/// The buffers of the delta rule. Where a device binds fewer, its table and its two gates are first joined into one.
+const DELTA_BUFFERS: usize = 8;
 
 /// Where a recurrent op finds its state.
 #[derive(Clone, Copy)]
@@ -45,12 +47,7 @@ struct Segment {
 impl Segment {
     fn read(table: Input<u32>, start: Val<u32>) -> Self {
         let [first, len, entry, resumes] = [0, 1, 2, 3].map(|field| table.get(start + field));
-        Self {
-            first,
-            len,
-            entry,
-            resumes: resumes.ne(0),
-        }
+        Self { first, len, entry, resumes: resumes.ne(0) }
     }
 }
 
@@ -67,13 +64,7 @@ struct Segments {
 impl Segments {
     fn new(setup: &Setup<'_>, carried: Carried) -> Self {
         let last_input = setup.node.inputs.len() - 1;
-        Self {
-            carried,
-            last_input,
-            lengths: Lists::new(),
-            places: Lists::new(),
-            words: Vec::new(),
-        }
+        Self { carried, last_input, lengths: Lists::new(), places: Lists::new(), words: Vec::new() }
     }
 
     /// Lists the segments, and gives the states for the kernel to update.
@@ -93,13 +84,8 @@ impl Segments {
         let [slots, past] = self.places.read(call, self.last_input - 2)?;
         check_slots(slots)?;
         call.with_cache(|cache, call| {
-            for (([_, len, entry, resumes], &slot), &past) in
-                self.words.iter_mut().zip(slots).zip(past)
-            {
-                (*entry, *resumes) = (
-                    cache.advance(call, state, slot, past, *len as usize)?,
-                    (past > 0).into(),
-                );
+            for (([_, len, entry, resumes], &slot), &past) in self.words.iter_mut().zip(slots).zip(past) {
+                (*entry, *resumes) = (cache.advance(call, state, slot, past, *len as usize)?, (past > 0).into());
             }
             cache.pool(call, state)
         })
@@ -114,23 +100,10 @@ pub(super) fn convolution(setup: &mut Setup<'_>, carried: Carried) -> Option<Run
     Some(Box::new(move |call| {
         let (windows, channels) = (segments.open(call)?, call.shape(0)[1]);
         for &[first, len, entry, resumes] in &segments.words {
-            table.extend(
-                (0..len.max(1))
-                    .step_by(run as usize)
-                    .flat_map(|start| [first, len, entry, resumes, start]),
-            );
+            table.extend((0..len.max(1)).step_by(run as usize).flat_map(|start| [first, len, entry, resumes, start]));
         }
-        let (blocks, table) = (
-            table.len() / 5 * channels.div_ceil(THREADS as usize),
-            send(call, &mut table)?,
-        );
-        let regions = [
-            call.input(0)?,
-            call.input(1)?,
-            table,
-            windows,
-            call.result(0),
-        ];
+        let (blocks, table) = (table.len() / 5 * channels.div_ceil(THREADS as usize), send(call, &mut table)?);
+        let regions = [call.input(0)?, call.input(1)?, table, windows, call.result(0)];
         call.launch(kernel, blocks, &regions, &[channels as u32])
     }))
 }
@@ -139,20 +112,11 @@ pub(super) fn convolution(setup: &mut Setup<'_>, carried: Carried) -> Option<Run
 fn convolution_kernel(taps: u32, run: u32) -> Kernel {
     Kernel::build(format!("causal_conv_{taps}"), THREADS, || {
         let (x, weights, table) = (input::<f32>(), input::<f32>(), input::<u32>());
-        let (windows, out, channels, kept) =
-            (output::<f32>(), output::<f32>(), param::<u32>(), taps - 1);
+        let (windows, out, channels, kept) = (output::<f32>(), output::<f32>(), param::<u32>(), taps - 1);
         let strips = channels.div_ceil(THREADS);
         let (place, channel) = (block() / strips * 5, block() % strips * THREADS + thread());
         when(channel.ge(channels), quit);
-        let (
-            Segment {
-                first,
-                len,
-                entry,
-                resumes,
-            },
-            start,
-        ) = (Segment::read(table, place), table.get(place + 4));
+        let (Segment { first, len, entry, resumes }, start) = (Segment::read(table, place), table.get(place + 4));
         let in_window = |at: Val<u32>| (entry * kept + at) * channels + channel;
         // The window, followed by the segment.
         let joined = |at: Val<u32>| {
@@ -166,57 +130,56 @@ fn convolution_kernel(taps: u32, run: u32) -> Kernel {
         };
         repeat_by(start, len.min(start + run), 1, |token| {
             let sum = var(0.0);
-            repeat(taps, |tap| {
-                sum.set(
-                    joined(token + tap).mul_add(weights.get(tap * channels + channel), sum.get()),
-                )
-            });
+            repeat(taps, |tap| sum.set(joined(token + tap).mul_add(weights.get(tap * channels + channel), sum.get())));
             out.set((first + token) * channels + channel, sum.get());
         });
-        when(start.eq(0), || {
-            repeat(kept, |at| windows.set(in_window(at), joined(len + at)))
-        });
+        when(start.eq(0), || repeat(kept, |at| windows.set(in_window(at), joined(len + at))));
     })
 }
 
 pub(super) fn delta_rule(setup: &mut Setup<'_>, carried: Carried, tiled: bool) -> Option<Run> {
-    let height = setup.ty(0).shape[2]
-        .as_size()
-        .filter(|height| (1..=1024).contains(height))? as u32;
+    let height = setup.ty(0).shape[2].as_size().filter(|height| (1..=1024).contains(height))? as u32;
     let lanes = height.div_ceil(REGISTERS).next_power_of_two();
     let kernel = setup.kernel(delta_kernel(&setup.target, height, lanes));
+    let join = (setup.target.buffers < DELTA_BUFFERS).then(|| setup.kernel(join_kernel()));
     let (mut segments, mut table) = (Segments::new(setup, carried), Vec::new());
     Some(Box::new(move |call| {
         let memory = segments.open(call)?;
-        let [groups, heads, width] =
-            [call.shape(0)[1], call.shape(2)[1], call.shape(2)[2]].map(|size| size as u32);
+        let [groups, heads, width] = [call.shape(0)[1], call.shape(2)[1], call.shape(2)[2]].map(|size| size as u32);
         table.extend(segments.words.as_flattened());
-        let (table, out) = (send(call, &mut table)?, call.result(0));
-        let regions = [
-            call.input(0)?,
-            call.input(1)?,
-            call.input(2)?,
-            call.input(3)?,
-            call.input(4)?,
-            table,
-            memory,
-            out,
-        ];
+        let small = [send(call, &mut table)?, call.input(3)?, call.input(4)?];
+        let [q, k, v] = [call.input(0)?, call.input(1)?, call.input(2)?];
+        let mut regions = [q, k, v, memory, call.result(0), small[0], small[1], small[2]];
+        let mut starts = [0; 2];
+        if let Some(join) = join {
+            let lens = small.map(|region| region.len as u32);
+            let joined = call.scratch(0, small.iter().map(|region| region.len).sum())?;
+            let blocks = joined.len.div_ceil(THREADS.into()) as usize;
+            call.launch(join, blocks, &[small[0], small[1], small[2], joined], &lens)?;
+            (regions[5], starts) = (joined, [lens[0], lens[0] + lens[1]]);
+        }
+        let regions = &regions[..if join.is_some() { DELTA_BUFFERS - 2 } else { DELTA_BUFFERS }];
         let blocks = segments.words.len() * (heads * width.div_ceil(THREADS / lanes)) as usize;
-        let longest = segments
-            .words
-            .iter()
-            .fold(1, |longest, &[_, len, ..]| len.max(longest));
-        let mut stints = (0..longest).step_by(STINT as usize);
-        stints.try_for_each(|from| {
-            call.launch(
-                kernel,
-                blocks,
-                &regions,
-                &[groups, heads, width, tiled.into(), from],
-            )
+        let longest = segments.words.iter().fold(1, |longest, &[_, len, ..]| len.max(longest));
+        (0..longest).step_by(STINT as usize).try_for_each(|from| {
+            call.launch(kernel, blocks, regions, &[groups, heads, width, tiled.into(), from, starts[0], starts[1]])
         })
     }))
+}
+
+/// Lays three buffers end to end.
+fn join_kernel() -> Kernel {
+    Kernel::build("join", THREADS, || {
+        let (parts, out) = ([(); 3].map(|()| (input::<u32>(), param::<u32>())), output::<u32>());
+        let mut at = global_id();
+        for (part, len) in parts {
+            when(at.lt(len), || {
+                out.set(global_id(), part.get(at));
+                quit();
+            });
+            at = at - len;
+        }
+    })
 }
 
 /// A block has some columns of one head, and `lanes` threads take the rows of a column in turn.
@@ -224,47 +187,28 @@ fn delta_kernel(target: &Target, height: u32, lanes: u32) -> Kernel {
     let (padded, columns) = (height.next_multiple_of(lanes), THREADS / lanes);
     let staged = (1024 / padded).min(8);
     Kernel::build(format!("delta_rule_{height}"), THREADS, || {
-        let [q, k, v, decay, beta] = [(); 5].map(|()| input::<f32>());
-        let (table, memory, out) = (input::<u32>(), output::<f32>(), output::<f32>());
-        let [groups, heads, width, tiled, from] = [(); 5].map(|()| param::<u32>());
+        let [q, k, v] = [(); 3].map(|()| input::<f32>());
+        let (memory, out, table) = (output::<f32>(), output::<f32>(), input::<u32>());
+        let [decay, beta] =
+            [(); 2].map(|()| if target.buffers < DELTA_BUFFERS { table.cast() } else { input::<f32>() });
+        let [groups, heads, width, tiled, from, decay_start, beta_start] = [(); 7].map(|()| param::<u32>());
         let [queries, keys, values, decays, betas] =
             [padded, padded, columns, 1, 1].map(|len| shared::<f32>(staged * len));
 
         let (team, strips) = (Team::new(target, lanes), width.div_ceil(columns));
         let (left, head) = (block() % strips * columns, block() / strips % heads);
-        let Segment {
-            first,
-            len,
-            entry,
-            resumes,
-        } = Segment::read(table, block() / strips / heads * 4);
-        let (group, column) = (
-            tiled.ne(0).select(head % groups, head / (heads / groups)),
-            left + team.index(),
-        );
-        let rows: Vec<_> = (0..padded)
-            .step_by(lanes as usize)
-            .map(|row| team.lane() + row)
-            .collect();
+        let Segment { first, len, entry, resumes } = Segment::read(table, block() / strips / heads * 4);
+        let (group, column) = (tiled.ne(0).select(head % groups, head / (heads / groups)), left + team.index());
+        let rows: Vec<_> = (0..padded).step_by(lanes as usize).map(|row| team.lane() + row).collect();
         let cells: Vec<_> = rows.iter().map(|_| var(0.0)).collect();
         let each_stored = |work: &dyn Fn(Var<f32>, Val<u32>)| {
             let corner = (entry * heads + head) * height * width + column;
-            for ((&row, &cell), end) in rows
-                .iter()
-                .zip(&cells)
-                .zip((1..).map(|count| count * lanes))
-            {
+            for ((&row, &cell), end) in rows.iter().zip(&cells).zip((1..).map(|count| count * lanes)) {
                 let work = || work(cell, corner + row * width);
-                if end > height {
-                    when(row.lt(height), work)
-                } else {
-                    work()
-                }
+                if end > height { when(row.lt(height), work) } else { work() }
             }
         };
-        when(column.lt(width) & (resumes | from.gt(0)), || {
-            each_stored(&|cell, at| cell.set(memory.get(at)))
-        });
+        when(column.lt(width) & (resumes | from.gt(0)), || each_stored(&|cell, at| cell.set(memory.get(at))));
 
         let end = len.min(from + STINT);
         repeat_by(from, end, staged, |start| {
@@ -272,48 +216,32 @@ fn delta_kernel(target: &Target, height: u32, lanes: u32) -> Kernel {
             barrier();
             repeat_by(thread(), count * padded, THREADS, |at| {
                 let row = at % padded;
-                let source =
-                    ((token + at / padded) * groups + group) * height + row.min(height - 1);
+                let source = ((token + at / padded) * groups + group) * height + row.min(height - 1);
                 queries.set(at, row.lt(height).select(q.get(source), 0.0));
                 keys.set(at, row.lt(height).select(k.get(source), 0.0));
             });
             repeat_by(thread(), count * columns, THREADS, |at| {
                 let column = (left + at % columns).min(width - 1);
-                values.set(
-                    at,
-                    v.get(((token + at / columns) * heads + head) * width + column),
-                );
+                values.set(at, v.get(((token + at / columns) * heads + head) * width + column));
             });
             when(thread().lt(count), || {
-                decays.set(thread(), decay.get((token + thread()) * heads + head));
-                betas.set(thread(), beta.get((token + thread()) * heads + head));
+                let gate = (token + thread()) * heads + head;
+                decays.set(thread(), decay.get(decay_start + gate));
+                betas.set(thread(), beta.get(beta_start + gate));
             });
             barrier();
             repeat(count, |at| {
                 let recall = |factors: &[Val<f32>]| team.reduce(dot(&cells, factors), |a, b| a + b);
                 let (base, decay) = (at * padded, decays.get(at));
                 let key: Vec<_> = rows.iter().map(|&row| keys.get(base + row)).collect();
-                let change = (values.get(at * columns + team.index()) - decay * recall(&key))
-                    * betas.get(at);
-                cells
-                    .iter()
-                    .zip(key)
-                    .for_each(|(cell, key)| cell.set(change.mul_add(key, cell.get() * decay)));
-                let recalled = recall(
-                    &rows
-                        .iter()
-                        .map(|&row| queries.get(base + row))
-                        .collect::<Vec<_>>(),
-                );
+                let change = (values.get(at * columns + team.index()) - decay * recall(&key)) * betas.get(at);
+                cells.iter().zip(key).for_each(|(cell, key)| cell.set(change.mul_add(key, cell.get() * decay)));
+                let recalled = recall(&rows.iter().map(|&row| queries.get(base + row)).collect::<Vec<_>>());
                 let place = ((token + at) * heads + head) * width + column;
-                when(team.lane().eq(0) & column.lt(width), || {
-                    out.set(place, recalled)
-                });
+                when(team.lane().eq(0) & column.lt(width), || out.set(place, recalled));
             });
         });
-        when(column.lt(width), || {
-            each_stored(&|cell, at| memory.set(at, cell.get()))
-        });
+        when(column.lt(width), || each_stored(&|cell, at| memory.set(at, cell.get())));
     })
 }
 

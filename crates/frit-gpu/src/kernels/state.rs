@@ -4,9 +4,7 @@ use std::ops::Range;
 
 use frit_ir::step::{check_lengths, check_slots, total};
 use frit_ir::{Name, Storage};
-use frit_kernel::{
-    Kernel, Target, Team, Val, fail, global_id, input, output, param, quit, repeat_by, var, when,
-};
+use frit_kernel::{Kernel, Target, Team, Val, fail, global_id, input, output, param, quit, repeat_by, var, when};
 
 use super::sequence::{Lists, send};
 use super::{NOT_FINITE_IN_CACHE, Run};
@@ -41,82 +39,45 @@ pub(super) fn append(setup: &mut Setup<'_>, state: usize) -> Run {
             cache.pool(call, state)
         })?;
         call.give(0, &totals);
-        let (rows, regions) = (
-            tokens * layout.heads as usize,
-            [call.input(0)?, send(call, &mut table)?, pool],
-        );
-        call.launch(
-            kernel,
-            rows.div_ceil((THREADS / LANES) as usize),
-            &regions,
-            &[rows as u32, layout.heads],
-        )
+        let (rows, regions) = (tokens * layout.heads as usize, [call.input(0)?, send(call, &mut table)?, pool]);
+        call.launch(kernel, rows.div_ceil((THREADS / LANES) as usize), &regions, &[rows as u32, layout.heads])
     })
 }
 
 fn append_kernel(target: &Target, layout: Layout) -> Kernel {
     let Layout { storage, width, .. } = layout;
-    Kernel::build(
-        format!("append_{}_{width}", storage.name()),
-        THREADS,
-        || {
-            let (x, places, pool) = (input::<f32>(), input::<u32>(), output::<u32>());
-            let (rows, heads) = (param::<u32>(), param::<u32>());
-            let (own, lane) = (global_id() / LANES, global_id() % LANES);
-            let index = own.min(rows - 1);
-            let number = |at: Val<u32>| {
-                at.lt(width)
-                    .select(x.get(index * width + at.min(width - 1)), 0.0)
-            };
-            let magnitude = |number: Val<f32>| number.abs().reinterpret::<u32>();
+    Kernel::build(format!("append_{}_{width}", storage.name()), THREADS, || {
+        let (x, places, pool) = (input::<f32>(), input::<u32>(), output::<u32>());
+        let (rows, heads) = (param::<u32>(), param::<u32>());
+        let (own, lane) = (global_id() / LANES, global_id() % LANES);
+        let index = own.min(rows - 1);
+        let number = |at: Val<u32>| at.lt(width).select(x.get(index * width + at.min(width - 1)), 0.0);
+        let magnitude = |number: Val<f32>| number.abs().reinterpret::<u32>();
 
-            let peak = var(0);
-            repeat_by(lane, width, LANES, |at| {
-                peak.set(peak.get().max(magnitude(number(at))))
-            });
-            let rounding = (storage == Storage::Q8).then(|| {
-                peak.set(Team::new(target, LANES).reduce(peak.get(), |a, b| a.max(b)));
-                scale_and_factor(peak.get())
-            });
-            when(own.ge(rows), quit);
-            let limit: f32 = if storage == Storage::F16 {
-                65520.0
-            } else {
-                1e36
-            };
-            when(peak.get().ge(limit.to_bits()), || {
-                fail(NOT_FINITE_IN_CACHE, peak.get())
-            });
+        let peak = var(0);
+        repeat_by(lane, width, LANES, |at| peak.set(peak.get().max(magnitude(number(at)))));
+        let rounding = (storage == Storage::Q8).then(|| {
+            peak.set(Team::new(target, LANES).reduce(peak.get(), |a, b| a.max(b)));
+            scale_and_factor(peak.get())
+        });
+        when(own.ge(rows), quit);
+        let limit: f32 = if storage == Storage::F16 { 65520.0 } else { 1e36 };
+        when(peak.get().ge(limit.to_bits()), || fail(NOT_FINITE_IN_CACHE, peak.get()));
 
-            let (row, bits) = (
-                layout.row(places.get(index / heads), index % heads, heads),
-                8 * storage.size() as u32,
-            );
-            let code = |number: Val<f32>| match rounding {
-                Some((_, factor)) => {
-                    (number * factor)
-                        .round()
-                        .max(-127.0)
-                        .min(127.0)
-                        .to::<i32>()
-                        .to::<u32>()
-                        & 0xff
-                }
-                None if storage == Storage::F16 => to_half_bits(number),
-                None => number.reinterpret(),
-            };
-            repeat_by(lane, layout.packed_words(), LANES, |word| {
-                let part = |at: u32| code(number(word * (32 / bits) + at)) << (at * bits);
-                pool.set(
-                    row + word,
-                    (1..32 / bits).fold(part(0), |word, at| word | part(at)),
-                );
-            });
-            if let Some((scale, _)) = rounding {
-                when(lane.eq(0), || pool.set(row + layout.packed_words(), scale));
-            }
-        },
-    )
+        let (row, bits) = (layout.row(places.get(index / heads), index % heads, heads), 8 * storage.size() as u32);
+        let code = |number: Val<f32>| match rounding {
+            Some((_, factor)) => (number * factor).round().max(-127.0).min(127.0).to::<i32>().to::<u32>() & 0xff,
+            None if storage == Storage::F16 => to_half_bits(number),
+            None => number.reinterpret(),
+        };
+        repeat_by(lane, layout.packed_words(), LANES, |word| {
+            let part = |at: u32| code(number(word * (32 / bits) + at)) << (at * bits);
+            pool.set(row + word, (1..32 / bits).fold(part(0), |word, at| word | part(at)));
+        });
+        if let Some((scale, _)) = rounding {
+            when(lane.eq(0), || pool.set(row + layout.packed_words(), scale));
+        }
+    })
 }
 
 /// `frit_quant::activations::scale_and_factor`, from the bits of the peak and with the scale as bits. It is done in
@@ -125,10 +86,7 @@ fn scale_and_factor(peak: Val<u32>) -> (Val<u32>, Val<f32>) {
     let (most, counts) = (Val::from(127f32.to_bits()), peak.gt(1e-30f32.to_bits()));
     let exact = divide(peak, most);
     let scale = (exact + 0xfff + (exact >> 13 & 1)) & !0x1fff;
-    (
-        counts.select(scale, 0),
-        counts.select(divide(most, peak), 0).reinterpret(),
-    )
+    (counts.select(scale, 0), counts.select(divide(most, peak), 0).reinterpret())
 }
 
 /// The bits of the correctly rounded quotient of two positive floats, if all three are normal.
@@ -146,25 +104,16 @@ fn divide(a: Val<u32>, b: Val<u32>) -> Val<u32> {
 pub(super) fn read(setup: &mut Setup<'_>, state: usize, size: Name) -> Run {
     let layout = Layout::of(&setup.function.states[state]);
     let (Layout { storage, width, .. }, pairs) = (layout, layout.width.div_ceil(2));
-    let kernel = setup.kernel(Kernel::build(
-        format!("read_{}_{width}", storage.name()),
-        THREADS,
-        || {
-            let (pool, places, out) = (input::<u32>(), input::<u32>(), output::<f32>());
-            let (rows, heads, index, pair) = (
-                param::<u32>(),
-                param::<u32>(),
-                global_id() / pairs,
-                global_id() % pairs,
-            );
-            when(index.ge(rows), quit);
-            let row = layout.row(places.get(index / heads), index % heads, heads);
-            for (at, number) in (0..).zip(layout.pair(pool, row, pair)) {
-                let column = pair * 2 + at;
-                when(column.lt(width), || out.set(index * width + column, number));
-            }
-        },
-    ));
+    let kernel = setup.kernel(Kernel::build(format!("read_{}_{width}", storage.name()), THREADS, || {
+        let (pool, places, out) = (input::<u32>(), input::<u32>(), output::<f32>());
+        let (rows, heads, index, pair) = (param::<u32>(), param::<u32>(), global_id() / pairs, global_id() % pairs);
+        when(index.ge(rows), quit);
+        let row = layout.row(places.get(index / heads), index % heads, heads);
+        for (at, number) in (0..).zip(layout.pair(pool, row, pair)) {
+            let column = pair * 2 + at;
+            when(column.lt(width), || out.set(index * width + column, number));
+        }
+    }));
     let (mut lists, mut table) = (Lists::new(), Vec::new());
     Box::new(move |call| {
         let [slots, totals] = lists.read(call, 0)?;
@@ -178,10 +127,7 @@ pub(super) fn read(setup: &mut Setup<'_>, state: usize, size: Name) -> Run {
         })?;
         call.measure(&size, table.len())?;
         let rows = table.len() * layout.heads as usize;
-        let (blocks, table) = (
-            (rows * pairs as usize).div_ceil(THREADS as usize),
-            send(call, &mut table)?,
-        );
+        let (blocks, table) = ((rows * pairs as usize).div_ceil(THREADS as usize), send(call, &mut table)?);
         let regions = [pool, table, call.result(0)];
         call.launch(kernel, blocks, &regions, &[rows as u32, layout.heads])
     })
@@ -190,10 +136,7 @@ pub(super) fn read(setup: &mut Setup<'_>, state: usize, size: Name) -> Run {
 pub(super) fn load(state: usize) -> Run {
     let (mut lists, mut zeros) = (Lists::new(), Vec::new());
     Box::new(move |call| {
-        let ([slots, past], size) = (
-            lists.read(call, 0)?,
-            call.result_shape(0)[1..].iter().product::<usize>(),
-        );
+        let ([slots, past], size) = (lists.read(call, 0)?, call.result_shape(0)[1..].iter().product::<usize>());
         check_slots(slots)?;
         for (segment, (&slot, &past)) in slots.iter().zip(past).enumerate() {
             let out = call.result(0).part((segment * size) as u64, size as u64);

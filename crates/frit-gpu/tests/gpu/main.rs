@@ -46,6 +46,7 @@ macro_rules! on_every_device {
             sequence::a_context_outlasts_the_loops_of_software_vulkan,
             sequence::wide_heads_agree_with_the_cpu,
             sequence::a_long_prompt_passes_through_a_recurrent_state,
+            sequence::the_delta_rule_makes_do_with_six_buffers,
             sequence::a_nan_spoils_only_the_queries_that_see_it,
             suites::large_values_stay_on_the_device_through_a_loop,
             suites::a_batch_may_outgrow_its_first_buffer_of_words,

@@ -3,8 +3,8 @@
 use std::f32::consts::LOG2_E;
 
 use frit_kernel::{
-    Input, Kernel, Output, Shared, Target, Team, Val, Var, barrier, block, input, output, param,
-    quit, repeat, repeat_by, shared, thread, var, when,
+    Input, Kernel, Output, Shared, Target, Team, Val, Var, barrier, block, input, output, param, quit, repeat,
+    repeat_by, shared, thread, var, when,
 };
 
 use crate::cache::{Layout, PAGE};
@@ -64,26 +64,12 @@ pub struct Row {
 impl Tile {
     /// Declares the first buffer and the first params. The first of those is how many blocks share a tile.
     fn new() -> Self {
-        let (tiles, [blocks, heads, groups, ahead, reach, splits]) =
-            (input::<u32>(), [(); 6].map(|()| param::<u32>()));
+        let (tiles, [blocks, heads, groups, ahead, reach, splits]) = (input::<u32>(), [(); 6].map(|()| param::<u32>()));
         let task = block() / blocks;
         let (group, start) = (task % groups, task / groups * TILE_WORDS);
         let [first_query, queries, keys, first_row, source, corner] =
             [0, 1, 2, 3, 4, 5].map(|at| tiles.get(start + at));
-        Self {
-            heads,
-            groups,
-            ahead,
-            reach,
-            splits,
-            group,
-            first_query,
-            queries,
-            keys,
-            first_row,
-            source,
-            corner,
-        }
+        Self { heads, groups, ahead, reach, splits, group, first_query, queries, keys, first_row, source, corner }
     }
 
     fn row(&self, row: impl Into<Val<u32>>) -> Row {
@@ -94,14 +80,7 @@ impl Tile {
         let less = |a: Val<u32>, b: Val<u32>| a.max(b) - b;
         let end = less(query + self.keys + self.ahead, self.queries).min(self.keys);
         let start = less(query + self.keys + 1, self.queries + self.reach).min(end);
-        Row {
-            is_real: row.eq(kept),
-            query,
-            head,
-            index: (self.first_query + query) * self.heads + head,
-            start,
-            end,
-        }
+        Row { is_real: row.eq(kept), query, head, index: (self.first_query + query) * self.heads + head, start, end }
     }
 }
 
@@ -154,24 +133,13 @@ impl Task {
     /// A number of this thread's row of the queries, which are padded with zeros.
     pub fn query(&self, at: Val<u32>) -> Val<f32> {
         let width = self.form.widths[0];
-        at.lt(width)
-            .select(self.q.get(self.row.index * width + at.min(width - 1)), 0.0)
+        at.lt(width).select(self.q.get(self.row.index * width + at.min(width - 1)), 0.0)
     }
 
     /// Runs `body` on each trip of this split.
     pub fn each_trip(&self, body: impl FnOnce(&Trip)) {
-        let Tile {
-            splits,
-            keys,
-            source,
-            groups,
-            group,
-            ..
-        } = self.tile;
-        let (start, end) = (
-            self.tile.row(0).start / KEYS * KEYS,
-            self.tile.row(self.form.rows - 1).end,
-        );
+        let Tile { splits, keys, source, groups, group, .. } = self.tile;
+        let (start, end) = (self.tile.row(0).start / KEYS * KEYS, self.tile.row(self.form.rows - 1).end);
         let share = (end - start).div_ceil(splits * KEYS) * KEYS;
         let start = start + block() % splits * share;
         repeat_by(start, end.min(start + share), KEYS, |first| {
@@ -179,88 +147,45 @@ impl Task {
             let starts = match self.form.cache {
                 Some(layouts) => {
                     let place = self.extra.get(source + first / page) * page + first % page;
-                    layouts
-                        .map(|layout| (layout.row(place, group, groups), layout.row_words().into()))
+                    layouts.map(|layout| (layout.row(place, group, groups), layout.row_words().into()))
                 }
-                None => self
-                    .form
-                    .widths
-                    .map(|width| (((source + first) * groups + group) * width, groups * width)),
+                None => self.form.widths.map(|width| (((source + first) * groups + group) * width, groups * width)),
             };
-            body(&Trip {
-                first,
-                last: keys - first - 1,
-                starts,
-            });
+            body(&Trip { first, last: keys - first - 1, starts });
         });
     }
 
     /// Turns the products of this thread's four keys into weights, and sets its row's factor.
     pub fn weigh(&self, trip: &Trip, product: impl Fn(Val<u32>) -> Val<f32>) -> [Val<f32>; 4] {
-        let (
-            Row {
-                query,
-                head,
-                start,
-                end,
-                ..
-            },
-            [head_step, query_step, key_step],
-        ) = (&self.row, self.bias_steps);
+        let (Row { query, head, start, end, .. }, [head_step, query_step, key_step]) = (&self.row, self.bias_steps);
         let scores = [0, 1, 2, 3].map(|at| {
             let within = self.team.lane() * 4 + at;
             let (key, mut score) = (trip.first + within, product(within) * self.scale);
             if self.form.has_bias {
                 let row = self.tile.corner + *head * head_step + *query * query_step;
-                score = score
-                    + self
-                        .extra
-                        .cast::<f32>()
-                        .get(row + key.min(self.tile.keys - 1) * key_step);
+                score = score + self.extra.cast::<f32>().get(row + key.min(self.tile.keys - 1) * key_step);
             }
             (key.ge(*start) & key.lt(*end)).select(score, f32::NEG_INFINITY)
         });
         let before = self.peak.get();
-        let peak = self
-            .team
-            .reduce(scores.into_iter().fold(before, |a, b| a.max(b)), |a, b| {
-                a.max(b)
-            });
-        let (factor, weights) = (
-            weight(before, peak),
-            scores.map(|score| weight(score, peak)),
-        );
+        let peak = self.team.reduce(scores.into_iter().fold(before, |a, b| a.max(b)), |a, b| a.max(b));
+        let (factor, weights) = (weight(before, peak), scores.map(|score| weight(score, peak)));
         self.peak.set(peak);
-        self.total.set(self.total.get().mul_add(
-            factor,
-            (weights[0] + weights[1]) + (weights[2] + weights[3]),
-        ));
-        when(self.team.lane().eq(0), || {
-            self.factors.set(self.team.index(), factor)
-        });
+        self.total.set(self.total.get().mul_add(factor, (weights[0] + weights[1]) + (weights[2] + weights[3])));
+        when(self.team.lane().eq(0), || self.factors.set(self.team.index(), factor));
         weights
     }
 
     /// Ends the softmax, so that sums can be [written](Self::write). One of several splits leaves its sums as they
     /// are, followed by its peak and its total.
     pub fn finish(&self) {
-        let (total, row, width) = (
-            self.team.reduce(self.total.get(), |a, b| a + b),
-            self.team.index(),
-            self.form.widths[1],
-        );
-        let (is_whole, is_real) = (
-            self.tile.splits.eq(1),
-            self.row.is_real & row.lt(self.form.rows),
-        );
-        let place = is_whole.select(
-            self.row.index * width,
-            (block() * self.form.rows + row) * (width + 2),
-        );
+        let (total, row, width) =
+            (self.team.reduce(self.total.get(), |a, b| a + b), self.team.index(), self.form.widths[1]);
+        let (is_whole, is_real) = (self.tile.splits.eq(1), self.row.is_real & row.lt(self.form.rows));
+        let place = is_whole.select(self.row.index * width, (block() * self.form.rows + row) * (width + 2));
         barrier();
         when(self.team.lane().eq(0), || {
-            self.factors
-                .set(row, is_whole.select(self.row.factor(total), 1.0));
+            self.factors.set(row, is_whole.select(self.row.factor(total), 1.0));
             self.places.set(row, is_real.select(place, NOWHERE));
             when(is_real & !is_whole, || {
                 self.out.set(place + width, self.peak.get());
@@ -272,9 +197,7 @@ impl Task {
 
     pub fn write(&self, row: Val<u32>, column: Val<u32>, sum: Val<f32>) {
         let (place, factor) = (self.places.get(row), self.factors.get(row));
-        when(place.ne(NOWHERE) & column.lt(self.form.widths[1]), || {
-            self.out.set(place + column, scaled(sum, factor))
-        });
+        when(place.ne(NOWHERE) & column.lt(self.form.widths[1]), || self.out.set(place + column, scaled(sum, factor)));
     }
 }
 
@@ -290,8 +213,7 @@ pub struct Trip {
 impl Trip {
     /// Where a key starts, and where its value does. Past the end of the segment lies anything, so the last stands in.
     pub fn rows(&self, key: Val<u32>) -> [Val<u32>; 2] {
-        self.starts
-            .map(|(start, stride)| start + key.min(self.last) * stride)
+        self.starts.map(|(start, stride)| start + key.min(self.last) * stride)
     }
 }
 
@@ -299,6 +221,15 @@ impl Row {
     fn factor(&self, total: Val<f32>) -> Val<f32> {
         self.start.lt(self.end).select(Val::from(1.0) / total, 0.0)
     }
+}
+
+/// Runs `body` on this lane's share of the numbers below `count`. All lanes make equally many trips, so a compiler can
+/// unroll them and start their reads together.
+pub fn share_out(lane: Val<u32>, lanes: u32, count: u32, body: impl FnOnce(Val<u32>)) {
+    repeat_by(0, count, lanes, |first| {
+        let at = first + lane;
+        if count.is_multiple_of(lanes) { body(at) } else { when(at.lt(count), || body(at)) }
+    });
 }
 
 fn weight(score: Val<f32>, peak: Val<f32>) -> Val<f32> {
@@ -318,13 +249,9 @@ pub fn merge() -> Kernel {
         let (rows, width) = (param::<u32>(), param::<u32>());
         let row = tile.row(block() % rows);
         when(!row.is_real, quit);
-        let part = |split: Val<u32>| {
-            ((block() / rows * tile.splits + split) * rows + block() % rows) * (width + 2)
-        };
+        let part = |split: Val<u32>| ((block() / rows * tile.splits + split) * rows + block() % rows) * (width + 2);
         let peak = var(f32::MIN);
-        repeat(tile.splits, |split| {
-            peak.set(peak.get().max(parts.get(part(split) + width)))
-        });
+        repeat(tile.splits, |split| peak.set(peak.get().max(parts.get(part(split) + width))));
         repeat_by(thread(), width, THREADS, |column| {
             let (sum, total) = (var(0.0), var(0.0));
             repeat(tile.splits, |split| {
@@ -333,10 +260,7 @@ pub fn merge() -> Kernel {
                 sum.set(parts.get(part + column).mul_add(weight, sum.get()));
                 total.set(parts.get(part + width + 1).mul_add(weight, total.get()));
             });
-            out.set(
-                row.index * width + column,
-                scaled(sum.get(), row.factor(total.get())),
-            );
+            out.set(row.index * width + column, scaled(sum.get(), row.factor(total.get())));
         });
     })
 }
