@@ -10,8 +10,6 @@ use frit_ir::{Backend, Executor, Function, Limits, View};
 
 use super::{Device, DeviceInfo, devices, gpu_options};
 
-/// The target of the log's lines about devices, which a user should see.
-const LOG: &str = "frit::device";
 /// The sequences and tokens on which a decoder is timed, and those for an encoder.
 const DECODING: (usize, usize) = (1, 36);
 const ENCODING: (usize, usize) = (8, 32);
@@ -40,8 +38,10 @@ struct Auto {
     /// All that is not a GPU and that the choice depends on.
     setup: String,
     no_host_fallback: bool,
-    gpus: Vec<(DeviceInfo, OnceLock<Result<Arc<dyn Backend>>>)>,
+    gpus: Vec<(DeviceInfo, OnceLock<Opened>)>,
 }
+
+type Opened = Result<Arc<dyn Backend>>;
 
 impl Placer {
     pub fn new(device: Device, threads: Option<usize>, no_host_fallback: bool) -> Result<Arc<Self>> {
@@ -77,28 +77,20 @@ impl Placer {
         lock(&self.placement).clone()
     }
 
-    /// Of several functions, such as a model and then its draft, the placement tells of the first.
+    /// Of a model and then its draft, the placement tells of the model.
     fn announce(&self, device: Device, reason: String) {
-        tracing::info!(target: LOG, "chose {device}: {reason}");
+        tracing::info!(target: "frit::device", "chose {device}: {reason}");
         let mut placement = lock(&self.placement);
         if placement.reason.is_none() {
             (placement.device, placement.reason) = (device, Some(reason));
         }
     }
 
-    fn report_host_ops(&self, executor: Box<dyn Executor>) -> Box<dyn Executor> {
-        let mut placement = lock(&self.placement);
-        let known = placement.host_ops.len();
-        for op in executor.host_ops() {
-            if !placement.host_ops.contains(&op) {
-                placement.host_ops.push(op);
-            }
-        }
-        if let new @ [_, ..] = &placement.host_ops[known..] {
-            let (named, others) = new.split_at(new.len().min(8));
-            let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-            tracing::warn!(target: LOG, "the GPU leaves these ops to the CPU: {}{more}", named.join(", "));
-        }
+    fn note_host_ops(&self, executor: Box<dyn Executor>) -> Box<dyn Executor> {
+        let host_ops = &mut lock(&self.placement).host_ops;
+        host_ops.extend(executor.host_ops());
+        host_ops.sort();
+        host_ops.dedup();
         executor
     }
 
@@ -112,7 +104,7 @@ impl Placer {
         let Choice { winner, reason } =
             choose_device(function, sample, (&*self.backend, &auto.setup), &rivals, memory.as_deref());
         self.announce(winner.as_ref().map_or(Device::Cpu, |&(index, _)| auto.gpus[index].0.device), reason);
-        winner.map(|(_, executor)| self.report_host_ops(executor))
+        winner.map(|(_, executor)| self.note_host_ops(executor))
     }
 }
 
@@ -125,7 +117,7 @@ fn typical_sample(function: &Function) -> Option<Sample> {
 impl Backend for Placer {
     fn compile(&self, function: &Function) -> Result<Box<dyn Executor>> {
         let winner = self.auto.as_ref().and_then(|auto| self.race(auto, function, &typical_sample(function)?));
-        winner.map_or_else(|| self.backend.compile(function).map(|executor| self.report_host_ops(executor)), Ok)
+        winner.map_or_else(|| self.backend.compile(function).map(|executor| self.note_host_ops(executor)), Ok)
     }
 
     fn reconsider(&self, function: &Function, inputs: &[View<'_>]) -> Result<Option<Box<dyn Executor>>> {
@@ -133,6 +125,8 @@ impl Backend for Placer {
             return self.backend.reconsider(function, inputs);
         };
         let sample = Sample::of_inputs(inputs.iter().map(View::to_tensor).collect::<Result<_>>()?);
+        // What was chosen for other inputs no longer holds.
+        lock(&self.placement).reason = None;
         Ok(self.race(auto, function, &sample))
     }
 

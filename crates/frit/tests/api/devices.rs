@@ -1,13 +1,13 @@
 //! Whole models on a GPU, with no op left to the host, beside the CPU.
 
 use frit::{
-    BakeOptions, Batch, DType, DebugOptions, Device, EmbedOptions, Format, GenerateOptions, Graph, KvCache, Model,
-    ModelOptions, Prefix, Quant, RerankOptions, Session, SessionOptions, Tensor,
+    BakeOptions, Batch, DType, DebugOptions, Device, EmbedOptions, ErrorKind, Format, GenerateOptions, Graph, KvCache,
+    Model, ModelOptions, Prefix, Quant, RerankOptions, Session, SessionOptions, Tensor,
 };
 use frit_testing::models::{Bert, Variant};
 
 use crate::one_answer::logits;
-use crate::{Checkpoint, tokens};
+use crate::{Checkpoint, assert_fails, tokens};
 
 const WGPU: Device = Device::Wgpu(None);
 const CUDA: Device = Device::Cuda(None);
@@ -129,17 +129,17 @@ fn saved_prompts(device: Device) {
     }
 }
 
-/// No GPU has a kernel for `f64`'s functions, which makes one a host op.
+/// The GPUs have a kernel for experts only if their weights are known before the run.
 fn sessions(device: Device) {
-    let session = |dtype, no_host_fallback| {
-        let graph = Graph::new();
-        graph.output("y", graph.input("x", dtype, ["n"]).exp());
-        Session::new(&graph, &SessionOptions::default().device(device).no_host_fallback(no_host_fallback))
-    };
-    for (dtype, host_ops) in [(DType::F32, 0), (DType::F64, 1)] {
-        let mut session = session(dtype, false).unwrap();
-        let outputs = session.run([("x", Tensor::from_f64(dtype, &[1], [0.0]))]).unwrap();
-        assert_eq!((outputs["y"].to_f64(), session.placement().host_ops.len()), (vec![1.0], host_ops));
-    }
-    assert!(session(DType::F64, true).unwrap_err().to_string().contains("exp"));
+    let (graph, weights) = (Graph::new(), Tensor::new(&[2, 1, 2], vec![1.0f32, 2.0, 3.0, 4.0]).unwrap());
+    let (x, chosen) = (graph.input("x", DType::F32, [1, 1, 2]), graph.input("chosen", DType::I64, [1, 1]));
+    graph.output("y", x.routed_linear(graph.input("weights", DType::F32, [2, 1, 2]), chosen) + 1.0);
+    let options = SessionOptions::default().device(device);
+    let mut session = Session::new(&graph, &options).unwrap();
+    let (x, chosen) =
+        (Tensor::new(&[1, 1, 2], vec![10.0f32, 100.0]).unwrap(), Tensor::new(&[1, 1], vec![1i64]).unwrap());
+    let outputs = session.run([("x", x), ("chosen", chosen), ("weights", weights)]).unwrap();
+    assert_eq!(outputs["y"].values::<f32>().unwrap(), [431.0]);
+    assert_eq!(session.placement().host_ops, ["routed_matmul of f32"]);
+    assert_fails(Session::new(&graph, &options.no_host_fallback(true)), ErrorKind::Unsupported, "routed_matmul");
 }
