@@ -6,6 +6,7 @@
 mod cuda;
 mod drivers;
 mod errors;
+mod matmul;
 #[cfg(feature = "cuda")]
 mod nvrtc;
 mod general;
@@ -50,6 +51,10 @@ macro_rules! on_every_device {
             sequence::a_nan_spoils_only_the_queries_that_see_it,
             suites::large_values_stay_on_the_device_through_a_loop,
             suites::a_batch_may_outgrow_its_first_buffer_of_words,
+            matmul::long_rows_are_split_to_fill_a_large_card,
+            matmul::projections_span_tiles_shards_and_bindings,
+            matmul::experts_span_shards,
+            matmul::activations_are_rounded_to_the_bit,
             errors::what_the_interpreter_refuses_is_an_error,
             errors::a_failure_does_not_outlast_its_run,
             errors::rounding_to_int8_does_not_hide_a_nan,

@@ -1,0 +1,126 @@
+//! The product of two dense values, of any numeric type.
+
+use frit_base::Result;
+use frit_ir::DType;
+use frit_kernel::{Kernel, Target, Val, input, output, param, val};
+
+use super::grid::Extent;
+use super::prelude::{Form, Prelude, Steps};
+use super::tiled::{Loader, Method, Operands, Sum, quad_of};
+use super::{Arguments, Call, Run, Setup, rows_of};
+use crate::math::to_half_bits;
+use crate::{KernelRef, Region};
+
+/// With fewer tokens or rows, a tile is nearly all padding.
+pub const LEAST_SIDE: usize = 4;
+
+struct Dense {
+    prelude: Prelude,
+    transposed: bool,
+    /// The words of an element.
+    words: usize,
+    plain: KernelRef,
+    /// Only for types of one word.
+    tiled: Option<KernelRef>,
+}
+
+pub fn compile(setup: &mut Setup<'_>, transposed: bool, int8: bool) -> Run {
+    let (dtype, axes, target) = (setup.ty(0).dtype, setup.node.types[0].rank() - 2, setup.target);
+    let prelude = Prelude::new(setup, Steps::default(), if int8 { Form::Rounded } else { Form::Exact });
+    let mut declare = |method: Method| {
+        setup.kernel(match dtype {
+            DType::F64 => kernel::<f64>(&target, method, axes, |sum| sum),
+            DType::I64 | DType::U64 => kernel::<u64>(&target, method, axes, |sum| sum),
+            _ if dtype.is_float() => kernel(&target, method, axes, move |sum| narrow_float(dtype, sum)),
+            _ => kernel(&target, method, axes, move |sum| narrow_integer(dtype, sum)),
+        })
+    };
+    let words = dtype.size().div_ceil(4);
+    let (plain, tiled) = (declare(Method::Sums), (words == 1).then(|| declare(Method::Tiles)));
+    let dense = Dense { prelude, transposed, words, plain, tiled };
+    Box::new(move |call| dense.run(call))
+}
+
+fn narrow_float(dtype: DType, sum: Val<f32>) -> Val<f32> {
+    match dtype {
+        DType::F16 => to_half_bits(sum).low_half(),
+        DType::Bf16 => {
+            let bits = sum.reinterpret::<u32>();
+            sum.is_nan().select(f32::NAN.to_bits(), (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff_0000).reinterpret()
+        }
+        _ => sum,
+    }
+}
+
+fn narrow_integer(dtype: DType, sum: Val<u32>) -> Val<u32> {
+    let spare = 32 - 8 * dtype.size() as u32;
+    match dtype {
+        DType::I8 | DType::I16 => ((sum << spare).reinterpret::<i32>() >> spare).reinterpret(),
+        DType::U8 | DType::U16 => sum << spare >> spare,
+        _ => sum,
+    }
+}
+
+/// The stack has so many `axes`.
+fn kernel<T: Sum>(target: &Target, method: Method, axes: usize, narrow: impl Fn(Val<T>) -> Val<T> + 'static) -> Kernel {
+    method.kernel(target, "matmul", || {
+        let (columns, rows) = (param::<u32>(), param::<u32>());
+        // From the last axis: its size, and each operand's step along it.
+        let stack: Vec<[Val<u32>; 3]> = (0..axes).map(|_| [(); 3].map(|()| param())).collect();
+        let [left, right] = [1, 2].map(|side| -> Loader<T> {
+            let (from, row_step, column_step, stack) = (input(), param::<u32>(), param(), stack.clone());
+            Box::new(move |product, row, quad| {
+                let along = |(rest, start): (Val<u32>, Val<u32>), axis: &[Val<u32>; 3]| {
+                    (rest / axis[0], start + rest % axis[0] * axis[side])
+                };
+                let (_, start) = stack.iter().fold((product, val(0)), along);
+                quad_of(from, start + row * row_step, column_step, columns, quad)
+            })
+        });
+        let out = output();
+        Operands { left, right, put: Box::new(move |token, row, sum| out.set(token * rows + row, narrow(sum))) }
+    })
+}
+
+impl Dense {
+    fn run(&self, call: &mut Call<'_>) -> Result<()> {
+        let (shapes, shape) = ([call.shape(0), call.shape(1)], call.result_shape(0));
+        let (stack, tokens, rows) = (&shape[..shape.len() - 2], shape[shape.len() - 2], shape[shape.len() - 1]);
+        let (columns, products) = (shapes[0][shapes[0].len() - 1], stack.iter().product::<usize>());
+        // As the kernel takes them, in elements.
+        let axes = (0..stack.len()).map(|back| {
+            let [a, b] = [&shapes[0], &shapes[1]].map(|shape| match shape.len().checked_sub(back + 3) {
+                Some(axis) if shape[axis] != 1 => shape[axis + 1..].iter().product(),
+                _ => 0,
+            });
+            [stack[stack.len() - 1 - back], a, b]
+        });
+        let multiply = |call: &mut Call<'_>, [a, b, out]: [Region; 3], products: usize, tokens: usize| {
+            let extent = Extent { products, tokens, rows, quads: columns.div_ceil(4), steps: [0, 0, tokens * rows] };
+            let tiled = self.tiled.filter(|_| tokens.min(rows) >= LEAST_SIDE);
+            let (method, kernel) = tiled.map_or((Method::Sums, self.plain), |kernel| (Method::Tiles, kernel));
+            let (a, mut arguments) = (self.prelude.run(call, a, columns)?, Arguments::new());
+            arguments.grid(&extent).params([columns, rows]).params(axes.clone().flatten()).regions([a, b, out]);
+            arguments.params([columns, 1]).params(if self.transposed { [columns, 1] } else { [1, rows] });
+            arguments.launch(call, kernel, method.blocks(call.target(), &extent))
+        };
+        let all @ [a, b, out] = [call.input(0)?, call.input(1)?, call.result(0)];
+        if all.iter().all(|region| region.len <= call.target().binding_words) {
+            return multiply(call, all, products, tokens);
+        }
+        for product in 0..products {
+            let along = |(rest, [a, b]): (usize, [usize; 2]), [size, a_step, b_step]: [usize; 3]| {
+                (rest / size, [a + rest % size * a_step, b + rest % size * b_step])
+            };
+            let (_, [a_start, b_start]) = axes.clone().fold((product, [0, 0]), along);
+            let b = rows_of(b, &(b_start..b_start + rows * columns), self.words);
+            let [a, out] = [(a, a_start), (out, product * tokens * rows)]
+                .map(|(all, start)| all.skip((start * self.words) as u64));
+            for run in call.by_rows(tokens, columns.max(rows) * self.words) {
+                let regions = [rows_of(a, &run, columns * self.words), b, rows_of(out, &run, rows * self.words)];
+                multiply(call, regions, 1, run.len())?;
+            }
+        }
+        Ok(())
+    }
+}
