@@ -36,12 +36,14 @@ impl Sum for u64 {}
 /// Gives a quad of an operand, from its product, its row and the quad's index. What lies past the row's end is zero.
 pub type Loader<T> = Box<dyn Fn(Val<u32>, Val<u32>, Val<u32>) -> [Val<T>; 4]>;
 
+/// Takes what [`Tile::place`] tells, and the sum.
+pub type Storer<T> = Box<dyn Fn(Val<u32>, Val<u32>, Val<T>)>;
+
 /// What a kernel multiplies, and where the sums go.
 pub struct Operands<T> {
     pub left: Loader<T>,
     pub right: Loader<T>,
-    /// Takes what [`Tile::place`] tells, and the sum.
-    pub put: Box<dyn Fn(Val<u32>, Val<u32>, Val<T>)>,
+    pub put: Storer<T>,
 }
 
 /// An entry, or zero where it is not `wanted`, whatever the index then is.
