@@ -8,7 +8,8 @@ use frit_base::{Error, ErrorKind, Result, ensure};
 /// Calls a function of the driver, once [`start`] has passed. cudarc alone would panic if the driver lacked it.
 macro_rules! call {
     ($function:ident($($argument:expr),*)) => {{
-        static IS_THERE: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| $crate::cuda::api::has(stringify!($function)));
+        static IS_THERE: std::sync::LazyLock<bool> =
+            std::sync::LazyLock::new(|| $crate::cuda::api::has(stringify!($function)));
         if *IS_THERE {
             $crate::cuda::api::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
         } else {

@@ -16,7 +16,10 @@ type Program = *mut c_void;
 /// Calls a function that takes arguments of these types, and gives zero on success.
 macro_rules! nvrtc {
     ($library:expr, $function:ident($($argument:expr => $ty:ty),*)) => {
-        match $library.get::<unsafe extern "C" fn($($ty),*) -> c_int>(stringify!($function)).map(|found| found($($argument),*)) {
+        match $library
+            .get::<unsafe extern "C" fn($($ty),*) -> c_int>(stringify!($function))
+            .map(|found| found($($argument),*))
+        {
             Ok(0) => Ok(()),
             Ok(status) => Err(error!(Unsupported, "{} failed with error {status}", stringify!($function))),
             Err(_) => Err(error!(Unsupported, "NVRTC has no {}; install version 12 or 13", stringify!($function))),
@@ -95,8 +98,9 @@ impl Compiler {
         // NVRTC asks for.
         unsafe {
             nvrtc!(library, nvrtcCreateProgram(
-                &raw mut program => *mut Program, source.as_ptr() => *const c_char, c"kernel.cu".as_ptr() => *const c_char,
-                0 => c_int, null() => *const *const c_char, null() => *const *const c_char
+                &raw mut program => *mut Program, source.as_ptr() => *const c_char,
+                c"kernel.cu".as_ptr() => *const c_char, 0 => c_int,
+                null() => *const *const c_char, null() => *const *const c_char
             ))?;
             let results = || {
                 let outcome = nvrtc!(library, nvrtcCompileProgram(

@@ -10,8 +10,8 @@ use frit_base::{Result, error};
 
 use super::api::{call, get};
 
-/// A queue of work in a card's primary context. It must be [entered](Self::enter) on a thread that uses any handle here,
-/// and must outlive them.
+/// A queue of work in a card's primary context. It must be [entered](Self::enter) on a thread that uses any handle
+/// here, and must outlive them.
 pub struct Stream {
     card: CUdevice,
     context: CUcontext,

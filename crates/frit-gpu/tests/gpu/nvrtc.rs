@@ -165,7 +165,7 @@ fn every_kernel_fits(sm: i32) {
             let (shared, stack) =
                 (figure(report, "bytes smem").unwrap_or(0), figure(report, "bytes stack frame").unwrap());
             let line = format!(
-                "{name}: {threads} threads, {registers} registers, {shared} bytes shared, {spilled} spilled, {stack} of stack"
+                "{name}: {threads} threads, {registers} registers, {shared} shared, {spilled} spilled, {stack} stack"
             );
             println!("sm_{sm} {line}");
             if registers * threads > 64 << 10 || shared > 48 << 10 || spilled > 0 {
