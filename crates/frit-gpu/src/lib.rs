@@ -17,10 +17,10 @@ mod control;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod device;
-mod executor;
-mod frame;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
 mod disk;
+mod executor;
+mod frame;
 mod kernels;
 mod math;
 mod narrow;

@@ -6,10 +6,10 @@
 mod cuda;
 mod drivers;
 mod errors;
+mod general;
 mod matmul;
 #[cfg(feature = "cuda")]
 mod nvrtc;
-mod general;
 mod recording;
 mod sequence;
 #[cfg(feature = "cuda")]
