@@ -37,6 +37,12 @@ impl Decoders {
         Ok(bits.fold(0, |len, bit| if len + bit <= context && need(len + bit) <= limit { len + bit } else { len }))
     }
 
+    /// Evicts every prefix, and returns whether there was one.
+    pub fn evict_all(&mut self) -> bool {
+        let all = std::iter::once(&mut self.main).chain(self.draft.iter_mut().map(|draft| &mut draft.decoder));
+        all.map(|decoder| (0..).take_while(|_| decoder.evict()).count()).sum::<usize>() > 0
+    }
+
     /// Evicts prefixes until `bytes` more fit, and returns whether they do.
     pub fn make_room(&mut self, bytes: usize) -> bool {
         let ceiling = self.limit.unwrap_or_else(|| {

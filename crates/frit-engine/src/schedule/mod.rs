@@ -6,7 +6,7 @@
 mod job;
 mod memory;
 
-use frit_base::Result;
+use frit_base::{ErrorKind, Result};
 
 pub(crate) use self::job::{Chooser, Job};
 pub(crate) use self::memory::Decoders;
@@ -79,9 +79,12 @@ impl Scheduler {
         self.seat();
         if let Err(cause) = self.plan().and_then(|()| self.run()) {
             let is_shared = self.jobs.iter().filter(|job| job.is_seated).count() > 1;
+            // A device may run out of memory before the limit is reached.
+            let may_pass = cause.kind() == ErrorKind::Limit && self.decoders.evict_all();
             for job in self.jobs.iter_mut().filter(|job| job.is_seated) {
                 job.vacate(&mut self.decoders);
-                (job.is_suspect, job.end) = (true, (!is_shared).then(|| Err(cause.clone())));
+                let tries_again = is_shared || may_pass && !job.is_suspect;
+                (job.is_suspect, job.end) = (true, (!tries_again).then(|| Err(cause.clone())));
             }
         }
         self.retire();

@@ -93,14 +93,18 @@ impl Driver {
     }
 
     fn dispatch(&self, batch: &Batch, groups: &[BindGroup]) -> Result<()> {
-        self.encode(|encoder| {
-            let mut pass = encoder.begin_compute_pass(&Default::default());
-            for (launch, group) in batch.launches.iter().zip(groups) {
-                let rows = launch.blocks.div_ceil(self.limits.max_compute_workgroups_per_dimension).max(1);
-                pass.set_pipeline(&self.pipelines[launch.kernel.0 as usize].compute);
-                pass.set_bind_group(0, group, &[]);
-                pass.dispatch_workgroups(launch.blocks.div_ceil(rows), rows, 1);
-            }
+        // A system resets a GPU that spends seconds on one submission, as a small one would on a whole prompt.
+        const LAUNCHES: usize = 64;
+        batch.launches.chunks(LAUNCHES).zip(groups.chunks(LAUNCHES)).try_for_each(|(launches, groups)| {
+            self.encode(|encoder| {
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                for (launch, group) in launches.iter().zip(groups) {
+                    let rows = launch.blocks.div_ceil(self.limits.max_compute_workgroups_per_dimension).max(1);
+                    pass.set_pipeline(&self.pipelines[launch.kernel.0 as usize].compute);
+                    pass.set_bind_group(0, group, &[]);
+                    pass.dispatch_workgroups(launch.blocks.div_ceil(rows), rows, 1);
+                }
+            })
         })
     }
 

@@ -128,6 +128,7 @@ fn kernels(sm: i32) -> Vec<Kernel> {
     for (cases, may_fail) in [(layers(), false), (cases::all(), true)] {
         for Case { name, function, runs } in cases {
             let mut executor = gpu.compile(&function).unwrap_or_else(|error| panic!("{name}: {error}"));
+            executor.narrow(0, (!may_fail).then_some(2));
             // A size that is read back is zero here, which a case may refuse.
             let errors = runs.iter().filter_map(|inputs| run(&mut *executor, inputs).err());
             errors

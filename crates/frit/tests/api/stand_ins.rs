@@ -14,11 +14,13 @@ use frit_text::Sampling;
 
 use crate::{Checkpoint, assert_fails, tokens};
 
-/// The CPU, but slower, wrong in an op, or heeding [`Executor::narrow`].
+/// The CPU, but slower, wrong in an op, short of memory, or heeding [`Executor::narrow`].
 #[derive(Clone, Default)]
 struct StandIn {
     milliseconds: u64,
     mistake: Option<(Op, Op)>,
+    /// The most pages of state that it holds.
+    pages: Option<usize>,
     /// What each run was narrowed to.
     runs: Arc<Mutex<Vec<Option<usize>>>>,
 }
@@ -48,6 +50,10 @@ impl Executor for Running {
         std::thread::sleep(Duration::from_millis(self.backend.milliseconds));
         self.backend.runs.lock().unwrap().push(self.keep);
         self.inner.run(inputs)?;
+        let footprint = self.inner.footprint();
+        if self.backend.pages.is_some_and(|pages| footprint.used > pages * footprint.page) {
+            return Err(frit::Error::new(ErrorKind::Limit, "out of memory"));
+        }
         let Some(keep) = self.keep else { return Ok(()) };
         self.narrowed = self.inner.output(0).values()?.to_vec();
         for row in self.narrowed.chunks_mut(Llama::VOCAB) {
@@ -246,4 +252,16 @@ fn narrow_rows_give_the_tokens_of_whole_ones() {
             assert_eq!(last, keep.filter(|_| !has_ties), "{request:?}");
         }
     }
+}
+
+#[test]
+fn a_device_that_is_full_gives_up_its_prefixes() {
+    let ((function, text), small) = (decoder(&Checkpoint::endless(), None), StandIn { pages: Some(3), ..taking(0) });
+    let model = Arc::new(LanguageModel::compile(&small, &function, 500, Default::default()).unwrap());
+    let reply = |seed, len| {
+        let plan = text.plan_completion(tokens(seed, len), &Default::default()).unwrap();
+        Generation::new(model.clone(), plan, Request { max_tokens: Some(2), ..Request::default() }).unwrap().reply()
+    };
+    (1..5).for_each(|seed| assert_eq!(reply(seed, 100).unwrap().ids.len(), 2));
+    assert_fails(reply(5, 200), ErrorKind::Limit, "out of memory");
 }
