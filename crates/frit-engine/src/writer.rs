@@ -11,6 +11,8 @@ use crate::{Finish, Logprobs, Request};
 
 /// The most logits of a row that are asked for in place of all.
 const MAX_NARROW: usize = 64;
+/// The logits asked for beyond the candidates. So many tokens may tie for the last place without a second run.
+const SPARE: usize = 4;
 
 pub(crate) struct Writer {
     request: Request,
@@ -36,9 +38,9 @@ impl Writer {
         Ok(Self { request, ends, sampler, constraint, written: 0, counts, adjusted, candidates })
     }
 
-    /// How many of the largest logits it needs, unless that is all. One beyond its candidates shows a tie.
+    /// How many of the largest logits it needs, unless that is all.
     pub fn logits_needed(&self) -> Option<usize> {
-        self.candidates.map(|count| count + 1)
+        self.candidates.map(|count| MAX_NARROW.min(count + SPARE))
     }
 
     /// Whether a row that may be cut to its `kept` largest gives the token that the whole row does. It may not if the

@@ -215,28 +215,30 @@ fn a_weight_that_is_not_finite_is_the_model_s_fault() {
     assert_fails(debug(DebugOptions::default().inputs([ids])), ErrorKind::Input, "token id -1");
 }
 
+/// A model in which each `tie` tokens have the same logit.
+fn tied(tie: usize) -> Checkpoint {
+    let (checkpoint, mut parameters) = (Checkpoint::endless(), Llama::default().parameters());
+    let head = &mut parameters.get_mut("lm_head.weight").unwrap().values;
+    (0..Llama::VOCAB).for_each(|id| head.copy_within(id / tie * tie * 96..(id / tie * tie + 1) * 96, id * 96));
+    write_safetensors(&checkpoint.0.path().join("model.safetensors"), &parameters);
+    checkpoint
+}
+
 #[test]
 fn narrow_rows_give_the_tokens_of_whole_ones() {
-    // Each five tokens of this model are tied.
-    let (tied, mut parameters) = (Checkpoint::endless(), Llama::default().parameters());
-    let head = &mut parameters.get_mut("lm_head.weight").unwrap().values;
-    (0..Llama::VOCAB).for_each(|id| head.copy_within(id / 5 * 5 * 96..(id / 5 * 5 + 1) * 96, id * 96));
-    write_safetensors(&tied.0.path().join("model.safetensors"), &parameters);
-
     let greedy = Request { max_tokens: Some(24), seed: Some(1), speculates: true, ..Request::default() };
     let sampling = |top_k, repetition_penalty| Request {
         sampling: Sampling { temperature: 2.0, top_k, top_p: 0.95, repetition_penalty, ..Sampling::default() },
         ..greedy.clone()
     };
-    for (checkpoint, has_ties) in
-        [(Checkpoint::endless(), false), (Checkpoint::of(Variant::Hybrid), false), (tied, true)]
-    {
+    for (checkpoint, tie) in [(tied(1), 1), (Checkpoint::of(Variant::Hybrid), 1), (tied(4), 4), (tied(12), 12)] {
         let ((function, text), stand_in) = (decoder(&checkpoint, None), taking(0));
         let models = [&stand_in as &dyn Backend, &Cpu::new(Some(1)).unwrap()]
             .map(|backend| Arc::new(LanguageModel::compile(backend, &function, 200, Default::default()).unwrap()));
         for (request, keep) in [
-            (greedy.clone(), Some(2)),
-            (sampling(7, 1.0), Some(8)),
+            (greedy.clone(), (tie <= 4).then_some(5)),
+            (sampling(7, 1.0), (tie <= 4).then_some(11)),
+            (sampling(63, 1.0), (tie == 1).then_some(64)),
             (sampling(0, 1.0), None),
             (sampling(7, 1.5), None),
             (Request { logprobs: Some(0), ..greedy.clone() }, None),
@@ -248,8 +250,9 @@ fn narrow_rows_give_the_tokens_of_whole_ones() {
                 Generation::new(model.clone(), plan, request.clone()).unwrap().reply().unwrap().ids
             });
             assert_eq!(narrow, whole, "{request:?}");
+            // After one second run, every row is whole.
             let last = stand_in.runs.lock().unwrap().pop().unwrap();
-            assert_eq!(last, keep.filter(|_| !has_ties), "{request:?}");
+            assert_eq!(last, keep, "with ties of {tie}, {request:?}");
         }
     }
 }
