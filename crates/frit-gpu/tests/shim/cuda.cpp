@@ -1,4 +1,5 @@
 // A stand-in for NVIDIA's driver, with one card: SHIM_SM is its architecture, and SHIM_MULTIPROCESSORS its size.
+// SHIM_FAULT=graph, mma or shuffle breaks that part of it.
 // Work is done as it is queued. A failure stays with its stream, and is reported by the next wait.
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -12,6 +13,8 @@
 #include <vector>
 
 #include "module.h"
+
+bool is_broken(const char* part) { return getenv("SHIM_FAULT") && !strcmp(getenv("SHIM_FAULT"), part); }
 
 // Says what went wrong, if anything.
 std::string run_launch(const Module& module, void* const* pointers, unsigned blocks, unsigned threads);
@@ -142,20 +145,21 @@ Status cuMemcpyDtoDAsync_v2(void* to, const void* from, size_t size, Stream* str
   return copy(to, from, size, stream, is_allocated(to, size) && is_allocated(from, size));
 }
 
-// An image is a shared library after its size. Each load is a copy, which has its own shared memory.
+// Each load is a copy, which has its own shared memory.
 Status cuModuleLoadData(void** library, const char* image) {
   if (!context) return NO_CONTEXT;
-  ssize_t size;
-  memcpy(&size, image, sizeof size);
+  Image head;
+  memcpy(&head, image, sizeof head);
+  if (head.sm != sm()) return refuse(WRONG_CARD, "an image is for another architecture");
   char path[] = P_tmpdir "/frit-shim-XXXXXX";
   const int file = mkstemp(path);
-  *library = write(file, image + sizeof size, size) == size ? dlopen(path, RTLD_NOW) : nullptr;
+  *library = write(file, image + sizeof head, head.size) == head.size ? dlopen(path, RTLD_NOW) : nullptr;
   close(file), unlink(path);
   if (!*library) return refuse(INVALID, dlerror() ? "an image does not load" : "an image could not be written");
   const Module& module = *(const Module*)dlsym(*library, "module");
   // One word of it is the header's own.
   if (module.shared_end - module.shared > (12 << 10) + 8) return refuse(INVALID, "a kernel has over 48 KiB of shared memory");
-  return module.sm == sm() ? OK : refuse(WRONG_CARD, "an image is for another architecture");
+  return OK;
 }
 
 Status cuModuleUnload(void* library) { return dlclose(library), OK; }
@@ -184,7 +188,8 @@ Status cuGraphExecDestroy(Graph* instance) { return delete instance, graphs--, O
 
 Status cuGraphLaunch(Graph* instance, Stream* stream) {
   if (!context) return NO_CONTEXT;
-  for (const Launch& launch : *instance) run(*stream, launch);
+  if (!is_broken("graph"))
+    for (const Launch& launch : *instance) run(*stream, launch);
   return graph_launches++, OK;
 }
 }

@@ -53,7 +53,6 @@ template <unsigned mask> __attribute__((noinline)) static unsigned shuffle_xor(i
   return registers[0];
 }
 
-#if SM >= 80
 #define mma_m16n8k32_s8(...) mma<int, 6>(Meeting::MmaInt8By32, __LINE__, __VA_ARGS__)
 #define mma_m16n8k16_s8(...) mma<int, 3>(Meeting::MmaInt8By16, __LINE__, __VA_ARGS__)
 #define mma_m16n8k16_f16(...) mma<float, 6>(Meeting::MmaHalfBy16, __LINE__, __VA_ARGS__)
@@ -64,7 +63,6 @@ __attribute__((noinline)) static void mma(Meeting shape, int line, Sum& c0, Sum&
   host->meet(shape, line, (unsigned*)&registers);
   c0 = registers.c[0], c1 = registers.c[1], c2 = registers.c[2], c3 = registers.c[3];
 }
-#endif
 
 template <class... Pointers> constexpr unsigned count_of(void (*)(Pointers...)) { return sizeof...(Pointers); }
 template <class... Pointers, class... Given> static void apply(void (*kernel)(Pointers...), void* const* rest, Given... given) {
@@ -79,4 +77,4 @@ template <class... Pointers, class... Given> static void apply(void (*kernel)(Po
     apply(kernel, pointers);                                                                   \
   }                                                                                            \
   extern "C" __attribute__((visibility("default")))                                            \
-  const Module module = {#kernel, SM, threads, count_of(kernel), __start_shared, __stop_shared, run};
+  const Module module = {#kernel, threads, count_of(kernel), __start_shared, __stop_shared, run};

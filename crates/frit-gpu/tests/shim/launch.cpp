@@ -9,6 +9,8 @@
 #include "mma.h"
 #include "module.h"
 
+bool is_broken(const char* part);
+
 // Saves the stack pointer in `from`, and goes on where `to` was saved. Unlike swapcontext, it makes no system call.
 extern "C" void swap_stacks(void** from, void* to);
 asm(R"(.text
@@ -101,6 +103,8 @@ const char* run_warp(Launch& launch, unsigned first, bool backward) {
     if (!together(launch, first, first + count)) return "not all of a warp reach a barrier, a shuffle or an mma";
     if (warp->meeting == Meeting::Barrier) return nullptr;
     if (count < 32) return "a shuffle or an mma is in a warp of fewer than 32 threads";
+    static const bool skips_shuffles = is_broken("shuffle"), skips_products = is_broken("mma");
+    if (warp->meeting == Meeting::ShuffleXor ? skips_shuffles : skips_products) continue;
     switch (warp->meeting) {
       case Meeting::MmaInt8By32: multiply<Int8By32>(lanes); break;
       case Meeting::MmaInt8By16: multiply<Int8By16>(lanes); break;

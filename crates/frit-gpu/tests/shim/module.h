@@ -11,10 +11,12 @@ struct Host {
   void (*fail)(const char* why);
 };
 
+// What the stand-in compiler gives: this, and then a shared library of `size` bytes.
+struct Image { long sm, size; };
+
 // The one symbol that a compiled kernel exports, as `module`.
 struct Module {
   const char* name;
-  int sm;
   unsigned most_threads, pointers;
   unsigned *shared, *shared_end;
   void (*run)(const Host* host, void* const* pointers, unsigned thread, unsigned block);

@@ -1,5 +1,6 @@
 // A stand-in for NVRTC, whose machine code is a shared library for the host. `build` defines FOLDER, which has the
 // headers, and HASH, which changes with them. HASH poses as the minor version, so frit's own cache keeps the kernels.
+// A library serves every architecture, so each is kept in FOLDER too.
 #include <unistd.h>
 
 #include <cstring>
@@ -7,6 +8,8 @@
 #include <fstream>
 #include <sstream>
 #include <string>
+
+#include "module.h"
 
 namespace {
 
@@ -23,6 +26,18 @@ struct Program { std::string source, log, image; };
 thread_local long compilations;
 
 std::string contents(const std::string& path) { return (std::ostringstream() << std::ifstream(path).rdbuf()).str(); }
+
+// Makes the shared library `path`, which appears whole or not at all.
+bool compile(Program& program, const std::string& ending, const std::string& path) {
+  char folder[] = FOLDER "/building-XXXXXX";
+  if (!mkdtemp(folder)) return false;
+  const std::string in = folder;
+  std::ofstream(in + "/kernel.cpp") << program.source << ending;
+  const bool is_made = !system(("cd '" + in + "' && " + COMPILE).c_str()) && !rename((in + "/kernel.so").c_str(), path.c_str());
+  program.log = contents(in + "/log");
+  std::filesystem::remove_all(in);
+  return is_made;
+}
 
 }  // namespace
 
@@ -45,18 +60,18 @@ Status nvrtcCompileProgram(Program* program, int count, const char** options) {
   int sm = 0, threads = 0;
   for (int at = 0; at < count; at++) sscanf(options[at], "--gpu-architecture=sm_%d", &sm);
   if (!sm) return INVALID_OPTION;
-  char name[256], folder[] = P_tmpdir "/frit-shim-XXXXXX";
+  char name[256];
   const char* head = strstr(program->source.c_str(), "__launch_bounds__");
-  if (!head || sscanf(head, "__launch_bounds__(%d%*[^)]) %255[^(]", &threads, name) != 2 || !mkdtemp(folder)) return COMPILATION;
+  if (!head || sscanf(head, "__launch_bounds__(%d%*[^)]) %255[^(]", &threads, name) != 2) return COMPILATION;
+  if (sm < 80 && strstr(head, "mma_m16n8k")) return program->log = "mma.sync needs sm_80", COMPILATION;
 
-  const std::string in = folder;
-  std::ofstream(in + "/kernel.cpp") << program->source << "MODULE(" << name << ", " << threads << ")\n";
-  const int status = system(("cd " + in + " && " + COMPILE + " -DSM=" + std::to_string(sm)).c_str());
-  const std::string library = contents(in + "/kernel.so");
-  const ssize_t size = library.size();
-  program->log = contents(in + "/log"), program->image = std::string((const char*)&size, sizeof size) + library;
-  std::filesystem::remove_all(in);
-  return compilations++, status ? COMPILATION : OK;
+  const std::string path = FOLDER "/kernels/" + std::to_string(std::hash<std::string>()(program->source) ^ HASH);
+  const std::string ending = "MODULE(" + std::string(name) + ", " + std::to_string(threads) + ")\n";
+  if (!std::filesystem::exists(path) && !compile(*program, ending, path)) return COMPILATION;
+  const std::string library = contents(path);
+  const Image image = {sm, std::ssize(library)};
+  program->image = std::string((const char*)&image, sizeof image) + library;
+  return compilations++, OK;
 }
 
 Status nvrtcGetProgramLogSize(Program* program, size_t* size) { return *size = program->log.size() + 1, OK; }
