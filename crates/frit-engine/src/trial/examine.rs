@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use frit_base::Result;
+use frit_base::{Error, Result};
 use frit_ir::{Backend, Function, Id, Tensor, Type};
 
 use super::Sample;
@@ -47,6 +47,12 @@ impl fmt::Display for Fault {
     }
 }
 
+impl From<Error> for Fault {
+    fn from(cause: Error) -> Self {
+        Self { kind: FaultKind::Fails, op: None, detail: cause.to_string() }
+    }
+}
+
 /// Judges backends by a reference, on one function and one sample.
 pub struct Examiner<'a> {
     function: &'a Function,
@@ -69,7 +75,6 @@ impl<'a> Examiner<'a> {
 
     /// Judges each step as backends fuse it, on the reference's inputs, and then the function as a whole.
     pub fn examine(&self, backend: &dyn Backend) -> Option<Fault> {
-        let whole = |kind, detail| Fault { kind, op: None, detail };
         let examined = || {
             if let Some(fault) = self.first_fault(&self.fused, backend)? {
                 return Ok(Some(fault));
@@ -77,10 +82,10 @@ impl<'a> Examiner<'a> {
             let found = self.sample.outputs(&mut *backend.compile(self.function)?, self.function)?;
             Result::<_>::Ok(stray_output(self.function, &found, &self.fused.outputs).map(|(name, distance)| {
                 let detail = format!("each step agrees alone, but '{name}' is {:.1}% off", 100.0 * distance);
-                whole(FaultKind::Diverges, detail)
+                Fault { kind: FaultKind::Diverges, op: None, detail }
             }))
         };
-        examined().unwrap_or_else(|cause| Some(whole(FaultKind::Fails, cause.to_string())))
+        examined().unwrap_or_else(|cause| Some(cause.into()))
     }
 
     /// The op within a fused step that has its `fault`, or else the step, if only the fusion is wrong.

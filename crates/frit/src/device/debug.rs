@@ -19,14 +19,16 @@ const DEFAULT_TOKENS: usize = 16;
 /// Every value of every token is kept twice.
 const MAX_TOKENS: usize = 4096;
 
+type Open<'a> = &'a dyn Fn(GpuOptions) -> Result<Arc<dyn Backend>>;
 type Switch = fn(&mut GpuOptions) -> &mut bool;
 
+/// The narrowest is first. A broader one may help too, by changing which kernels run.
 const OPTIMIZATIONS: [(&str, Switch); 5] = [
-    ("without fusing ops", |options| &mut options.fuse),
-    ("without optimizing the graph", |options| &mut options.optimize),
     ("without replaying launches", |options| &mut options.replay),
     ("without tensor cores", |options| &mut options.tensor_cores),
     ("without subgroup operations", |options| &mut options.subgroups),
+    ("without fusing ops", |options| &mut options.fuse),
+    ("without optimizing the graph", |options| &mut options.optimize),
 ];
 
 /// What [`debug`] has found.
@@ -39,7 +41,7 @@ pub struct Diagnosis {
     pub values: usize,
     /// The first thing that is wrong, if any is.
     pub fault: Option<Fault>,
-    /// If the device is at fault, how it fares with each optimization off.
+    /// If the device is at fault, how it fares with each optimization off. The first that helps is the likeliest cause.
     pub remedies: Vec<Remedy>,
 }
 
@@ -69,14 +71,18 @@ pub struct Remedy {
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn debug(source: impl AsRef<Path>, options: &ModelOptions, input: &DebugOptions) -> Result<Diagnosis> {
+    debug_on(source.as_ref(), options, input, &|switches| options.device.gpu(switches))
+}
+
+fn debug_on(source: &Path, options: &ModelOptions, input: &DebugOptions, open: Open<'_>) -> Result<Diagnosis> {
     let (device, cpu) = (options.device, Cpu::new(options.threads)?);
     ensure!(device != Device::Auto, Input, "name the device to debug, as `auto` is none");
     let gpu = gpu_options(options.no_host_fallback);
     let (backend, reference): (Arc<dyn Backend>, (_, &dyn Backend)) = match device {
         Device::Cpu => (Arc::new(cpu.clone()), ("the interpreter", &Reference)),
-        _ => (device.gpu(gpu)?, ("the CPU", &cpu)),
+        _ => (open(gpu)?, ("the CPU", &cpu)),
     };
-    let (function, sample) = observe(source.as_ref(), options, input, cpu.clone())?;
+    let (function, sample) = observe(source, options, input, cpu.clone())?;
     let report =
         |task, done: usize, total: usize| options.progress.report(task, done as u64, total as u64, Unit::Steps);
 
@@ -88,8 +94,10 @@ pub fn debug(source: impl AsRef<Path>, options: &ModelOptions, input: &DebugOpti
     drop(backend);
 
     let mut remedies = Vec::new();
-    let mut attempt = |change: String, backend: &dyn Backend, total| {
-        remedies.push(Remedy { change, fault: examiner.examine(backend) });
+    let mut attempt = |change: String, backend: Result<Arc<dyn Backend>>, total| {
+        // A fault can leave a device unable to open, and must still be reported.
+        let fault = backend.map_or_else(|cause| Some(cause.into()), |backend| examiner.examine(&*backend));
+        remedies.push(Remedy { change, fault });
         report("turning optimizations off", remedies.len(), total);
     };
     match fault.as_ref().filter(|fault| fault.kind != FaultKind::NeverFinite) {
@@ -97,14 +105,14 @@ pub fn debug(source: impl AsRef<Path>, options: &ModelOptions, input: &DebugOpti
         Some(_) if device == Device::Cpu => {
             let others = Vec::from_iter(Isa::available().into_iter().filter(|isa| isa.name() != cpu.isa().name()));
             for &isa in &others {
-                attempt(format!("with FRIT_ISA={}", isa.name()), &cpu.clone().with_isa(isa), others.len());
+                attempt(format!("with FRIT_ISA={}", isa.name()), Ok(Arc::new(cpu.clone().with_isa(isa))), others.len());
             }
         }
         Some(_) => {
             for (change, switch) in OPTIMIZATIONS {
                 let mut plainer = gpu;
                 *switch(&mut plainer) = false;
-                attempt(change.into(), &*device.gpu(plainer)?, OPTIMIZATIONS.len());
+                attempt(change.into(), open(plainer), OPTIMIZATIONS.len());
             }
         }
     }
@@ -163,5 +171,61 @@ impl Backend for Observer {
         *lock(&self.function) = Some(function.clone());
         *lock(&self.sample) = Some(Sample::of_inputs(inputs.iter().map(View::to_tensor).collect::<Result<_>>()?));
         Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use frit_ir::{Op, Unary};
+    use frit_testing::models::Llama;
+
+    use super::*;
+
+    /// The CPU, with GELU in place of SiLU.
+    struct Mistaken;
+
+    impl Backend for Mistaken {
+        fn compile(&self, function: &Function) -> Result<Box<dyn Executor>> {
+            let [right, wrong] = [Unary::Silu, Unary::Gelu].map(|kind| Op::Unary { kind });
+            let mut changed = Function::with_states(&function.states);
+            for node in function.nodes() {
+                changed
+                    .push(node.like(if node.op == right { &wrong } else { &node.op }.clone(), node.inputs.clone()))?;
+            }
+            changed.outputs.clone_from(&function.outputs);
+            Cpu::new(Some(1))?.compile(&changed)
+        }
+    }
+
+    fn diagnose(open: Open<'_>) -> Vec<Remedy> {
+        let (folder, options) = (tempfile::tempdir().unwrap(), ModelOptions::default().device(Device::Cuda(None)));
+        Llama::default().write_checkpoint(folder.path());
+        let diagnosis = debug_on(folder.path(), &options, &DebugOptions::default().tokens(2), open).unwrap();
+        assert!(diagnosis.fault.unwrap().op.unwrap().starts_with("silu"));
+        diagnosis.remedies
+    }
+
+    #[test]
+    fn only_the_optimization_at_fault_is_a_remedy() {
+        for (change, switch) in OPTIMIZATIONS {
+            let remedies = diagnose(&|mut options| {
+                Ok(if *switch(&mut options) { Arc::new(Mistaken) } else { Arc::new(Cpu::new(Some(1))?) })
+            });
+            let helping = remedies.iter().filter(|remedy| remedy.fault.is_none()).map(|remedy| &remedy.change);
+            assert_eq!((remedies.len(), Vec::from_iter(helping)), (5, vec![&change.to_owned()]));
+        }
+    }
+
+    #[test]
+    fn a_fault_is_reported_though_the_device_opens_no_more() {
+        let is_lost = Cell::new(false);
+        let remedies = diagnose(&|_| {
+            ensure!(!is_lost.replace(true), Unsupported, "the device is lost");
+            Ok(Arc::new(Mistaken))
+        });
+        let faults = Vec::from_iter(remedies.into_iter().map(|remedy| remedy.fault.unwrap().to_string()));
+        assert_eq!(faults, ["the model fails: the device is lost"; 5]);
     }
 }

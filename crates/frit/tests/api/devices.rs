@@ -143,3 +143,17 @@ fn sessions(device: Device) {
     assert_eq!(session.placement().host_ops, ["routed_matmul of f32"]);
     assert_fails(Session::new(&graph, &options.no_host_fallback(true)), ErrorKind::Unsupported, "routed_matmul");
 }
+
+#[test]
+#[ignore = "needs the CUDA shim, with SHIM_FAULT set"]
+fn a_broken_card_gets_its_remedy() {
+    let wanted = match &*std::env::var("SHIM_FAULT").unwrap() {
+        "graph" => "without replaying launches",
+        "mma" => "without tensor cores",
+        _ => "without subgroup operations",
+    };
+    let (checkpoint, options) = (Checkpoint::new(), on(CUDA, ModelOptions::default().quant(Quant::Q4_0)));
+    let diagnosis = frit::debug(&checkpoint.0, &options, &DebugOptions::default()).unwrap();
+    let first = diagnosis.remedies.iter().find(|remedy| remedy.fault.is_none());
+    assert_eq!(first.map(|remedy| &*remedy.change), Some(wanted), "{diagnosis:#?}");
+}
