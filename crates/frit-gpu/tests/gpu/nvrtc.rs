@@ -1,67 +1,19 @@
 //! Every kernel goes through NVIDIA's own compiler, which needs no card.
 
-use std::collections::HashSet;
-use std::sync::mpsc;
+use std::collections::HashMap;
+use std::fs;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use frit_base::Result;
+use frit_base::{ErrorKind, checksum};
 use frit_gpu::cuda::{self, Compiler};
-use frit_gpu::{Batch, BufferId, Device, Gpu, GpuOptions, Kernel, KernelId, Region, Target};
+use frit_gpu::{GpuOptions, Kernel, Target};
 use frit_ir::{Attention, Backend, DType, Graph, Op, Segments, Storage, Tensor, Value};
 use frit_quant::Format;
 use frit_testing::Noise;
 use frit_testing::cases::{self, Case};
 
 use crate::suites::run;
-
-/// Computes nothing, and hands over the kernels that it is given.
-struct Collector {
-    target: Target,
-    buffers: u32,
-    kernels: mpsc::Sender<Kernel>,
-}
-
-impl Device for Collector {
-    fn name(&self) -> &str {
-        "collector"
-    }
-
-    fn target(&self) -> &Target {
-        &self.target
-    }
-
-    fn alignment(&self) -> u64 {
-        4
-    }
-
-    fn allocate(&mut self, _: u64) -> Result<BufferId> {
-        self.buffers += 1;
-        Ok(BufferId(self.buffers))
-    }
-
-    fn free(&mut self, _: BufferId) {}
-
-    fn write(&mut self, _: Region, _: &[u8]) -> Result<()> {
-        Ok(())
-    }
-
-    fn copy(&mut self, _: Region, _: Region) -> Result<()> {
-        Ok(())
-    }
-
-    fn submit(&mut self, _: &Batch) -> Result<()> {
-        Ok(())
-    }
-
-    fn read(&mut self, _: Region, bytes: &mut [u8]) -> Result<()> {
-        bytes.fill(0);
-        Ok(())
-    }
-
-    fn load(&mut self, kernel: &Kernel) -> Result<KernelId> {
-        self.kernels.send(kernel.clone()).unwrap();
-        Ok(KernelId(0))
-    }
-}
+use crate::watch::{Watch, blank};
 
 /// A layer that takes rows of these shapes, run on a prompt, a small batch and a token.
 fn layer(
@@ -120,28 +72,38 @@ fn layers() -> Vec<Case> {
     layers
 }
 
-/// The kernels that the op suite and the layers launch on a large card.
-fn kernels(sm: i32) -> Vec<Kernel> {
-    let (kernels, received) = mpsc::channel();
-    let collector = Collector { target: cuda::target(sm, 170, 1024, 48 << 10), buffers: 0, kernels };
-    let gpu = Gpu::new(Box::new(collector), GpuOptions { host_fallback: false, ..GpuOptions::default() });
+/// The kernels that the op suite and the layers launch.
+fn collect(card: Target) -> Vec<Kernel> {
+    let options = GpuOptions { host_fallback: false, ..GpuOptions::default() };
+    let (gpu, watch) = Watch::over(blank(), options, |target| *target = card);
     for (cases, may_fail) in [(layers(), false), (cases::all(), true)] {
         for Case { name, function, runs } in cases {
             let mut executor = gpu.compile(&function).unwrap_or_else(|error| panic!("{name}: {error}"));
             executor.narrow(0, (!may_fail).then_some(2));
             // A size that is read back is zero here, which a case may refuse.
             let errors = runs.iter().filter_map(|inputs| run(&mut *executor, inputs).err());
-            errors
-                .for_each(|error| assert!(may_fail && error.kind() == frit_base::ErrorKind::Input, "{name}: {error}"));
+            errors.for_each(|error| assert!(may_fail && error.kind() == ErrorKind::Input, "{name}: {error}"));
         }
     }
-    let mut seen = HashSet::new();
-    received.try_iter().filter(|kernel| seen.insert(kernel.clone())).collect()
+    watch.kernels()
+}
+
+/// Those of a large card. Architectures with the same abilities share them.
+fn kernels(sm: i32) -> Arc<[Kernel]> {
+    static COLLECTED: Mutex<Vec<(Target, Arc<[Kernel]>)>> = Mutex::new(Vec::new());
+    let (card, mut collected) =
+        (cuda::target(sm, 170, 1024, 48 << 10), COLLECTED.lock().unwrap_or_else(PoisonError::into_inner));
+    let known = collected.iter().find(|(target, _)| *target == card).map(|(_, kernels)| kernels.clone());
+    known.unwrap_or_else(|| {
+        let kernels = Arc::<[_]>::from(collect(card));
+        collected.push((card, kernels.clone()));
+        kernels
+    })
 }
 
 /// The kernels as one program, each with its place after its name.
-fn program(kernels: &[Kernel]) -> String {
-    let part = |(index, kernel): (usize, &Kernel)| {
+fn program(kernels: &[&Kernel]) -> String {
+    let part = |(index, kernel): (usize, &&Kernel)| {
         let source =
             Kernel::cuda(kernel).replacen(&format!("frit_{}(", kernel.name), &format!("{}_{index}(", kernel.name), 1);
         source[if index == 0 { 0 } else { source.find("extern \"C\"").unwrap() }..].to_owned()
@@ -154,24 +116,48 @@ fn figure(report: &str, what: &str) -> Option<u32> {
     report.split_once(what)?.0.split_whitespace().next_back()?.parse().ok()
 }
 
+/// Each kernel's registers, and its bytes of shared memory, of spills and of stack.
+fn assemble(compiler: &Compiler, kernels: &[&Kernel]) -> Vec<[u32; 4]> {
+    let log = compiler.compile(&program(kernels), &["--ptxas-options=-v"]).unwrap().log;
+    let figures = |(index, kernel): (usize, &&Kernel)| {
+        let (_, report) = log.split_once(&format!("properties for {}_{index}\n", kernel.name)).expect("a report");
+        let figure = |what| figure(report.split("Compiling entry").next()?, what);
+        let [registers, spilled, stack] =
+            ["registers", "bytes spill stores", "bytes stack frame"].map(|what| figure(what).expect(what));
+        [registers, figure("bytes smem").unwrap_or(0), spilled, stack]
+    };
+    kernels.iter().enumerate().map(figures).collect()
+}
+
+/// The figures of each kernel. Those of the last run are kept on disk, so only a changed source is compiled.
+fn measure(sm: i32, kernels: &[Kernel]) -> Vec<[u32; 4]> {
+    let (compiler, folder) = (Compiler::find(sm, 13).unwrap(), dirs::cache_dir().unwrap().join("frit"));
+    let file = folder.join(format!("{compiler} for sm_{sm}"));
+    let kept = fs::read(&file).unwrap_or_default();
+    let records = kept.chunks_exact(size_of::<[u64; 3]>()).map(bytemuck::pod_read_unaligned::<[u64; 3]>);
+    let mut known: HashMap<u64, [u32; 4]> = records.map(|[key, figures @ ..]| (key, bytemuck::cast(figures))).collect();
+    let keys = Vec::from_iter(kernels.iter().map(|kernel| checksum::sum(kernel.cuda().as_bytes())));
+    for new in Vec::from_iter(keys.iter().zip(kernels).filter(|(key, _)| !known.contains_key(key))).chunks(64) {
+        let (keys, kernels): (Vec<u64>, Vec<_>) = new.iter().copied().unzip();
+        known.extend(keys.into_iter().zip(assemble(&compiler, &kernels)));
+    }
+    let figures = Vec::from_iter(keys.iter().map(|key| known[key]));
+    let record = |(key, figures): (&u64, &[u32; 4])| [bytemuck::bytes_of(key), bytemuck::bytes_of(figures)].concat();
+    fs::create_dir_all(folder).unwrap();
+    fs::write(file, Vec::from_iter(keys.iter().zip(&figures).flat_map(record))).unwrap();
+    figures
+}
+
 fn every_kernel_fits(sm: i32) {
-    let (compiler, kernels) = (Compiler::find(sm, 13).unwrap(), kernels(sm));
-    let mut defects = Vec::new();
-    for kernels in kernels.chunks(64) {
-        let log = compiler.compile(&program(kernels), &["--ptxas-options=-v"]).unwrap().log;
-        for (index, Kernel { name, threads, .. }) in kernels.iter().enumerate() {
-            let (_, report) = log.split_once(&format!("properties for {name}_{index}\n")).expect("a report");
-            let report = report.split("Compiling entry").next().unwrap();
-            let [registers, spilled] = ["registers", "bytes spill stores"].map(|what| figure(report, what).unwrap());
-            let (shared, stack) =
-                (figure(report, "bytes smem").unwrap_or(0), figure(report, "bytes stack frame").unwrap());
-            let line = format!(
-                "{name}: {threads} threads, {registers} registers, {shared} shared, {spilled} spilled, {stack} stack"
-            );
-            println!("sm_{sm} {line}");
-            if registers * threads > 64 << 10 || shared > 48 << 10 || spilled > 0 {
-                defects.push(line);
-            }
+    let (kernels, mut defects) = (kernels(sm), Vec::new());
+    for (Kernel { name, threads, .. }, [registers, shared, spilled, stack]) in kernels.iter().zip(measure(sm, &kernels))
+    {
+        let line = format!(
+            "{name}: {threads} threads, {registers} registers, {shared} shared, {spilled} spilled, {stack} stack"
+        );
+        println!("sm_{sm} {line}");
+        if registers * threads > 64 << 10 || shared > 48 << 10 || spilled > 0 {
+            defects.push(line);
         }
     }
     assert!(kernels.len() > 100, "only {} kernels were launched", kernels.len());

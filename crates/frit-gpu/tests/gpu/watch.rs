@@ -1,6 +1,6 @@
 //! A device that checks and counts what another is asked to do, and one that does nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -91,6 +91,7 @@ struct Log {
     /// The words of each live buffer.
     buffers: HashMap<BufferId, u64>,
     status: Region,
+    kernels: HashSet<Kernel>,
 }
 
 impl Log {
@@ -105,7 +106,7 @@ impl Log {
 pub struct Watch(Arc<Mutex<Log>>);
 
 impl Watch {
-    /// A backend on `device`, whose abilities `limit` may cut.
+    /// A backend on `device`, whose abilities `limit` may change.
     pub fn over(device: Box<dyn Device>, options: GpuOptions, limit: impl FnOnce(&mut Target)) -> (Gpu, Self) {
         let (watch, mut target) = (Self::default(), *device.target());
         limit(&mut target);
@@ -120,6 +121,12 @@ impl Watch {
     /// The words in live buffers.
     pub fn held(&self) -> u64 {
         self.log().buffers.values().sum()
+    }
+
+    /// Those that have been loaded.
+    #[cfg(feature = "cuda")]
+    pub fn kernels(&self) -> Vec<Kernel> {
+        self.log().kernels.iter().cloned().collect()
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {
@@ -204,6 +211,7 @@ impl Device for Watched {
         let fits =
             kernel.threads <= threads && kernel.shared_words() <= shared_words && kernel.buffers.len() <= buffers;
         assert!(fits, "{} needs more than the device has", kernel.name);
+        self.watch.log().kernels.insert(kernel.clone());
         self.device.load(kernel)
     }
 
