@@ -8,6 +8,7 @@ use frit_opt::{Passes, Plan};
 
 use crate::control::Control;
 use crate::frame::{Frame, Step, Work};
+use crate::kernels::matmul::{Link, link};
 use crate::values::{Constant, Operand, Outcome, Place, Values};
 use crate::{GpuOptions, Queue, Setup, kernels};
 
@@ -52,19 +53,21 @@ impl Compiler<'_> {
         // A branch whose condition is known is inlined first, since lowering does not reach into bodies.
         let branches = source.nodes().iter().any(|node| matches!(node.op, Op::If { .. }));
         let inlined = (branches && passes.optimize).then(|| frit_opt::optimize(source)).transpose()?;
-        let function = &frit_opt::prepare(inlined.as_ref().unwrap_or(source), &kernels::covers, passes)?;
+        let prepared = frit_opt::prepare(inlined.as_ref().unwrap_or(source), &kernels::covers, passes)?;
+        let (function, links) = &if passes.fuse { link(&prepared)? } else { (prepared, Vec::new()) };
         let plan = Plan::new(function);
         let mut operands = Operands { function, plan: &plan, types: HashMap::new(), constants: HashMap::new() };
         let (mut steps, mut given) = (Vec::new(), 0..);
         for (index, node) in function.nodes().iter().enumerate() {
+            let link = links.get(index).copied().unwrap_or_default();
             let work = match &node.op {
                 Op::Param { name, .. } => bail!(Input, "param '{name}' has no value"),
                 Op::Constant { .. } => continue,
                 Op::Input { .. } => Work::Input(given.next().unwrap_or_default()),
                 _ if Plan::is_alias(function, index) => Work::Alias,
-                _ => self.choose(function, node).at(|| node.describe())?,
+                _ => self.choose(function, node, link).at(|| node.describe())?,
             };
-            let inputs = node.inputs.iter().map(|&id| operands.get(id)).collect();
+            let inputs = node.inputs.iter().copied().chain(link.constants()).map(|id| operands.get(id)).collect();
             let result = |id| Some(Outcome { slot: plan.slot(id)?, ty: operands.ty(id) });
             let results = function.results(index).into_iter().filter_map(result).collect();
             steps.push(Step { node: node.clone(), work, inputs, results });
@@ -73,7 +76,7 @@ impl Compiler<'_> {
         Ok(Frame { steps, outputs, declared: function.inputs(), values: operands.finish() })
     }
 
-    fn choose(&mut self, function: &Function, node: &Node) -> Result<Work> {
+    fn choose(&mut self, function: &Function, node: &Node, link: Link) -> Result<Work> {
         match &node.op {
             Op::Size { dim } => return Ok(Work::Size(dim.clone())),
             Op::Measure { size } => return Ok(Work::Measure(size.clone())),
@@ -86,7 +89,7 @@ impl Compiler<'_> {
             }
             _ => {}
         }
-        let mut setup = Setup::new(function, node, self.queue);
+        let mut setup = Setup::new(function, node, link, self.queue);
         let lack = match (kernels::choose(&mut setup)?, setup.finish()) {
             (Some(run), Ok(uploads)) => {
                 self.places.push(format!("{}{}", self.within, node.describe()));
@@ -95,6 +98,7 @@ impl Compiler<'_> {
             (_, finished) => finished.err().unwrap_or("a kernel for these types and sizes"),
         };
         ensure!(!node.op.uses_state(), Unsupported, "needs {lack} on this device, where its state is kept");
+        ensure!(!link.takes_int8 && !link.gives_int8, Unsupported, "needs {lack} on this device");
         tracing::debug!("{}{} runs on the host, since it needs {lack}", self.within, node.describe());
         let operand = node.inputs.iter().map(|&id| function.ty(id)).chain(&node.types).next();
         let of = operand.map(|ty| format!(" of {}", ty.dtype)).unwrap_or_default();

@@ -7,6 +7,7 @@ use frit_ir::{Function, Node, Type, Weight};
 use frit_kernel::{Kernel, Target};
 use frit_quant::{Format, Layout};
 
+use crate::kernels::matmul::Link;
 use crate::weights::{self, Upload};
 use crate::{KernelRef, Queue, Region};
 
@@ -34,6 +35,7 @@ pub struct Shard {
 pub struct Setup<'a> {
     pub function: &'a Function,
     pub node: &'a Node,
+    pub link: Link,
     pub target: Target,
     queue: &'a mut Queue,
     uploads: Vec<Upload>,
@@ -42,8 +44,8 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub fn new(function: &'a Function, node: &'a Node, queue: &'a mut Queue) -> Self {
-        Self { function, node, target: *queue.target(), queue, uploads: Vec::new(), lack: None }
+    pub fn new(function: &'a Function, node: &'a Node, link: Link, queue: &'a mut Queue) -> Self {
+        Self { function, node, link, target: *queue.target(), queue, uploads: Vec::new(), lack: None }
     }
 
     pub fn ty(&self, input: usize) -> &'a Type {
@@ -52,6 +54,12 @@ impl<'a> Setup<'a> {
 
     /// Declares a kernel that the node may launch. If the device cannot run it, the node goes to the host.
     pub fn kernel(&mut self, kernel: Kernel) -> KernelRef {
+        self.lack = self.lack.or(self.lack(&kernel));
+        self.queue.kernel(kernel)
+    }
+
+    /// What a kernel needs and the device lacks.
+    pub fn lack(&self, kernel: &Kernel) -> Option<&'static str> {
         let Target { threads, shared_words, has_int64, has_float64, buffers, .. } = self.target;
         let needs = [
             (kernel.uses_float64() && !has_float64, "f64"),
@@ -60,8 +68,7 @@ impl<'a> Setup<'a> {
             (kernel.shared_words() > shared_words, "more shared memory"),
             (kernel.buffers.len() > buffers, "more storage buffers"),
         ];
-        self.lack = self.lack.or(needs.into_iter().find_map(|(is_lacking, what)| is_lacking.then_some(what)));
-        self.queue.kernel(kernel)
+        needs.into_iter().find_map(|(is_lacking, what)| is_lacking.then_some(what))
     }
 
     /// An input as its panels, if it is a packed constant. [`Call::input`](crate::Call::input) would decode it.

@@ -3,7 +3,7 @@
 use frit_base::ensure;
 use frit_ir::step::check_stretches;
 use frit_ir::{DType, Dim, Function, Op};
-use frit_kernel::{input, output, when};
+use frit_kernel::{Val, input, output, when};
 
 use super::around;
 use super::element::{Element, width};
@@ -36,6 +36,11 @@ fn apply(op: &Op, operands: &[Element]) -> Element {
         }
         _ => unreachable!("{} is not elementwise", op.label()),
     }
+}
+
+/// What an elementwise op makes of floats.
+pub(crate) fn of_floats(op: &Op, operands: impl Iterator<Item = Val<f32>>) -> Val<f32> {
+    apply(op, &Vec::from_iter(operands.map(|operand| Element::of(DType::F32, operand)))).get()
 }
 
 /// A kernel that reads an element of each type and writes what `compute` makes of them.

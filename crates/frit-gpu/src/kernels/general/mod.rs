@@ -14,6 +14,7 @@ mod walk;
 use frit_base::Result;
 use frit_ir::{DType, Node, Op};
 
+pub(crate) use self::map::of_floats;
 pub(crate) use self::top::Top;
 use super::{Run, Setup};
 

@@ -1,11 +1,14 @@
 //! The product of two dense values, of any numeric type.
 
+use std::ops::Range;
+
 use frit_base::Result;
 use frit_ir::DType;
-use frit_kernel::{Kernel, Target, Val, input, output, param, val};
+use frit_kernel::{Kernel, Val, global_id, input, output, param, val, when};
 
-use super::grid::Extent;
+use super::grid::{Extent, Kernels, SUM_THREADS};
 use super::prelude::{Form, Prelude, Steps};
+use super::projection::SPARE;
 use super::tiled::{Loader, Method, Operands, Sum, quad_of};
 use super::{Arguments, Call, Run, Setup, rows_of};
 use crate::math::to_half_bits;
@@ -19,25 +22,24 @@ struct Dense {
     transposed: bool,
     /// The words of an element.
     words: usize,
-    plain: KernelRef,
+    plain: Kernels,
     /// Only for types of one word.
-    tiled: Option<KernelRef>,
+    tiled: Option<Kernels>,
+    strip: KernelRef,
 }
 
 pub fn compile(setup: &mut Setup<'_>, transposed: bool, int8: bool) -> Run {
-    let (dtype, axes, target) = (setup.ty(0).dtype, setup.node.types[0].rank() - 2, setup.target);
+    let (dtype, axes) = (setup.ty(0).dtype, setup.node.types[0].rank() - 2);
     let prelude = Prelude::new(setup, Steps::default(), if int8 { Form::Rounded } else { Form::Exact });
-    let mut declare = |method: Method| {
-        setup.kernel(match dtype {
-            DType::F64 => kernel::<f64>(&target, method, axes, |sum| sum),
-            DType::I64 | DType::U64 => kernel::<u64>(&target, method, axes, |sum| sum),
-            _ if dtype.is_float() => kernel(&target, method, axes, move |sum| narrow_float(dtype, sum)),
-            _ => kernel(&target, method, axes, move |sum| narrow_integer(dtype, sum)),
-        })
+    let mut declare = |method: Method| match dtype {
+        DType::F64 => kernels::<f64>(setup, method, axes, |sum| sum),
+        DType::I64 | DType::U64 => kernels::<u64>(setup, method, axes, |sum| sum),
+        _ if dtype.is_float() => kernels(setup, method, axes, move |sum| narrow_float(dtype, sum)),
+        _ => kernels(setup, method, axes, move |sum| narrow_integer(dtype, sum)),
     };
     let words = dtype.size().div_ceil(4);
     let (plain, tiled) = (declare(Method::Sums), (words == 1).then(|| declare(Method::Tiles)));
-    let dense = Dense { prelude, transposed, words, plain, tiled };
+    let dense = Dense { prelude, transposed, words, plain, tiled, strip: setup.kernel(strip()) };
     Box::new(move |call| dense.run(call))
 }
 
@@ -62,8 +64,13 @@ fn narrow_integer(dtype: DType, sum: Val<u32>) -> Val<u32> {
 }
 
 /// The stack has so many `axes`.
-fn kernel<T: Sum>(target: &Target, method: Method, axes: usize, narrow: impl Fn(Val<T>) -> Val<T> + 'static) -> Kernel {
-    method.kernel(target, "matmul", || {
+fn kernels<T: Sum>(
+    setup: &mut Setup<'_>,
+    method: Method,
+    axes: usize,
+    narrow: impl Fn(Val<T>) -> Val<T> + Copy + 'static,
+) -> Kernels {
+    method.kernels(setup, "matmul", |_| {
         let (columns, rows) = (param::<u32>(), param::<u32>());
         // From the last axis: its size, and each operand's step along it.
         let stack: Vec<[Val<u32>; 3]> = (0..axes).map(|_| [(); 3].map(|()| param())).collect();
@@ -82,7 +89,44 @@ fn kernel<T: Sum>(target: &Target, method: Method, axes: usize, narrow: impl Fn(
     })
 }
 
+/// Copies `width` words from each line, and leaves no gaps between them.
+fn strip() -> Kernel {
+    Kernel::build("strip", SUM_THREADS, || {
+        let (from, to, [words, width, stride]) = (input::<u32>(), output::<u32>(), [(); 3].map(|()| param::<u32>()));
+        let at = global_id();
+        when(at.lt(words), || to.set(at, from.get(at / width * stride + at % width)));
+    })
+}
+
 impl Dense {
+    /// From the first to the last element of a rectangle, in a matrix whose lines have `stride` elements.
+    fn span(&self, matrix: Region, stride: usize, lines: &Range<usize>, places: &Range<usize>) -> Region {
+        let elements = lines.start * stride + places.start..(lines.end - 1) * stride + places.end;
+        rows_of(matrix, &elements, self.words)
+    }
+
+    /// A right operand with only the `wanted` of its rows. Unless it is transposed they are scattered, and so are copied.
+    fn some_rows(
+        &self,
+        call: &mut Call<'_>,
+        b: Region,
+        [rows, columns]: [usize; 2],
+        wanted: &Range<usize>,
+    ) -> Result<Region> {
+        if self.transposed || wanted.len() == rows {
+            return Ok(rows_of(b, wanted, columns * self.words));
+        }
+        let (width, stride) = (wanted.len() * self.words, rows * self.words);
+        let copy = call.scratch(SPARE, (columns * width) as u64)?;
+        for lines in call.by_rows(columns, stride) {
+            let (regions, words) =
+                ([self.span(b, rows, &lines, wanted), rows_of(copy, &lines, width)], lines.len() * width);
+            let blocks = words.div_ceil(SUM_THREADS as usize);
+            Arguments::new().regions(regions).params([words, width, stride]).launch(call, self.strip, blocks)?;
+        }
+        Ok(copy)
+    }
+
     fn run(&self, call: &mut Call<'_>) -> Result<()> {
         let (shapes, shape) = ([call.shape(0), call.shape(1)], call.result_shape(0));
         let (stack, tokens, rows) = (&shape[..shape.len() - 2], shape[shape.len() - 2], shape[shape.len() - 1]);
@@ -95,18 +139,18 @@ impl Dense {
             });
             [stack[stack.len() - 1 - back], a, b]
         });
-        let multiply = |call: &mut Call<'_>, [a, b, out]: [Region; 3], products: usize, tokens: usize| {
-            let extent = Extent { products, tokens, rows, quads: columns.div_ceil(4), steps: [0, 0, tokens * rows] };
-            let tiled = self.tiled.filter(|_| tokens.min(rows) >= LEAST_SIDE);
-            let (method, kernel) = tiled.map_or((Method::Sums, self.plain), |kernel| (Method::Tiles, kernel));
+        let multiply = |call: &mut Call<'_>, [a, b, out]: [Region; 3], [products, tokens, some]: [usize; 3]| {
+            let extent =
+                Extent { products, tokens, rows: some, quads: columns.div_ceil(4), steps: [0, 0, tokens * rows] };
+            let kernels = self.tiled.as_ref().filter(|_| tokens.min(some) >= LEAST_SIDE).unwrap_or(&self.plain);
             let (a, mut arguments) = (self.prelude.run(call, a, columns)?, Arguments::new());
             arguments.grid(&extent).params([columns, rows]).params(axes.clone().flatten()).regions([a, b, out]);
-            arguments.params([columns, 1]).params(if self.transposed { [columns, 1] } else { [1, rows] });
-            arguments.launch(call, kernel, method.blocks(call.target(), &extent))
+            arguments.params([columns, 1]).params(if self.transposed { [columns, 1] } else { [1, some] });
+            kernels.launch(call, &extent, &arguments)
         };
         let all @ [a, b, out] = [call.input(0)?, call.input(1)?, call.result(0)];
         if all.iter().all(|region| region.len <= call.target().binding_words) {
-            return multiply(call, all, products, tokens);
+            return multiply(call, all, [products, tokens, rows]);
         }
         for product in 0..products {
             let along = |(rest, [a, b]): (usize, [usize; 2]), [size, a_step, b_step]: [usize; 3]| {
@@ -116,9 +160,12 @@ impl Dense {
             let b = rows_of(b, &(b_start..b_start + rows * columns), self.words);
             let [a, out] = [(a, a_start), (out, product * tokens * rows)]
                 .map(|(all, start)| all.skip((start * self.words) as u64));
-            for run in call.by_rows(tokens, columns.max(rows) * self.words) {
-                let regions = [rows_of(a, &run, columns * self.words), b, rows_of(out, &run, rows * self.words)];
-                multiply(call, regions, 1, run.len())?;
+            for some in call.by_rows(rows, columns.max(1) * self.words) {
+                let b = self.some_rows(call, b, [rows, columns], &some)?;
+                for run in call.by_rows(tokens, columns.max(rows) * self.words) {
+                    let regions = [rows_of(a, &run, columns * self.words), b, self.span(out, rows, &run, &some)];
+                    multiply(call, regions, [1, run.len(), some.len()])?;
+                }
             }
         }
         Ok(())

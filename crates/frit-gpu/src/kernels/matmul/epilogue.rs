@@ -44,9 +44,9 @@ pub struct Ending {
 /// Where the finished sums go, inside a kernel.
 #[derive(Clone, Copy)]
 pub struct Sink {
-    epilogue: Epilogue,
+    pub epilogue: Epilogue,
     is_gate: bool,
-    out: Output<f32>,
+    pub out: Output<f32>,
     /// The words from one token to the next.
     pub stride: Val<u32>,
 }

@@ -1,17 +1,60 @@
 //! How a batch of products is shared among blocks.
 
-use frit_kernel::{Input, Shared, Stored, Val, barrier, block, input, param, repeat, repeat_by, thread, when};
+use frit_base::Result;
+use frit_kernel::{Input, Kernel, Shared, Stored, Val, barrier, block, input, param, repeat, repeat_by, thread, when};
 
-use super::Arguments;
+use super::{Arguments, Call, Setup};
+use crate::KernelRef;
 
-/// The threads in a block of a tiled kernel.
-pub const THREADS: u32 = 256;
+/// The threads in a block that has one for each sum.
+pub const SUM_THREADS: u32 = 256;
 
-/// The sums that one block makes.
+/// The sums that one block makes, and what it makes them with.
 #[derive(Clone, Copy)]
 pub struct Size {
     pub tokens: u32,
     pub rows: u32,
+    pub threads: u32,
+    /// How many steps along the columns it stages at once.
+    pub depth: u32,
+}
+
+/// The ways in which a device can make one kind of product.
+pub enum Kernels {
+    /// The largest tile that fits the device, and one for products that would leave most of it empty.
+    Tiles([(Size, KernelRef); 2]),
+    Sums(KernelRef),
+}
+
+impl Kernels {
+    /// Each list of sizes is in the order of preference. If none fits, the last tells the setup what the device lacks.
+    pub fn tiles(setup: &mut Setup<'_>, sizes: [&[Size]; 2], build: impl Fn(Size) -> Kernel) -> Self {
+        let [large, small] = sizes;
+        Self::Tiles([&[large, small].concat(), small].map(|sizes| {
+            let mut built = sizes.iter().map(|&size| (size, build(size)));
+            let last = || (sizes[sizes.len() - 1], build(sizes[sizes.len() - 1]));
+            let (size, kernel) = built.find(|(_, kernel)| setup.lack(kernel).is_none()).unwrap_or_else(last);
+            (size, setup.kernel(kernel))
+        }))
+    }
+
+    /// The kernel for an extent, and its blocks.
+    pub fn choose(&self, extent: &Extent) -> (KernelRef, usize) {
+        let sums = extent.products * extent.tokens * extent.rows;
+        match *self {
+            Self::Sums(kernel) => (kernel, sums.div_ceil(SUM_THREADS as usize)),
+            Self::Tiles([large, small]) => {
+                let room = extent.blocks(large.0) * (large.0.tokens * large.0.rows) as usize;
+                let (size, kernel) = if 4 * sums > room { large } else { small };
+                (kernel, extent.blocks(size))
+            }
+        }
+    }
+
+    pub fn launch(&self, call: &mut Call<'_>, extent: &Extent, arguments: &Arguments) -> Result<()> {
+        let (kernel, blocks) = self.choose(extent);
+        arguments.launch(call, kernel, blocks)
+    }
 }
 
 /// Products of one size. They are the matrices of a stack, the groups of a convolution, the experts of a layer or the
@@ -27,7 +70,7 @@ pub struct Extent {
 }
 
 impl Extent {
-    pub fn blocks(&self, size: Size) -> usize {
+    fn blocks(&self, size: Size) -> usize {
         self.products * self.tokens.div_ceil(size.tokens as usize) * self.rows.div_ceil(size.rows as usize)
     }
 }
@@ -129,11 +172,17 @@ impl Tile {
 
 /// Gives `work` each of a thread's `sums` and its index. They pass through `memory`, which has `len` entries, so that a
 /// loop can hold the one copy of `work`. The whole block must come here.
-pub fn each_sum<T: Stored>(memory: Shared<T>, len: u32, sums: &[Val<T>], work: impl Fn(Val<u32>, Val<T>)) {
-    let room = len / THREADS;
+pub fn each_sum<T: Stored>(
+    memory: Shared<T>,
+    len: u32,
+    threads: u32,
+    sums: &[Val<T>],
+    work: impl Fn(Val<u32>, Val<T>),
+) {
+    let room = len / threads;
     barrier();
     for (first, sums) in (0..).step_by(room as usize).zip(sums.chunks(room as usize)) {
-        (0..).zip(sums).for_each(|(slot, &sum)| memory.set(thread() + slot * THREADS, sum));
-        repeat(sums.len() as u32, |slot| work(slot + first, memory.get(slot * THREADS + thread())));
+        (0..).zip(sums).for_each(|(slot, &sum)| memory.set(thread() + slot * threads, sum));
+        repeat(sums.len() as u32, |slot| work(slot + first, memory.get(slot * threads + thread())));
     }
 }

@@ -12,19 +12,25 @@ use frit_kernel::{
 };
 use frit_quant::{Format, GROUP};
 
+use super::Setup;
 use super::epilogue::{Ending, Sink};
-use super::grid::{Grid, Size, THREADS, Tile, each_sum};
+use super::grid::{Grid, Kernels, Size, Tile, each_sum};
 use super::panel::{Panels, QUADS, has_base, parts};
 use super::prelude::RECORD;
 
-/// The warps that share a tile's rows, and those that share its tokens.
-const WARPS: (u32, u32) = (4, 2);
+/// The warps that share a tile's tokens.
+const TOKEN_WARPS: u32 = 2;
 /// The tiles of [`ROWS`] in a warp.
 const ROW_TILES: u32 = 2;
 
-pub fn size(target: &Target) -> Size {
+pub fn kernels(setup: &mut Setup<'_>, format: Format, ending: Ending, is_routed: bool) -> Kernels {
+    let target = setup.target;
     // Without tensor cores each thread holds whole rows of both operands, which leaves registers for fewer sums.
-    Size { tokens: if target.has_mma { 64 } else { 32 }, rows: WARPS.0 * ROW_TILES * ROWS }
+    let tokens = if target.has_mma { 64 } else { 32 };
+    let [large, small] = [(tokens, 128), (16, 64)].map(|(tokens, rows)| {
+        [4, 2, 1].map(|depth| Size { tokens, rows, threads: rows / (ROW_TILES * ROWS) * TOKEN_WARPS * WARP, depth })
+    });
+    Kernels::tiles(setup, [&large, &small], |size| kernel(&target, size, format, ending, is_routed))
 }
 
 /// The records in shared memory: for each of a few groups, those of the rows and then those of the tokens.
@@ -32,19 +38,18 @@ pub fn size(target: &Target) -> Size {
 struct Stage {
     memory: Shared<u32>,
     size: Size,
-    groups: u32,
 }
 
-pub fn kernel(target: &Target, format: Format, ending: Ending, is_routed: bool) -> Kernel {
-    Kernel::build(format!("int8_{format}"), THREADS, || {
-        let (grid, x, size) = (Grid::declare(is_routed), input::<u32>(), size(target));
-        let (panels, sink) = (Panels::declare(format, THREADS), Sink::declare(ending));
-        // A table of codes takes 256 words more.
+fn kernel(target: &Target, size: Size, format: Format, ending: Ending, is_routed: bool) -> Kernel {
+    let Size { threads, depth: groups, .. } = size;
+    Kernel::build(format!("int8_{format}"), threads, || {
+        let (grid, x) = (Grid::declare(is_routed), input::<u32>());
+        let (panels, sink) = (Panels::declare(format, threads), Sink::declare(ending));
         let words = (size.rows + size.tokens) * RECORD;
-        let groups = if 4 * words + 256 <= target.shared_words { 4 } else { 1 };
-        let stage = Stage { memory: shared(groups * words), size, groups };
-        let (warp, token_tiles) = (thread() / WARP, size.tokens / WARPS.1 / COLUMNS);
-        let (top, left) = (warp % WARPS.0 * (ROW_TILES * ROWS), warp / WARPS.0 * (token_tiles * COLUMNS));
+        let stage = Stage { memory: shared(groups * words), size };
+        let (warp, row_warps) = (thread() / WARP, threads / WARP / TOKEN_WARPS);
+        let token_tiles = size.tokens / TOKEN_WARPS / COLUMNS;
+        let (top, left) = (warp % row_warps * (ROW_TILES * ROWS), warp / row_warps * (token_tiles * COLUMNS));
         grid.each_tile(size, |tile| {
             let sums: Vec<[Var<f32>; 4]> = (0..token_tiles * ROW_TILES).map(|_| from_fn(|_| var(0.0))).collect();
             let start = tile.first_quad() / QUADS;
@@ -61,7 +66,7 @@ pub fn kernel(target: &Target, format: Format, ending: Ending, is_routed: bool) 
             });
             let sums: Vec<_> = sums.iter().flatten().map(|sum| sum.get()).collect();
             let [(row, token), ..] = tile::places();
-            each_sum(stage.memory.cast(), groups * words, &sums, |index, sum| {
+            each_sum(stage.memory.cast(), groups * words, threads, &sums, |index, sum| {
                 let token = left + index / (4 * ROW_TILES) * COLUMNS + token + index % 2;
                 let row = top + index / 2 % (2 * ROW_TILES) * (ROWS / 2) + row;
                 tile.place(token, row, |token, row| sink.put(token, row, sum));
@@ -77,12 +82,12 @@ impl Stage {
 
     /// Brings in `count` groups from `first`.
     fn fill(self, tile: Tile, panels: Panels, x: Input<u32>, first: Val<u32>, count: Val<u32>) {
-        let Self { memory, size, groups } = self;
+        let Self { memory, size: size @ Size { threads, depth: groups, .. } } = self;
         // The trips are constant so that they unroll, and their reads overlap. Spare ones repeat the last group.
         let each = |items: u32, work: &dyn Fn(Val<u32>)| {
-            repeat(items.div_ceil(THREADS), |trip| {
-                let item = trip * THREADS + thread();
-                if items.is_multiple_of(THREADS) { work(item) } else { when(item.lt(items), || work(item)) }
+            repeat(items.div_ceil(threads), |trip| {
+                let item = trip * threads + thread();
+                if items.is_multiple_of(threads) { work(item) } else { when(item.lt(items), || work(item)) }
             });
         };
         let source = |group: Val<u32>| first + group.min(count - 1);

@@ -1,7 +1,8 @@
 //! Products by weights, by computed values and by windows of an image.
 //!
 //! Every kernel reads weights through [`panel`], which a [`Format`](frit_quant::Format) specializes while the kernel is
-//! built. The [`prelude`] normalizes, rotates and rounds the activations once for all members of a projection. Then:
+//! built. The [`prelude`] normalizes, rotates and rounds the activations once for all members of a projection, unless a
+//! [link](mod@link) leaves that to the step that computes them. Then:
 //!
 //! | Kernel | For | A block |
 //! |---|---|---|
@@ -21,7 +22,9 @@ mod epilogue;
 mod gather;
 mod grid;
 mod int8;
+mod link;
 mod panel;
+mod pieces;
 mod prelude;
 mod projection;
 mod routed;
@@ -33,6 +36,7 @@ use std::ops::Range;
 use frit_base::Result;
 use frit_ir::{DType, Member, Node, Op};
 
+pub(crate) use self::link::{Link, link};
 use super::{Call, Run, Setup};
 use crate::{KernelRef, Region};
 
@@ -47,6 +51,7 @@ pub(crate) fn choose(setup: &mut Setup<'_>) -> Result<Option<Run>> {
     match setup.node.op {
         Op::MatMul { transposed, int8 } => Ok(Some(dense::compile(setup, transposed, int8))),
         Op::Gather { axis: 0 } if setup.ty(0).rank() == 2 => gather::compile(setup),
+        Op::Binary { .. } | Op::Elementwise { .. } if setup.link.gives_int8 => Ok(Some(link::compile(setup))),
         _ if !covers(setup.node) => Ok(None),
         Op::Project { norm, hadamard, ref members, gated } => {
             projection::compile(setup, prelude::Steps { norm, hadamard }, members, gated)

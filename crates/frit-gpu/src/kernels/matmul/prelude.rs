@@ -1,20 +1,28 @@
-//! What activations go through before a product: an RMS norm, a rotation and the rounding to int8, in one launch.
+//! What activations go through before a product, in one launch: a formula or an RMS norm, a rotation, and the
+//! rounding to int8.
 
 use std::array::from_fn;
 
 use frit_base::Result;
+use frit_ir::Op;
 use frit_kernel::{
-    Dialect, Kernel, Target, Team, Val, barrier, block, input, output, param, repeat_by, shared, thread, val, var, when,
+    Dialect, Input, Kernel, Output, Target, Team, Val, barrier, block, input, output, param, repeat_by, shared, thread,
+    val, var, when,
 };
 use frit_quant::{Format, GROUP};
 
+use super::link::Heads;
 use super::panel::QUADS;
 use super::{Arguments, Call, Setup};
+use crate::kernels::general::of_floats;
 use crate::{KernelRef, Region};
 
 /// The words of a group as int8: its quads of codes, its scale, and the sums of its rounded values over the first 16,
 /// the last 16 and all. The sums meet the minimums of the weights.
 pub const RECORD: u32 = QUADS + 4;
+
+/// The threads in a block for short rows.
+pub const LEAST_THREADS: u32 = 64;
 
 /// What a kernel takes its activations as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +63,15 @@ impl Steps {
     }
 }
 
-/// Makes one form of a node's first input.
+/// An elementwise op of operands that are all as large as its result.
+#[derive(Clone, Copy)]
+pub struct Formula<'a> {
+    pub op: &'a Op,
+    pub operands: usize,
+    pub heads: Option<Heads>,
+}
+
+/// Makes one form of a node's first input, or of a formula.
 pub struct Prelude {
     pub form: Form,
     steps: Steps,
@@ -66,36 +82,77 @@ pub struct Prelude {
 
 impl Prelude {
     pub fn new(setup: &mut Setup<'_>, steps: Steps, form: Form) -> Self {
-        let columns = setup.ty(0).shape.last().and_then(|columns| columns.as_size());
-        let threads = if columns.is_some_and(|columns| columns <= 1024) { 64 } else { 256 };
-        let is_needed = form != Form::Exact || steps.inputs() > 0;
-        let kernel = is_needed.then(|| setup.kernel(kernel(&setup.target, threads, steps, form)));
+        let threads = threads_for(setup.ty(0));
+        let is_needed = !setup.link.takes_int8 && (form != Form::Exact || steps.inputs() > 0);
+        let kernel = is_needed.then(|| setup.kernel(kernel(&setup.target, threads, None, steps, form)));
         Self { form, steps, threads, kernel }
+    }
+
+    /// Makes the node's result as int8. It is [launched](Self::launch) with the operands, a gain and factors.
+    pub fn of_formula(setup: &mut Setup<'_>, formula: Formula<'_>, hadamard: Option<usize>) -> Self {
+        let (threads, steps, form) = (threads_for(&setup.node.types[0]), Steps { norm: None, hadamard }, Form::Int8);
+        let kernel = Some(setup.kernel(kernel(&setup.target, threads, Some(formula), steps, form)));
+        Self { form, steps, threads, kernel }
+    }
+
+    /// The words of one token of the input.
+    pub fn given_words(&self, columns: usize) -> usize {
+        if self.kernel.is_some() { columns } else { self.form.words(columns) }
     }
 
     /// Uses the scratch buffer that has the form's number.
     pub fn run(&self, call: &mut Call<'_>, x: Region, columns: usize) -> Result<Region> {
-        let Some(kernel) = self.kernel.filter(|_| columns > 0) else { return Ok(x) };
-        let (tokens, mut arguments) = (x.len as usize / columns, Arguments::new());
-        let out = call.scratch(self.form as usize, (tokens * self.form.words(columns)) as u64)?;
-        arguments.regions([x, out]).params([columns]);
+        if self.kernel.is_none() || columns == 0 {
+            return Ok(x);
+        }
+        let out = call.scratch(self.form as usize, (x.len as usize / columns * self.form.words(columns)) as u64)?;
+        let mut arguments = Arguments::new();
+        arguments.regions([out, x]);
         for input in 1..=self.steps.inputs() {
             arguments.regions([call.input(input)?]);
         }
-        arguments.params(self.steps.norm.map(|epsilon| epsilon.to_bits() as usize));
-        arguments.launch(call, kernel, tokens * columns.div_ceil(4 * self.threads as usize)).map(|()| out)
+        self.launch(call, &mut arguments, x.len as usize / columns, columns).map(|()| out)
+    }
+
+    /// The arguments have the buffers, of which the first is the result.
+    pub(super) fn launch(
+        &self,
+        call: &mut Call<'_>,
+        arguments: &mut Arguments,
+        tokens: usize,
+        columns: usize,
+    ) -> Result<()> {
+        let blocks = tokens * columns.div_ceil(4 * self.threads as usize);
+        arguments.params([columns]).params(self.steps.norm.map(|epsilon| epsilon.to_bits() as usize));
+        self.kernel.map_or(Ok(()), |kernel| arguments.launch(call, kernel, blocks))
     }
 }
 
+fn threads_for(ty: &frit_ir::Type) -> u32 {
+    let columns = ty.shape.last().and_then(|columns| columns.as_size());
+    if columns.is_some_and(|columns| columns <= 1024) { LEAST_THREADS } else { 256 }
+}
+
 /// Each thread takes a quad. A long row has several blocks, each of which finds the row's norm for itself.
-fn kernel(target: &Target, threads: u32, steps: Steps, form: Form) -> Kernel {
+fn kernel(target: &Target, threads: u32, formula: Option<Formula<'_>>, steps: Steps, form: Form) -> Kernel {
     Kernel::build("prelude", threads, || {
-        let (x, out, columns) = (input::<f32>(), output::<f32>(), param::<u32>());
+        let (out, x, columns) = (output::<f32>(), input::<f32>(), param::<u32>());
         let blocks = columns.div_ceil(4 * threads);
         let (token, quad) = (block() / blocks, block() % blocks * threads + thread());
         let (start, own) = (token * columns, [0, 1, 2, 3].map(|at| quad * 4 + at));
         let within = own.map(|column| column.min(columns - 1));
-        let mut values = within.map(|column| x.get(start + column));
+        let read = |from: Input<f32>| within.map(|column| from.get(start + column));
+        let mut values = read(x);
+        if let Some(Formula { op, operands, heads }) = formula {
+            let mut operands = Vec::from_iter([values].into_iter().chain((1..operands).map(|_| read(input()))));
+            if let Some(Heads { operand, width, epsilon, .. }) = heads {
+                let (values, gain, team) = (operands[operand], input::<f32>(), Team::new(target, width / 4));
+                let squares = values.iter().fold(val(0.0), |sum, &value| value.mul_add(value, sum));
+                let root = (team.reduce(squares, |a, b| a + b) / width as f32 + epsilon).sqrt();
+                operands[operand] = from_fn(|at| values[at] / root * gain.get(own[at] % width));
+            }
+            values = from_fn(|at| of_floats(op, operands.iter().map(|quad| quad[at])));
+        }
         if steps.norm.is_some() {
             let (gain, epsilon, squares) = (input::<f32>(), param::<f32>(), var(0.0f32));
             repeat_by(thread(), columns, threads, |column| {
@@ -114,32 +171,45 @@ fn kernel(target: &Target, threads: u32, steps: Steps, form: Form) -> Kernel {
         let store = |values: [Val<f32>; 4]| {
             (0..4).for_each(|at| when(own[at].lt(columns), || out.set(start + own[at], values[at])));
         };
-        if form == Form::Exact {
-            return store(values);
+        match form {
+            Form::Exact => store(values),
+            Form::Rounded => {
+                let (codes, scale) = round(target, Team::new(target, QUADS), values);
+                store(codes.map(|code| code * scale));
+            }
+            Form::Int8 => {
+                let groups = columns.div_ceil(GROUP as u32);
+                put_group(target, values, out, token * groups + quad / QUADS, (quad / QUADS).lt(groups));
+            }
         }
-        let team = Team::new(target, QUADS);
-        let peak = values.iter().fold(val(0u32), |peak, value| peak.max(value.abs().reinterpret::<u32>()));
-        let (scale, factor) = scale_and_factor(target, team.reduce(peak, Val::max));
-        let codes = values.map(|value| (value * factor).round());
-        if form == Form::Rounded {
-            return store(codes.map(|code| code * scale));
-        }
-        let word = (0..4).fold(val(0), |word, at| word | (codes[at].to::<i32>().to::<u32>() & 0xff) << (8 * at as u32));
-        // The sums of both halves travel in one word.
-        let sums = team.reduce(word.dot4(0x0101_0101, 0) << (team.lane() / 4 * 16), |a, b| a + b);
-        let (first, last) = (sums << 16 >> 16, (sums + 0x8000) >> 16);
-        let groups = columns.div_ceil(GROUP as u32);
-        when((quad / QUADS).lt(groups), || {
-            let record = (token * groups + quad / QUADS) * RECORD;
-            out.cast::<u32>().set(record + team.lane(), word);
-            when(team.lane().eq(0), || {
-                out.set(record + QUADS, scale);
-                (1..).zip([first, last, first + last]).for_each(|(at, sum)| {
-                    out.set(record + QUADS + at, sum.to::<f32>() * scale);
-                });
+    })
+}
+
+/// The codes of a quad, and the scale of the group that its team holds.
+fn round(target: &Target, team: Team, values: [Val<f32>; 4]) -> ([Val<f32>; 4], Val<f32>) {
+    let peak = values.iter().fold(val(0u32), |peak, value| peak.max(value.abs().reinterpret::<u32>()));
+    let (scale, factor) = scale_and_factor(target, team.reduce(peak, Val::max));
+    (values.map(|value| (value * factor).round()), scale)
+}
+
+/// Neighbouring threads round their quads to the [`RECORD`] of a `group`, if it `exists`. The whole block must come here.
+pub fn put_group(target: &Target, values: [Val<f32>; 4], out: Output<f32>, group: Val<u32>, exists: Val<bool>) {
+    let team = Team::new(target, QUADS);
+    let (codes, scale) = round(target, team, values);
+    let word = (0..4).fold(val(0), |word, at| word | (codes[at].to::<i32>().to::<u32>() & 0xff) << (8 * at as u32));
+    // The sums of both halves travel in one word.
+    let sums = team.reduce(word.dot4(0x0101_0101, 0) << (team.lane() / 4 * 16), |a, b| a + b);
+    let (first, last) = (sums << 16 >> 16, (sums + 0x8000) >> 16);
+    when(exists, || {
+        let record = group * RECORD;
+        out.cast::<u32>().set(record + team.lane(), word);
+        when(team.lane().eq(0), || {
+            out.set(record + QUADS, scale);
+            (1..).zip([first, last, first + last]).for_each(|(at, sum)| {
+                out.set(record + QUADS + at, sum.to::<f32>() * scale);
             });
         });
-    })
+    });
 }
 
 /// The Hadamard transform of each `len` columns: within a quad, then by shuffles, then through shared memory.

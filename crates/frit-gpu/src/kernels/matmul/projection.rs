@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use frit_base::Result;
-use frit_ir::Member;
-use frit_kernel::{Kernel, Target};
+use frit_ir::{Binary, Member, Op};
 use frit_quant::{Format, GROUP, PANEL_ROWS};
 
 use super::epilogue::{self, Destination, Ending};
-use super::grid::{Extent, Size};
-use super::prelude::{Form, Prelude, Steps};
+use super::grid::{Extent, Kernels};
+use super::prelude::{Form, Formula, Prelude, Steps};
 use super::vector::{FEW, Vector};
 use super::{Arguments, Call, Run, Setup, int8, rows_of, tiled};
 use crate::{KernelRef, Matrix, Region, Shard};
@@ -20,12 +19,14 @@ const VECTOR_TOKENS: usize = 2 * FEW;
 const SPLIT_COLUMNS: usize = 8 * GROUP;
 /// The scratch buffer for the sums of splits. Those before it hold the forms of the activations.
 pub const SPARE: usize = 3;
+/// Those for the sides of a gate whose product is rounded.
+const SIDES: [usize; 2] = [SPARE + 1, SPARE + 2];
 
-/// The kernel for many tokens in this form, and the size of its tiles.
-pub fn tile_kernel(target: &Target, form: Form, format: Format, ending: Ending, is_routed: bool) -> (Kernel, Size) {
+/// The kernels for many tokens in this form.
+pub fn tile_kernels(setup: &mut Setup<'_>, form: Form, format: Format, ending: Ending, is_routed: bool) -> Kernels {
     match form {
-        Form::Int8 => (int8::kernel(target, format, ending, is_routed), int8::size(target)),
-        _ => (tiled::by_panels(target, format, ending, is_routed), tiled::size(target)),
+        Form::Int8 => int8::kernels(setup, format, ending, is_routed),
+        _ => tiled::by_panels(setup, format, ending, is_routed),
     }
 }
 
@@ -39,10 +40,11 @@ struct Product {
     result: usize,
     /// For one token, and for a few.
     vectors: [KernelRef; 2],
-    size: Size,
-    whole: KernelRef,
+    /// The panels in one of their blocks.
+    vector_panels: usize,
+    whole: Kernels,
     /// Makes the sums of splits, and adds them up.
-    split: Option<[KernelRef; 2]>,
+    split: Option<(Kernels, KernelRef)>,
 }
 
 struct Projection {
@@ -50,6 +52,8 @@ struct Projection {
     products: Vec<Product>,
     /// Whether the first product's vector kernels take the second too.
     is_paired: bool,
+    /// If a gate gives int8: multiplies its sides and rounds, where no paired kernel has.
+    rounding: Option<Prelude>,
 }
 
 pub fn compile(setup: &mut Setup<'_>, steps: Steps, members: &[Member], gated: bool) -> Result<Option<Run>> {
@@ -66,28 +70,33 @@ pub fn compile(setup: &mut Setup<'_>, steps: Steps, members: &[Member], gated: b
         }
         _ => None,
     };
-    let mut projection = Projection { preludes: Vec::new(), products: Vec::new(), is_paired: partner.is_some() };
+    let (rounds, is_paired) = (setup.link.gives_int8, partner.is_some());
+    let product = Formula { op: &Op::Binary { kind: Binary::Mul }, operands: 2, heads: None };
+    let rounding = rounds.then(|| Prelude::of_formula(setup, product, None));
+    let mut projection = Projection { preludes: Vec::new(), products: Vec::new(), is_paired, rounding };
     for (index, (form, matrix, member, input)) in sides.into_iter().enumerate() {
         if projection.preludes.iter().all(|prelude| prelude.form != form) {
             projection.preludes.push(Prelude::new(setup, steps, form));
         }
-        let ending = Ending { member, is_gate: gated && index == 1 };
+        let ending = Ending { member, is_gate: gated && !rounds && index == 1 };
         let vectors = match projection.products.first() {
-            Some(first) if partner.is_some() => first.vectors,
+            Some(first) if is_paired => first.vectors,
             _ => [1, FEW as u32].map(|tokens| {
                 let mut vector = Vector::new(&target, &matrix, form, ending);
                 (vector.tokens, vector.partner) = (tokens, partner);
-                setup.kernel(vector.kernel(&target))
+                setup.kernel(if rounds && is_paired { vector.rounding(&target) } else { vector }.kernel(&target))
             }),
         };
-        let (whole, size) = tile_kernel(&target, form, matrix.format, ending, false);
-        let whole = setup.kernel(whole);
+        let vector_panels = if rounds && is_paired { GROUP / PANEL_ROWS } else { 1 };
+        let whole = tile_kernels(setup, form, matrix.format, ending, false);
         let split = (matrix.columns > SPLIT_COLUMNS).then(|| {
-            let bare = tile_kernel(&target, form, matrix.format, Ending::default(), false).0;
-            [bare, epilogue::reduction(ending)].map(|kernel| setup.kernel(kernel))
+            (
+                tile_kernels(setup, form, matrix.format, Ending::default(), false),
+                setup.kernel(epilogue::reduction(ending)),
+            )
         });
         let result = if gated { 0 } else { index };
-        projection.products.push(Product { matrix, member, form, input, result, vectors, size, whole, split });
+        projection.products.push(Product { matrix, member, form, input, result, vectors, vector_panels, whole, split });
     }
     Ok(Some(Box::new(move |call| projection.run(call))))
 }
@@ -99,18 +108,31 @@ impl Projection {
         for tokens in call.by_rows(x.len as usize / columns, widths.fold(columns, usize::max)) {
             let mut forms = [x; SPARE];
             for prelude in &self.preludes {
-                forms[prelude.form as usize] = prelude.run(call, rows_of(x, &tokens, columns), columns)?;
+                forms[prelude.form as usize] =
+                    prelude.run(call, rows_of(x, &tokens, prelude.given_words(columns)), columns)?;
             }
-            match &self.products[..] {
-                [first, second] if self.is_paired && tokens.len() <= VECTOR_TOKENS => {
-                    first.run(call, forms[first.form as usize], &tokens, Some(second))?;
-                }
-                all => {
-                    all.iter().try_for_each(|product| product.run(call, forms[product.form as usize], &tokens, None))?
-                }
-            }
+            self.multiply(call, forms, &tokens)?;
         }
         Ok(())
+    }
+
+    fn multiply(&self, call: &mut Call<'_>, forms: [Region; SPARE], tokens: &Range<usize>) -> Result<()> {
+        let (first, rows) = (&self.products[0], self.products[0].matrix.rows);
+        let records = self.rounding.as_ref().map(|_| rows_of(call.result(0), tokens, Form::Int8.words(rows)));
+        if self.is_paired && tokens.len() <= VECTOR_TOKENS {
+            return first.run(call, forms, tokens, records, self.products.get(1));
+        }
+        let Some(rounding) = &self.rounding else {
+            return self.products.iter().try_for_each(|product| product.run(call, forms, tokens, None, None));
+        };
+        let mut arguments = Arguments::new();
+        arguments.regions(records);
+        for (product, scratch) in self.products.iter().zip(SIDES) {
+            let side = call.scratch(scratch, (tokens.len() * rows) as u64)?;
+            product.run(call, forms, tokens, Some(side), None)?;
+            arguments.regions([side]);
+        }
+        rounding.launch(call, &mut arguments, tokens.len(), rows)
     }
 }
 
@@ -119,11 +141,20 @@ impl Product {
         Ok(Destination::of(call, self.member, self.input, self.result)?.tokens(tokens))
     }
 
-    fn run(&self, call: &mut Call<'_>, x: Region, tokens: &Range<usize>, partner: Option<&Self>) -> Result<()> {
+    /// Writes to `out` if there is one, and else to its result.
+    fn run(
+        &self,
+        call: &mut Call<'_>,
+        forms: [Region; SPARE],
+        tokens: &Range<usize>,
+        out: Option<Region>,
+        partner: Option<&Self>,
+    ) -> Result<()> {
+        let (x, own) = (forms[self.form as usize], self.destination(call, tokens)?);
         for shard in &self.matrix.shards {
             let first = shard.panels.start * PANEL_ROWS;
             let rows = self.matrix.rows.min(shard.panels.end * PANEL_ROWS) - first;
-            let to = self.destination(call, tokens)?.skip(first);
+            let to = Destination { out: out.unwrap_or(own.out), ..own }.skip(first);
             if tokens.len() > VECTOR_TOKENS {
                 self.run_tiles(call, x, shard, (tokens.len(), rows), to)?;
                 continue;
@@ -134,7 +165,7 @@ impl Product {
                 arguments.panels(matrix, &matrix.shards[0]).epilogue(partner.destination(call, tokens)?);
             }
             let kernel = self.vectors[usize::from(tokens.len() > 1)];
-            arguments.launch(call, kernel, shard.panels.len() * tokens.len().div_ceil(FEW))?;
+            arguments.launch(call, kernel, shard.panels.len() / self.vector_panels * tokens.len().div_ceil(FEW))?;
         }
         Ok(())
     }
@@ -147,22 +178,20 @@ impl Product {
         (tokens, rows): (usize, usize),
         to: Destination,
     ) -> Result<()> {
-        let multiply = |call: &mut Call<'_>, kernel: KernelRef, extent: Extent, to: Destination| {
-            let blocks = extent.blocks(self.size);
-            Arguments::new()
-                .grid(&extent)
-                .regions([x])
-                .panels(&self.matrix, shard)
-                .sink(to)
-                .launch(call, kernel, blocks)
+        let multiply = |call: &mut Call<'_>, kernels: &Kernels, extent: Extent, to: Destination| {
+            kernels.launch(
+                call,
+                &extent,
+                Arguments::new().grid(&extent).regions([x]).panels(&self.matrix, shard).sink(to),
+            )
         };
         let (columns, sums, target) = (self.matrix.columns, tokens * rows, *call.target());
         let whole = Extent { products: 1, tokens, rows, quads: columns.div_ceil(4), steps: [0; 3] };
-        let wanted = (target.multiprocessors as usize).div_ceil(whole.blocks(self.size));
+        let wanted = (target.multiprocessors as usize).div_ceil(self.whole.choose(&whole).1);
         let most = wanted.min(target.binding_words as usize / sums).max(1);
         let share = columns.div_ceil(most).next_multiple_of(SPLIT_COLUMNS);
-        let Some([part, reduction]) = self.split.filter(|_| share < columns) else {
-            return multiply(call, self.whole, whole, to);
+        let Some(&(ref part, reduction)) = self.split.as_ref().filter(|_| share < columns) else {
+            return multiply(call, &self.whole, whole, to);
         };
         let (splits, quads) = (columns.div_ceil(share), share / 4);
         let parts = call.scratch(SPARE, (splits * sums) as u64)?;

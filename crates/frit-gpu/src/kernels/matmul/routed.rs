@@ -12,7 +12,7 @@ use super::epilogue::{Destination, Ending};
 use super::gather::checked_index;
 use super::grid::Extent;
 use super::prelude::{Form, Prelude, Steps};
-use super::projection::{SPARE, tile_kernel};
+use super::projection::{SPARE, tile_kernels};
 use super::vector::Vector;
 use super::{Arguments, Run, Setup, rows_of};
 
@@ -24,15 +24,15 @@ pub fn compile(setup: &mut Setup<'_>, int8: bool) -> Result<Option<Run>> {
     let prelude = Prelude::new(setup, Steps::default(), form);
     let mut vector = Vector::new(&target, &matrix, form, Ending::default());
     vector.is_routed = true;
-    let (tiles, size) = tile_kernel(&target, form, matrix.format, Ending::default(), true);
-    let [vector, sort, tiles] = [vector.kernel(&target), sort(), tiles].map(|kernel| setup.kernel(kernel));
+    let tiles = tile_kernels(setup, form, matrix.format, Ending::default(), true);
+    let [vector, sort] = [vector.kernel(&target), sort()].map(|kernel| setup.kernel(kernel));
     let (experts, rows, columns) = (matrix.matrices, matrix.rows, matrix.columns);
     let panels = rows.div_ceil(PANEL_ROWS);
     Ok(Some(Box::new(move |call| {
         let (shape, each) = (call.shape(0), call.shape(2)[1]);
         let (sharing, width) = (each / shape[1], columns.max(form.words(columns)));
         for tokens in call.by_rows(shape[0], (shape[1] * width).max(each * rows.max(2))) {
-            let x = rows_of(call.input(0)?, &tokens, shape[1] * columns);
+            let x = rows_of(call.input(0)?, &tokens, shape[1] * prelude.given_words(columns));
             let (x, chosen) = (prelude.run(call, x, columns)?, rows_of(call.input(2)?, &tokens, 2 * each));
             let to = Destination::bare(rows_of(call.result(0), &tokens, each * rows), rows);
             let choices = tokens.len() * each;
@@ -51,7 +51,7 @@ pub fn compile(setup: &mut Setup<'_>, int8: bool) -> Result<Option<Run>> {
                     let (tokens, steps) = (2 * choices / experts, [panels * PANEL_ROWS, 0, 0]);
                     let extent = Extent { products: count, tokens, rows, quads: columns.div_ceil(4), steps };
                     arguments.grid(&extent).regions([routes, x]).params([first, sharing]);
-                    arguments.panels(&matrix, shard).sink(to.skip(skipped)).launch(call, tiles, extent.blocks(size))?;
+                    tiles.launch(call, &extent, arguments.panels(&matrix, shard).sink(to.skip(skipped)))?;
                 } else {
                     arguments.regions([x]).params([choices, rows]).panels(&matrix, shard).sink(to.skip(skipped));
                     arguments.regions([chosen]).params([experts, first, count, sharing]);

@@ -1,16 +1,17 @@
 //! Products of operands that come from loaders, in the operands' own precision.
 
 use frit_kernel::{
-    Dialect, Input, Kernel, Number, Target, Val, Var, barrier, global_id, input, repeat, repeat_by, shared, thread,
-    val, var, when,
+    Dialect, Input, Kernel, Number, Val, Var, barrier, global_id, input, repeat, repeat_by, shared, thread, val, var,
+    when,
 };
 use frit_quant::Format;
 
+use super::Setup;
 use super::epilogue::{Ending, Sink};
-use super::grid::{Extent, Grid, Size, THREADS, Tile, each_sum};
+use super::grid::{Grid, Kernels, SUM_THREADS, Size, Tile, each_sum};
 use super::panel::Panels;
 
-/// The threads along each side of a tile.
+/// The threads along a tile's rows.
 const SIDE: u32 = 16;
 /// The quads that a block stages at once.
 const DEPTH: u32 = 4;
@@ -67,40 +68,48 @@ pub enum Method {
 }
 
 impl Method {
-    pub fn blocks(self, target: &Target, extent: &Extent) -> usize {
+    /// Each kernel declares its grid, and then what `declare` does for a block of so many threads.
+    pub fn kernels<T: Sum>(self, setup: &mut Setup<'_>, name: &str, declare: impl Fn(u32) -> Operands<T>) -> Kernels {
         match self {
-            Self::Tiles => extent.blocks(size(target)),
-            Self::Sums => (extent.products * extent.tokens * extent.rows).div_ceil(THREADS as usize),
-        }
-    }
-
-    /// The kernel declares its grid, and then what `declare` does.
-    pub fn kernel<T: Sum>(self, target: &Target, name: &str, declare: impl FnOnce() -> Operands<T>) -> Kernel {
-        match self {
-            Self::Tiles => {
-                Kernel::build(format!("tiled_{name}"), THREADS, || tiles(target, Grid::declare(false), &declare()))
-            }
-            Self::Sums => Kernel::build(format!("plain_{name}"), THREADS, || sums(Grid::declare(false), &declare())),
+            Self::Tiles => in_tiles(setup, name, false, declare),
+            Self::Sums => Kernels::Sums(setup.kernel(Kernel::build(format!("plain_{name}"), SUM_THREADS, || {
+                sums(Grid::declare(false), &declare(SUM_THREADS));
+            }))),
         }
     }
 }
 
-pub fn size(target: &Target) -> Size {
+fn in_tiles<T: Sum>(
+    setup: &mut Setup<'_>,
+    name: &str,
+    is_routed: bool,
+    declare: impl Fn(u32) -> Operands<T>,
+) -> Kernels {
+    // Each thread stages one quad of a token.
+    let sizes = [(64, 128), (64, 64), (32, 32)].map(|(tokens, rows)| Size {
+        tokens,
+        rows,
+        threads: tokens * DEPTH,
+        depth: DEPTH,
+    });
     // Only CUDA promises the registers for 32 sums a thread.
-    Size { tokens: 64, rows: if target.dialect == Dialect::Cuda { 128 } else { 64 } }
+    let first = usize::from(setup.target.dialect != Dialect::Cuda);
+    Kernels::tiles(setup, [&sizes[first..2], &sizes[2..]], |size| {
+        Kernel::build(format!("tiled_{name}"), size.threads, || {
+            tiles(size, Grid::declare(is_routed), &declare(size.threads))
+        })
+    })
 }
 
-/// Float tokens by any panels. It takes the same arguments as [`int8::kernel`](super::int8::kernel).
-pub fn by_panels(target: &Target, format: Format, ending: Ending, is_routed: bool) -> Kernel {
-    Kernel::build(format!("tiled_{format}"), THREADS, || {
-        let (grid, x) = (Grid::declare(is_routed), input::<f32>());
-        let (panels, sink) = (Panels::declare(format, THREADS), Sink::declare(ending));
-        let operands = Operands {
+/// Float tokens by any panels. They take the same arguments as [`int8::kernels`](super::int8::kernels).
+pub fn by_panels(setup: &mut Setup<'_>, format: Format, ending: Ending, is_routed: bool) -> Kernels {
+    in_tiles(setup, &format.to_string(), is_routed, |threads| {
+        let (x, panels, sink) = (input::<f32>(), Panels::declare(format, threads), Sink::declare(ending));
+        Operands {
             left: Box::new(move |_, token, quad| quad_of(x, token * panels.columns, val(1), panels.columns, quad)),
             right: Box::new(move |_, row, quad| panels.weights::<1>(row, quad, true)[0]),
             put: Box::new(move |token, row, sum| sink.put(token, row, sum)),
-        };
-        tiles(target, grid, &operands);
+        }
     })
 }
 
@@ -116,33 +125,33 @@ fn sums<T: Sum>(grid: Grid, Operands { left, right, put }: &Operands<T>) {
     });
 }
 
-/// Shared memory holds a line for each staged column: its tokens, and then its rows. A thread's sums are [`SIDE`] apart
-/// both ways, so that neighbours read neighbouring words.
-fn tiles<T: Sum>(target: &Target, grid: Grid, Operands { left, right, put }: &Operands<T>) {
-    let size = size(target);
+/// Shared memory holds a line for each staged column: its tokens, and then its rows. A thread's sums are spread
+/// out both ways, so that neighbours read neighbouring words.
+fn tiles<T: Sum>(size: Size, grid: Grid, Operands { left, right, put }: &Operands<T>) {
+    let (Size { threads, depth, .. }, apart) = (size, size.threads / SIDE);
     // The two spare words put the lines of different quads in different banks.
     let (line, rows) = (size.tokens + size.rows + 2, size.rows / SIDE);
-    let (memory, own_token, own_row) = (shared::<T>(4 * DEPTH * line), thread() / SIDE, thread() % SIDE);
+    let (memory, own_token, own_row) = (shared::<T>(4 * depth * line), thread() / SIDE, thread() % SIDE);
     let stage = |tile: Tile, load: &Loader<T>, source: Val<u32>, first: Val<u32>, quad: Val<u32>, place: Val<u32>| {
         let values = load(tile.product, source, first + quad);
         (0..).zip(values).for_each(|(at, value)| memory.set((quad * 4 + at) * line + place, value));
     };
     grid.each_tile(size, |tile| {
-        let sums: Vec<Var<T>> = (0..size.tokens / SIDE * rows).map(|_| var(val(T::default()))).collect();
-        let (token, row) = (thread() / DEPTH, thread() % size.rows);
+        let sums: Vec<Var<T>> = (0..size.tokens / apart * rows).map(|_| var(val(T::default()))).collect();
+        let (token, row) = (thread() / depth, thread() % size.rows);
         let (source_token, source_row) = (tile.token(token), tile.row(row));
-        repeat_by(tile.first_quad(), tile.first_quad() + grid.quads, DEPTH, |first| {
+        repeat_by(tile.first_quad(), tile.first_quad() + grid.quads, depth, |first| {
             barrier();
-            stage(tile, left, source_token, first, thread() % DEPTH, token);
-            repeat(DEPTH * size.rows / THREADS, |trip| {
-                stage(tile, right, source_row, first, (trip * THREADS + thread()) / size.rows, row + size.tokens);
+            stage(tile, left, source_token, first, thread() % depth, token);
+            repeat(depth * size.rows / threads, |trip| {
+                stage(tile, right, source_row, first, (trip * threads + thread()) / size.rows, row + size.tokens);
             });
             barrier();
-            repeat(4 * DEPTH, |column| {
+            repeat(4 * depth, |column| {
                 let (tokens, weights) = (column * line + own_token, column * line + own_row + size.tokens);
                 let weights: Vec<_> = (0..rows).map(|row| memory.get(weights + row * SIDE)).collect();
                 for (token, sums) in (0..).zip(sums.chunks(rows as usize)) {
-                    let value = memory.get(tokens + token * SIDE);
+                    let value = memory.get(tokens + token * apart);
                     sums.iter()
                         .zip(&weights)
                         .for_each(|(sum, &weight)| sum.set(T::add_product(value, weight, sum.get())));
@@ -150,8 +159,8 @@ fn tiles<T: Sum>(target: &Target, grid: Grid, Operands { left, right, put }: &Op
             });
         });
         let sums: Vec<_> = sums.iter().map(|sum| sum.get()).collect();
-        each_sum(memory, 4 * DEPTH * line, &sums, |index, sum| {
-            let (token, row) = (index / rows * SIDE + own_token, index % rows * SIDE + own_row);
+        each_sum(memory, 4 * depth * line, threads, &sums, |index, sum| {
+            let (token, row) = (index / rows * apart + own_token, index % rows * SIDE + own_row);
             tile.place(token, row, |token, row| put(token, row, sum));
         });
     });

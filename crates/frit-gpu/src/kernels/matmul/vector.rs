@@ -2,6 +2,7 @@
 //!
 //! A block takes one panel. Four threads cover its rows with one read of 16 bytes each, and make up a *slice*. The
 //! slices take the columns in turn, so a block reads one stretch of memory, and each activation serves four rows.
+//! A gate that rounds its product to int8 takes two panels, which make a whole group.
 
 use std::array::from_fn;
 
@@ -14,7 +15,7 @@ use frit_quant::{Format, GROUP};
 use super::epilogue::{Ending, Epilogue, Sink};
 use super::gather::checked_index;
 use super::panel::{LANES, Panels, QUADS, parts};
-use super::prelude::{Form, RECORD};
+use super::prelude::{Form, RECORD, put_group};
 use crate::Matrix;
 
 /// The tokens that a block takes, unless there is only one.
@@ -31,6 +32,8 @@ pub struct Vector {
     pub partner: Option<(Format, frit_ir::Member)>,
     /// Whether each token is a choice of an expert.
     pub is_routed: bool,
+    /// A block's rows. If they are a group, it rounds them.
+    rows: u32,
     slices: u32,
     is_ragged: bool,
 }
@@ -45,19 +48,40 @@ impl Vector {
             _ => 16,
         };
         let is_ragged = form != Form::Int8 && !matrix.columns.is_multiple_of(4);
-        Self { tokens: 1, form, format: matrix.format, ending, partner: None, is_routed: false, slices, is_ragged }
+        Self {
+            tokens: 1,
+            form,
+            format: matrix.format,
+            ending,
+            partner: None,
+            is_routed: false,
+            rows: LANES,
+            slices,
+            is_ragged,
+        }
     }
 
-    /// It has a block for each panel and each `self.tokens` tokens.
+    /// Makes a gate give int8.
+    pub fn rounding(self, target: &Target) -> Self {
+        // Without wide shuffles, each slice needs shared memory of its own.
+        Self { rows: GROUP as u32, slices: self.slices.min(if target.subgroup >= 16 { 32 } else { 16 }), ..self }
+    }
+
+    /// The threads in a slice.
+    fn across(self) -> u32 {
+        self.rows / 4
+    }
+
+    /// It has a block for each panel or group, and each `self.tokens` tokens.
     pub fn kernel(self, target: &Target) -> Kernel {
-        let threads = 4 * self.slices;
+        let threads = self.across() * self.slices;
         Kernel::build(format!("vector_{}_by_{}", self.format, self.tokens), threads, || {
             let (x, tokens, rows) = (input::<u32>(), param::<u32>(), param::<u32>());
             let (panels, sink) = (Panels::declare(self.format, threads), Sink::declare(self.ending));
             let partner =
                 self.partner.map(|(format, member)| (Panels::declare(format, threads), Epilogue::declare(member)));
             let runs = tokens.div_ceil(self.tokens);
-            let (first_token, first_row) = (block() % runs * self.tokens, block() / runs * LANES);
+            let (first_token, first_row) = (block() % runs * self.tokens, block() / runs * self.rows);
             let mut sources: Vec<_> = (0..self.tokens).map(|token| (first_token + token).min(tokens - 1)).collect();
             let mut top = first_row;
             if self.is_routed {
@@ -66,24 +90,34 @@ impl Vector {
                 when(expert.ge(count), quit);
                 (top, sources[0]) = (top + expert * rows.div_ceil(LANES) * LANES, first_token / choices_a_token);
             }
-            let exchange = shared::<f32>(self.tokens * LANES * threads / target.subgroup.clamp(4, 32));
+            let exchange = shared::<f32>(self.tokens * self.rows * threads / target.subgroup.clamp(self.across(), 32));
             let total = |panels: Panels| {
-                let sums = self.sums(panels, top + thread() % 4 * 4, x, &sources);
+                let sums = self.sums(panels, top + thread() % self.across() * 4, x, &sources);
                 self.add_slices(target, exchange, &sums)
             };
             let (sum, other) = (total(panels), partner.map(|(panels, epilogue)| (total(panels), epilogue)));
-            let (token, row) = (first_token + thread() / LANES, first_row + thread() % LANES);
-            when(thread().lt(self.tokens * LANES) & token.lt(tokens) & row.lt(rows), || {
-                let factor = other.map(|(sum, epilogue)| epilogue.apply(sum, row, token * sink.stride + row));
-                sink.put_times(token, row, sum, factor);
-            });
+            let (token, row) = (first_token + thread() / self.rows, first_row + thread() % self.rows);
+            let totals = self.tokens * self.rows;
+            let factor = || other.map(|(sum, epilogue)| epilogue.apply(sum, row, token * sink.stride + row));
+            if self.rows == LANES {
+                let exists = thread().lt(totals) & token.lt(tokens) & row.lt(rows);
+                return when(exists, || sink.put_times(token, row, sum, factor()));
+            }
+            let product = factor().into_iter().fold(sink.epilogue.apply(sum, row, val(0)), |a, b| a * b);
+            barrier();
+            when(thread().lt(totals), || exchange.set(thread(), product));
+            barrier();
+            let (quad, token) =
+                (from_fn(|at| exchange.get(thread() * 4 % totals + at as u32)), first_token + thread() / QUADS);
+            let exists = thread().lt(totals / 4) & token.lt(tokens);
+            put_group(target, quad, sink.out, token * (rows / self.rows) + first_row / self.rows, exists);
         })
     }
 
     /// The slice's share of each token's products with four rows.
     fn sums(self, panels: Panels, row: Val<u32>, x: Input<u32>, tokens: &[Val<u32>]) -> Vec<[Var<f32>; 4]> {
         let sums: Vec<[Var<f32>; 4]> = tokens.iter().map(|_| from_fn(|_| var(0.0))).collect();
-        let (slice, columns) = (thread() / 4, panels.columns);
+        let (slice, columns) = (thread() / self.across(), panels.columns);
         if self.form == Form::Int8 {
             let groups = columns.div_ceil(GROUP as u32);
             repeat_by(slice, groups, self.slices, |group| {
@@ -113,18 +147,21 @@ impl Vector {
 
     /// Gives the first threads one total each, with rows counted fastest.
     fn add_slices(self, target: &Target, exchange: Shared<f32>, sums: &[[Var<f32>; 4]]) -> Val<f32> {
-        let (reach, totals) = (target.subgroup.clamp(4, 32), self.tokens * LANES);
-        let shuffled = |sum: &Var<f32>| (2..reach.ilog2()).fold(sum.get(), |sum, bit| sum + sum.shuffle_xor(1 << bit));
+        let across = self.across();
+        let (reach, totals) = (target.subgroup.clamp(across, 32), self.tokens * self.rows);
+        let shuffled = |sum: &Var<f32>| {
+            (across.ilog2()..reach.ilog2()).fold(sum.get(), |sum, bit| sum + sum.shuffle_xor(1 << bit))
+        };
         let sums: Vec<_> = sums.iter().flatten().map(shuffled).collect();
         barrier();
-        when((thread() % reach).lt(4), || {
-            let first = thread() / reach * totals + thread() % 4 * 4;
-            (0..).zip(sums).for_each(|(index, sum)| exchange.set(first + (index / 4 * LANES + index % 4), sum));
+        when((thread() % reach).lt(across), || {
+            let first = thread() / reach * totals + thread() % across * 4;
+            (0..).zip(sums).for_each(|(index, sum)| exchange.set(first + (index / 4 * self.rows + index % 4), sum));
         });
         barrier();
         let total = var(0.0f32);
         when(thread().lt(totals), || {
-            repeat(4 * self.slices / reach, |part| total.increase(exchange.get(part * totals + thread())));
+            repeat(across * self.slices / reach, |part| total.increase(exchange.get(part * totals + thread())));
         });
         total.get()
     }
