@@ -37,7 +37,8 @@ impl Layout {
         u64::from(self.heads) * PAGE as u64 * u64::from(self.row_words())
     }
 
-    /// Where a row starts in its pool. A token's `place` is its page times [`PAGE`], plus its place in the page.
+    /// Where a row starts in its bank. A token's `place` is its page times [`PAGE`], plus its place in the page.
+    /// Here it is counted from the bank's first.
     pub fn row(self, place: Val<u32>, head: Val<u32>, heads: Val<u32>) -> Val<u32> {
         let page = PAGE as u32;
         ((place / page * heads + head) * page + place % page) * self.row_words()

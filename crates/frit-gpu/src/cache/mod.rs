@@ -1,11 +1,14 @@
 //! What every sequence remembers, on the device: keys and values in pages of 64 tokens, and recurrent states.
 //!
-//! Each state has a pool: one buffer that grows, as far as a binding reaches. The host knows which pages belong to
-//! which sequence, and hands kernels that as a table. A fork shares pages and recurrent states, and the first write to
+//! Each state has a pool: one buffer that grows as far as a binding reaches, and then further *banks*. A kernel is
+//! launched once for each bank, and passes over what lies in the others. The host knows which pages belong to which
+//! sequence, and hands kernels that as a table. A fork shares pages and recurrent states, and the first write to
 //! either copies it.
 
 mod layout;
 mod shelf;
+
+use std::ops::Range;
 
 use frit_base::Result;
 use frit_ir::step::{check_held, check_resumes};
@@ -65,12 +68,40 @@ impl Cache {
         self.sequences.get(slot as usize).map_or(0, |sequence| sequence.held[state])
     }
 
-    /// All pages or entries of a state. Writing to a slot may move them, so this is asked for last.
-    pub fn pool(&mut self, queue: &mut Queue, state: usize) -> Result<Region> {
-        match self.states[state].kind {
-            StateKind::Recurrent => self.recurrent.pool(queue, state),
-            _ => self.pages.pool(queue, state),
+    /// The [places](Layout::row) or recurrent entries of each bank of a state, and its buffer. Writing to a slot may
+    /// move them, so this is asked for last.
+    pub fn banks(&self, state: usize) -> impl Iterator<Item = (Range<usize>, Region)> {
+        let is_recurrent = self.states[state].kind == StateKind::Recurrent;
+        let (shelf, each) = if is_recurrent { (&self.recurrent, 1) } else { (&self.pages, PAGE) };
+        shelf.banks(state).map(move |(entries, buffer)| (entries.start * each..entries.end * each, buffer))
+    }
+
+    /// Makes room in every state for a step of these segments. The first op to write does that for all, so a device
+    /// that is too full fails before any state has moved on.
+    pub fn prepare(&mut self, queue: &mut Queue, [slots, past, lengths]: [&[i64]; 3]) -> Result<()> {
+        let mut count = 0;
+        for ((&slot, &past), &len) in slots.iter().zip(past).zip(lengths) {
+            let pages = self.sequences.get(slot as usize).map_or(&[][..], |sequence| &sequence.pages);
+            // The op refuses any other past.
+            if let Some(past) = usize::try_from(past).ok().filter(|&past| past <= pages.len() * PAGE) {
+                let is_lacking = |&at: &usize| pages.get(at).is_none_or(|&page| self.pages.is_shared(page));
+                count += (past / PAGE..(past + len as usize).div_ceil(PAGE)).filter(is_lacking).count();
+            }
         }
+        self.pages.reserve(queue, count)?;
+        self.prepare_recurrent(queue, slots)?;
+        // A prompt makes room for its reply, which would otherwise halt for it.
+        if count > 0 && lengths.iter().any(|&len| len > 1) {
+            self.pages.look_ahead(queue, count);
+        }
+        Ok(())
+    }
+
+    /// The part of [`prepare`](Self::prepare) for recurrent states.
+    pub fn prepare_recurrent(&mut self, queue: &mut Queue, slots: &[i64]) -> Result<()> {
+        let entries = slots.iter().map(|&slot| self.sequences.get(slot as usize)?.recurrent);
+        let count = entries.filter(|entry| entry.is_none_or(|entry| self.recurrent.is_shared(entry))).count();
+        self.recurrent.reserve(queue, count)
     }
 
     /// A recurrent state after `past` tokens, unless it is zeros.
@@ -156,7 +187,8 @@ impl Cache {
         let (layout, mut saved) = (Layout::of(declared), Vec::with_capacity(declared.saved_size(held)));
         let (size, mut bytes, mut left) = (4 * layout.page_words() as usize, Vec::new(), held);
         // Each read waits for the device, so neighbouring pages are read together.
-        for run in self.pages(state, slot as i64, held as i64)?.chunk_by(|page, next| page + 1 == *next) {
+        let follows = |&page: &u32, &next: &u32| page + 1 == next && self.pages.entry(state, next).start > 0;
+        for run in self.pages(state, slot as i64, held as i64)?.chunk_by(follows) {
             bytes.resize(run.len() * size, 0);
             queue.read(Region { len: bytes.len() as u64 / 4, ..self.pages.entry(state, run[0]) }, &mut bytes)?;
             for page in bytes.chunks(size) {

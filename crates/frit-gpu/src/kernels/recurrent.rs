@@ -4,6 +4,8 @@
 //! cut. In the convolution a thread takes one channel through a run of tokens. In the delta rule a few threads keep one
 //! column of a head's memory in their registers for the whole segment, and the tokens pass through shared memory.
 
+use std::ops::Range;
+
 use frit_base::Result;
 use frit_ir::step::{check_lengths, check_slots};
 use frit_kernel::{
@@ -12,7 +14,7 @@ use frit_kernel::{
 };
 
 use super::Run;
-use super::sequence::{Lists, send};
+use super::sequence::{Lists, rows_of, send};
 use crate::{Call, Region, Setup};
 
 const THREADS: u32 = 128;
@@ -57,38 +59,95 @@ struct Segments {
     last_input: usize,
     lengths: Lists<1>,
     places: Lists<2>,
-    /// The words of each [`Segment`].
+    /// The tokens of each, its entry, and whether that holds anything yet.
+    all: Vec<(Range<usize>, usize, bool)>,
+    /// The entries that lie in each binding of states.
+    banks: Vec<(Range<usize>, Region)>,
     words: Vec<[u32; 4]>,
+}
+
+/// What one launch works on.
+struct Share<'a> {
+    tokens: &'a Range<usize>,
+    states: Region,
+    /// The words of each [`Segment`], counted from the first of those tokens and states.
+    segments: &'a [[u32; 4]],
+}
+
+impl Share<'_> {
+    /// Its tokens of an input.
+    fn input(&self, call: &mut Call<'_>, input: usize) -> Result<Region> {
+        Ok(rows_of(call.input(input)?, self.tokens, call.shape(input)[1..].iter().product()))
+    }
+
+    fn result(&self, call: &Call<'_>) -> Region {
+        rows_of(call.result(0), self.tokens, call.result_shape(0)[1..].iter().product())
+    }
 }
 
 impl Segments {
     fn new(setup: &Setup<'_>, carried: Carried) -> Self {
-        let last_input = setup.node.inputs.len() - 1;
-        Self { carried, last_input, lengths: Lists::new(), places: Lists::new(), words: Vec::new() }
+        let (last_input, lengths, places) = (setup.node.inputs.len() - 1, Lists::new(), Lists::new());
+        Self { carried, last_input, lengths, places, all: Vec::new(), banks: Vec::new(), words: Vec::new() }
     }
 
-    /// Lists the segments, and gives the states for the kernel to update.
-    fn open(&mut self, call: &mut Call<'_>) -> Result<Region> {
+    /// Lists the segments, and the states for the kernel to update.
+    fn open(&mut self, call: &mut Call<'_>) -> Result<()> {
         let [lengths] = self.lengths.read(call, self.last_input)?;
         check_lengths(lengths, call.shape(0)[0])?;
-        self.words.clear();
+        self.all.clear();
+        self.banks.clear();
         let mut first = 0;
-        for (index, &len) in (0..).zip(lengths) {
-            self.words.push([first, len as u32, index, 1]);
-            first += len as u32;
+        for (index, &len) in lengths.iter().enumerate() {
+            self.all.push((first..first + len as usize, index, true));
+            first += len as usize;
         }
         let Carried::Cached(state) = self.carried else {
             let (given, states) = (call.input(self.last_input - 1)?, call.result(1));
-            return call.copy(given, states).map(|()| states);
+            let words = call.result_shape(1)[1..].iter().product();
+            self.banks
+                .extend(call.by_rows(lengths.len(), words).map(|run| (run.clone(), rows_of(states, &run, words))));
+            return call.copy(given, states);
         };
         let [slots, past] = self.places.read(call, self.last_input - 2)?;
         check_slots(slots)?;
         call.with_cache(|cache, call| {
-            for (([_, len, entry, resumes], &slot), &past) in self.words.iter_mut().zip(slots).zip(past) {
-                (*entry, *resumes) = (cache.advance(call, state, slot, past, *len as usize)?, (past > 0).into());
+            cache.prepare(call, [slots, past, lengths])?;
+            for (((tokens, entry, resumes), &slot), &past) in self.all.iter_mut().zip(slots).zip(past) {
+                (*entry, *resumes) = (cache.advance(call, state, slot, past, tokens.len())? as usize, past > 0);
             }
-            cache.pool(call, state)
+            self.banks.extend(cache.banks(state));
+            Ok(())
         })
+    }
+
+    /// Gives `launch` each run of tokens of so many `words` that fits a binding, with each bank that has their states.
+    fn each_share(
+        &mut self,
+        call: &mut Call<'_>,
+        words: usize,
+        mut launch: impl FnMut(&mut Call<'_>, Share<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.open(call)?;
+        let count = call.shape(0)[0];
+        for tokens in call.by_rows(count, words).chain((count == 0).then_some(0..0)) {
+            for (entries, states) in &self.banks {
+                self.words.clear();
+                for (own, entry, resumes) in self.all.iter().filter(|(_, entry, _)| entries.contains(entry)) {
+                    let [start, end] = [own.start, own.end].map(|token| token.clamp(tokens.start, tokens.end));
+                    // Even a segment with no tokens may have a state to clear.
+                    if start < end || own.is_empty() && tokens.start == 0 {
+                        let resumes = usize::from(*resumes || start > own.start);
+                        let words = [start - tokens.start, end - start, entry - entries.start, resumes];
+                        self.words.push(words.map(|word| word as u32));
+                    }
+                }
+                if !self.words.is_empty() {
+                    launch(call, Share { tokens: &tokens, states: *states, segments: &self.words })?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -98,13 +157,17 @@ pub(super) fn convolution(setup: &mut Setup<'_>, carried: Carried) -> Option<Run
     let kernel = setup.kernel(convolution_kernel(taps, run));
     let (mut segments, mut table) = (Segments::new(setup, carried), Vec::new());
     Some(Box::new(move |call| {
-        let (windows, channels) = (segments.open(call)?, call.shape(0)[1]);
-        for &[first, len, entry, resumes] in &segments.words {
-            table.extend((0..len.max(1)).step_by(run as usize).flat_map(|start| [first, len, entry, resumes, start]));
-        }
-        let (blocks, table) = (table.len() / 5 * channels.div_ceil(THREADS as usize), send(call, &mut table)?);
-        let regions = [call.input(0)?, call.input(1)?, table, windows, call.result(0)];
-        call.launch(kernel, blocks, &regions, &[channels as u32])
+        let channels = call.shape(0)[1];
+        segments.each_share(call, channels, |call, share| {
+            for &[first, len, entry, resumes] in share.segments {
+                table.extend(
+                    (0..len.max(1)).step_by(run as usize).flat_map(|start| [first, len, entry, resumes, start]),
+                );
+            }
+            let (blocks, table) = (table.len() / 5 * channels.div_ceil(THREADS as usize), send(call, &mut table)?);
+            let regions = [share.input(call, 0)?, call.input(1)?, table, share.states, share.result(call)];
+            call.launch(kernel, blocks, &regions, &[channels as u32])
+        })
     }))
 }
 
@@ -144,25 +207,28 @@ pub(super) fn delta_rule(setup: &mut Setup<'_>, carried: Carried, tiled: bool) -
     let join = (setup.target.buffers < DELTA_BUFFERS).then(|| setup.kernel(join_kernel()));
     let (mut segments, mut table) = (Segments::new(setup, carried), Vec::new());
     Some(Box::new(move |call| {
-        let memory = segments.open(call)?;
         let [groups, heads, width] = [call.shape(0)[1], call.shape(2)[1], call.shape(2)[2]].map(|size| size as u32);
-        table.extend(segments.words.as_flattened());
-        let small = [send(call, &mut table)?, call.input(3)?, call.input(4)?];
-        let [q, k, v] = [call.input(0)?, call.input(1)?, call.input(2)?];
-        let mut regions = [q, k, v, memory, call.result(0), small[0], small[1], small[2]];
-        let mut starts = [0; 2];
-        if let Some(join) = join {
-            let lens = small.map(|region| region.len as u32);
-            let joined = call.scratch(0, small.iter().map(|region| region.len).sum())?;
-            let blocks = joined.len.div_ceil(THREADS.into()) as usize;
-            call.launch(join, blocks, &[small[0], small[1], small[2], joined], &lens)?;
-            (regions[5], starts) = (joined, [lens[0], lens[0] + lens[1]]);
-        }
-        let regions = &regions[..if join.is_some() { DELTA_BUFFERS - 2 } else { DELTA_BUFFERS }];
-        let blocks = segments.words.len() * (heads * width.div_ceil(THREADS / lanes)) as usize;
-        let longest = segments.words.iter().fold(1, |longest, &[_, len, ..]| len.max(longest));
-        (0..longest).step_by(STINT as usize).try_for_each(|from| {
-            call.launch(kernel, blocks, regions, &[groups, heads, width, tiled.into(), from, starts[0], starts[1]])
+        // Joined, the gates and the table share a binding.
+        let words = (groups * height).max(heads * width.max(4));
+        segments.each_share(call, words as usize, |call, share| {
+            table.extend(share.segments.as_flattened());
+            let small = [send(call, &mut table)?, share.input(call, 3)?, share.input(call, 4)?];
+            let [q, k, v] = [share.input(call, 0)?, share.input(call, 1)?, share.input(call, 2)?];
+            let mut regions = [q, k, v, share.states, share.result(call), small[0], small[1], small[2]];
+            let mut starts = [0; 2];
+            if let Some(join) = join {
+                let lens = small.map(|region| region.len as u32);
+                let joined = call.scratch(0, small.iter().map(|region| region.len).sum())?;
+                let blocks = joined.len.div_ceil(THREADS.into()) as usize;
+                call.launch(join, blocks, &[small[0], small[1], small[2], joined], &lens)?;
+                (regions[5], starts) = (joined, [lens[0], lens[0] + lens[1]]);
+            }
+            let regions = &regions[..if join.is_some() { DELTA_BUFFERS - 2 } else { DELTA_BUFFERS }];
+            let blocks = share.segments.len() * (heads * width.div_ceil(THREADS / lanes)) as usize;
+            let longest = share.segments.iter().fold(1, |longest, &[_, len, ..]| len.max(longest));
+            (0..longest).step_by(STINT as usize).try_for_each(|from| {
+                call.launch(kernel, blocks, regions, &[groups, heads, width, tiled.into(), from, starts[0], starts[1]])
+            })
         })
     }))
 }

@@ -2,6 +2,7 @@
 //!
 //! `FRIT_CASE=text` narrows a suite to the cases whose name contains it.
 
+mod banks;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod drivers;
@@ -49,6 +50,9 @@ macro_rules! on_every_device {
             sequence::a_long_prompt_passes_through_a_recurrent_state,
             sequence::the_delta_rule_makes_do_with_six_buffers,
             sequence::a_nan_spoils_only_the_queries_that_see_it,
+            banks::states_span_bindings,
+            banks::attention_spans_bindings,
+            banks::a_step_that_does_not_fit_leaves_the_state_as_it_was,
             suites::large_values_stay_on_the_device_through_a_loop,
             suites::a_batch_may_outgrow_its_first_buffer_of_words,
             matmul::long_rows_are_split_to_fill_a_large_card,

@@ -67,6 +67,24 @@ fn decoding_a_token_allocates_nothing_once_the_cache_has_grown() {
 }
 
 #[test]
+fn a_prompt_makes_room_for_its_reply_and_the_cache_then_grows_rarely() {
+    let (gpu, watch) = Watch::over(blank(), on_device_only(), |_| {});
+    let mut executor = gpu.compile(&decoder(None)).unwrap();
+    // The second prompt would fit in what the first has left.
+    for (past, len) in [(0i64, 10), (10, 1000)] {
+        let lists = [vec![0; len as usize], (past..past + len).collect(), vec![0], vec![past], vec![len], vec![0]];
+        run(&mut *executor, &lists.map(Tensor::vector)).unwrap();
+    }
+    watch.take();
+    let moves = |&position: &i64| {
+        decode(&mut *executor, position);
+        watch.take().copies > 0
+    };
+    let moved = Vec::from_iter((1010..8000).filter(moves));
+    assert!(moved.len() <= 4 && moved[0] > 1010 + 1024, "{moved:?}");
+}
+
+#[test]
 fn ops_without_a_kernel_are_listed_or_refused_together() {
     let compile = |options| Watch::over(blank(), options, |it| it.has_float64 = false).0.compile(&partly_double());
     let listed = compile(GpuOptions::default()).unwrap().host_ops();

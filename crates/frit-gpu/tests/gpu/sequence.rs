@@ -7,12 +7,12 @@ use frit_testing::{Noise, assert_agree, assert_close};
 use crate::suites::{Open, check_each, run, strict};
 
 /// The slot, the past and the length of each segment.
-type Step<'a> = &'a [(i64, i64, i64)];
+pub type Step<'a> = &'a [(i64, i64, i64)];
 
 const STORAGES: [Storage; 3] = [Storage::F32, Storage::F16, Storage::Q8];
 
 /// A function of a step's segments, and of a tensor of each of some shapes for each token.
-struct Layer {
+pub struct Layer {
     function: Function,
     shapes: Vec<Vec<usize>>,
 }
@@ -31,7 +31,12 @@ impl Layer {
     }
 
     /// Queries are multiplied by `gain`, which the scale undoes.
-    fn attention([heads, groups, width, out]: [usize; 4], storage: Storage, window: Option<usize>, gain: f32) -> Self {
+    pub fn attention(
+        [heads, groups, width, out]: [usize; 4],
+        storage: Storage,
+        window: Option<usize>,
+        gain: f32,
+    ) -> Self {
         let mut layer = Self::new(&[&[heads, width], &[groups, width], &[groups, out]], |x, segments| {
             let options = Attention::causal(8.0 / (width as f32).sqrt() / gain).window(window);
             vec![x[0].graph().cache("cache", groups, width, out).attend(x[0] * gain, x[1], x[2], segments, options)]
@@ -41,7 +46,7 @@ impl Layer {
     }
 
     /// A delta rule and a convolution.
-    fn recurrent([heads, groups, height, width]: [usize; 4], taps: usize) -> Self {
+    pub fn recurrent([heads, groups, height, width]: [usize; 4], taps: usize) -> Self {
         Self::new(&[&[groups, height], &[groups, height], &[heads, width], &[heads], &[heads]], |x, segments| {
             let (keys, gates) = (x[1] * (height as f32).sqrt().recip(), [(x[3] + 3.0).sigmoid(), x[4].sigmoid()]);
             let weights = x[0].graph().constant(Noise::new(1).floats(&[taps, heads * width]));
@@ -50,6 +55,17 @@ impl Layer {
                 x[2].reshape([-1, (heads * width) as i64]).causal_conv("window", weights, segments),
             ]
         })
+    }
+
+    /// A convolution, whose state moves on before attention asks for pages.
+    pub fn hybrid() -> Self {
+        let mut layer = Self::new(&[&[8]], |x, segments| {
+            let weights = x[0].graph().constant(Noise::new(1).floats(&[3, 8]));
+            let x = x[0].causal_conv("window", weights, segments).reshape([-1, 1, 8]);
+            vec![x.graph().cache("cache", 1, 8, 8).attend(x, x, x, segments, Attention::causal(0.3))]
+        });
+        layer.function.set_cache_storage(Storage::F32);
+        layer
     }
 
     fn inputs(&self, noise: &mut Noise, step: Step<'_>) -> Vec<Tensor> {
@@ -61,23 +77,27 @@ impl Layer {
 }
 
 /// One layer on the device and on the CPU.
-struct Twins {
+pub struct Twins {
     layer: Layer,
-    device: Box<dyn Executor>,
-    cpu: Box<dyn Executor>,
+    pub device: Box<dyn Executor>,
+    pub cpu: Box<dyn Executor>,
     noise: Noise,
 }
 
 impl Twins {
-    fn new(gpu: &dyn Backend, layer: Layer) -> Self {
+    pub fn new(gpu: &dyn Backend, layer: Layer) -> Self {
         let [device, cpu] = [gpu, &Cpu::new(Some(1)).unwrap()].map(|backend| backend.compile(&layer.function).unwrap());
         Self { layer, device, cpu, noise: Noise::new(5) }
     }
 
+    pub fn inputs(&mut self, step: Step<'_>) -> Vec<Tensor> {
+        self.layer.inputs(&mut self.noise, step)
+    }
+
     /// Runs both, and asserts that they agree.
     #[track_caller]
-    fn step(&mut self, step: Step<'_>) {
-        let inputs = self.layer.inputs(&mut self.noise, step);
+    pub fn step(&mut self, step: Step<'_>) {
+        let inputs = self.inputs(step);
         self.both(|executor| run(executor, &inputs).unwrap());
         for index in 0..self.layer.function.outputs.len() {
             let [found, wanted] = self.both(|executor| executor.output(index).to_tensor().unwrap());
@@ -85,7 +105,7 @@ impl Twins {
         }
     }
 
-    fn both<T>(&mut self, work: impl Fn(&mut dyn Executor) -> T) -> [T; 2] {
+    pub fn both<T>(&mut self, work: impl Fn(&mut dyn Executor) -> T) -> [T; 2] {
         [work(&mut *self.device), work(&mut *self.cpu)]
     }
 
@@ -97,7 +117,7 @@ impl Twins {
 }
 
 /// A narrow layer with each kind of state.
-fn small_layers() -> impl Iterator<Item = (String, Layer)> {
+pub fn small_layers() -> impl Iterator<Item = (String, Layer)> {
     let attention = |storage| (format!("{storage:?}"), Layer::attention([4, 2, 13, 7], storage, None, 1.0));
     STORAGES.map(attention).into_iter().chain([("recurrent".into(), Layer::recurrent([2, 1, 5, 9], 4))])
 }
@@ -152,7 +172,7 @@ pub fn caches_round_as_the_cpu_does(open: Open) {
     let (gpu, _) = strict(open, |_| {});
     check_each(STORAGES.map(|storage| (format!("{storage:?}"), storage)), |storage| {
         let mut twins = Twins::new(&gpu, Layer::attention([4, 2, 13, 7], storage, None, 1.0));
-        let mut inputs = twins.layer.inputs(&mut twins.noise, &[(0, 0, 200)]);
+        let mut inputs = twins.inputs(&[(0, 0, 200)]);
         // Keys from far below the least f16 to near the largest, and values whose int8 scale is a tie.
         let keys = inputs[4].to_f64().into_iter().enumerate().map(|(at, key)| key * (at as f64 / 130.0 - 26.0).exp2());
         inputs[4] = Tensor::from_f64(DType::F32, &[200, 2, 13], keys);
@@ -171,7 +191,7 @@ pub fn long_contexts_are_split(open: Open) {
     let (gpu, watch) = strict(open, |target| target.multiprocessors = 16);
     check_each([None, Some(300)].map(|window| (format!("window {window:?}"), window)), |window| {
         let mut twins = Twins::new(&gpu, Layer::attention([4, 2, 13, 7], Storage::F16, window, 1.0));
-        let filler = twins.layer.inputs(&mut twins.noise, &[(0, 0, 1100)]);
+        let filler = twins.inputs(&[(0, 0, 1100)]);
         run(&mut *twins.cpu, &filler).unwrap();
         (0..2).for_each(|state| twins.device.restore(state, 0, 1100, &twins.cpu.save(state, 0).unwrap()).unwrap());
         twins.step(&[(0, 1100, 5), (1, 0, 2)]);

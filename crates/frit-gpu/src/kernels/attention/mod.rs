@@ -8,115 +8,26 @@
 //!   [`tile::merge`] joins the results from left to right. Their number depends on the context only through its next
 //!   power of two, so that one decode step's launches equal the last one's. It also depends on the batch, and so do a
 //!   result's last bits.
+//! - [`pass`] cuts what is larger than a binding into several launches.
 
 mod halves;
+mod pass;
 mod plain;
 mod tile;
 
 use frit_base::{Result, ensure};
 use frit_ir::Attention;
 use frit_ir::step::{check_bias, check_lengths, check_slots};
-use frit_kernel::{Dialect, Target};
 
-use self::tile::{Form, TILE_WORDS};
+use self::pass::{Keys, Pass, Segment, Shard, Work};
+use self::tile::Form;
 use super::Run;
 use super::sequence::{Lists, send};
-use crate::cache::Layout;
-use crate::{Call, KernelRef, Region, Setup};
+use crate::Setup;
+use crate::cache::{Layout, PAGE};
 
 /// The widest head.
 const MAX_WIDTH: u32 = 2048;
-const MAX_SPLITS: usize = 64;
-/// A split of the longest context has at least half as many keys.
-const SPLIT_KEYS: usize = 128;
-/// The most keys of a split under wgpu, where software Vulkan ends a thread's loops after 65,535 trips in all.
-const WGSL_KEYS: usize = 16 << 10;
-/// A distance that no window needs to exceed, and that positions can be added to.
-const FAR: usize = 1 << 30;
-
-/// One segment of a run.
-#[derive(Clone, Copy)]
-struct Segment {
-    first_query: usize,
-    queries: usize,
-    keys: usize,
-    /// Its first key, or where its pages start in their table.
-    source: usize,
-    /// Where its bias starts.
-    corner: usize,
-}
-
-/// What all launches of a run have in common.
-#[derive(Clone, Copy)]
-struct Work {
-    options: Attention,
-    groups: usize,
-    /// The queries, the keys, the values, and the pages or the bias if there are any.
-    inputs: [Region; 4],
-    /// From one head, query and key to the next in the bias.
-    bias_steps: [usize; 3],
-}
-
-/// A kernel, and the one that joins its splits.
-struct Pass {
-    form: Form,
-    attend: KernelRef,
-    merge: KernelRef,
-    tiles: Vec<u32>,
-}
-
-impl Pass {
-    /// For tiles that need no more than so many rows.
-    fn new(setup: &mut Setup<'_>, form: Form, most_rows: u32) -> Self {
-        let target = setup.target;
-        let tiled = Form { rows: halves::ROWS, ..form };
-        let kernel = (most_rows >= tiled.rows).then(|| halves::kernel(&target, tiled)).flatten();
-        let form = if kernel.is_some() { tiled } else { Form { rows: plain::rows(&target, form, most_rows), ..form } };
-        let kernel = kernel.unwrap_or_else(|| plain::kernel(&target, form));
-        Self { form, attend: setup.kernel(kernel), merge: setup.kernel(tile::merge()), tiles: Vec::new() }
-    }
-
-    fn launch<'a>(
-        &mut self,
-        call: &mut Call<'_>,
-        work: &Work,
-        segments: impl Iterator<Item = &'a Segment>,
-    ) -> Result<()> {
-        let (Work { options, groups, inputs: [q, k, v, extra], bias_steps }, heads) = (*work, call.shape(0)[1]);
-        let (rows, width) = (self.form.rows as usize, self.form.widths[1] as usize);
-        let (reach, mut longest) = (options.window.map_or(FAR, |window| window.min(FAR)), 0);
-        self.tiles.clear();
-        for &Segment { first_query, queries, keys, source, corner } in segments {
-            // The last rows see the most keys, so they start first.
-            for first_row in (0..queries * (heads / groups)).step_by(rows).rev() {
-                self.tiles.extend([first_query, queries, keys, first_row, source, corner].map(|word| word as u32));
-            }
-            longest = keys.min(reach).max(longest);
-        }
-        let tasks = self.tiles.len() / TILE_WORDS as usize * groups;
-        if tasks == 0 {
-            return Ok(());
-        }
-        let (splits, ahead) = (splits(call.target(), tasks, longest), if options.causal { 1 } else { reach });
-        let (tiles, result) = (send(call, &mut self.tiles)?, call.result(0));
-        let parts = if splits > 1 { call.scratch(0, (tasks * splits * rows * (width + 2)) as u64)? } else { result };
-        let (scale, [by_head, by_query, by_key]) = (options.scale.to_bits() as usize, bias_steps);
-        let params = [splits, heads, groups, ahead, reach, splits, scale, by_head, by_query, by_key];
-        call.launch(self.attend, tasks * splits, &[tiles, q, k, v, extra, parts], &params.map(|word| word as u32))?;
-        if splits == 1 {
-            return Ok(());
-        }
-        let params = [rows, heads, groups, ahead, reach, splits, rows, width];
-        call.launch(self.merge, tasks * rows, &[tiles, parts, result], &params.map(|word| word as u32))
-    }
-}
-
-/// Enough to give each multiprocessor a few blocks, whose reads hide each other's waits.
-fn splits(target: &Target, tasks: usize, longest: usize) -> usize {
-    let (wanted, keys) = (4 * target.multiprocessors as usize / tasks, longest.next_power_of_two());
-    let fewest = if target.dialect == Dialect::Wgsl { keys / WGSL_KEYS } else { 1 };
-    wanted.min(keys / SPLIT_KEYS).clamp(1, MAX_SPLITS).max(fewest)
-}
 
 pub(super) fn cached(setup: &mut Setup<'_>, options: Attention, states: [usize; 2]) -> Result<Run> {
     let layouts = states.map(|state| Layout::of(&setup.function.states[state]));
@@ -126,13 +37,14 @@ pub(super) fn cached(setup: &mut Setup<'_>, options: Attention, states: [usize; 
     let form = Form { rows: 0, widths, cache: Some(layouts), has_bias: false };
     let group = setup.ty(0).shape[1].as_size().map_or(1, |heads| (heads / groups).min(plain::MAX_ROWS as usize));
     let (mut decode, mut prompt) = (Pass::new(setup, form, group as u32), Pass::new(setup, form, u32::MAX));
-    let (mut lists, mut segments, mut pages) = (Lists::new(), Vec::new(), Vec::new());
+    let (mut lists, mut segments, mut pages, mut banks) = (Lists::new(), Vec::new(), Vec::new(), Vec::new());
     Ok(Box::new(move |call| {
         let [slots, lengths, totals] = lists.read(call, 1)?;
         check_slots(slots).and(check_lengths(lengths, call.shape(0)[0]))?;
         segments.clear();
         pages.clear();
-        let (keys, values) = call.with_cache(|cache, call| -> Result<_> {
+        banks.clear();
+        call.with_cache(|cache, _| -> Result<()> {
             let mut first_query = 0;
             for ((&slot, &len), &total) in slots.iter().zip(lengths).zip(totals) {
                 let (queries, source) = (len as usize, pages.len());
@@ -140,10 +52,15 @@ pub(super) fn cached(setup: &mut Setup<'_>, options: Attention, states: [usize; 
                 segments.push(Segment { first_query, queries, keys: total as usize, source, corner: 0 });
                 first_query += queries;
             }
-            Ok((cache.pool(call, states[0])?, cache.pool(call, states[1])?))
+            for ((places, keys), (_, values)) in cache.banks(states[0]).zip(cache.banks(states[1])) {
+                if pages.iter().any(|&page: &u32| places.contains(&(page as usize * PAGE))) {
+                    banks.push(Shard { places, sources: [keys, values] });
+                }
+            }
+            Ok(())
         })?;
-        let inputs = [call.input(0)?, keys, values, send(call, &mut pages)?];
-        let work = Work { options, groups, inputs, bias_steps: [0; 3] };
+        let keys = Keys::Cached { banks: &banks, pages: send(call, &mut pages)? };
+        let work = Work { options, groups, q: call.input(0)?, keys, bias: None, bias_steps: [0; 3] };
         decode.launch(call, &work, segments.iter().filter(|segment| segment.queries == 1))?;
         prompt.launch(call, &work, segments.iter().filter(|segment| segment.queries > 1))
     }))
@@ -175,8 +92,9 @@ pub(super) fn given(setup: &mut Setup<'_>, options: Attention) -> Option<Run> {
             segments.push(Segment { first_query, queries, keys, source, corner });
             (first_query, source) = (first_query + queries, source + keys);
         }
-        let inputs = [call.input(0)?, call.input(1)?, call.input(2)?, call.input(if has_bias { 5 } else { 0 })?];
-        let work = Work { options, groups: call.shape(1)[1], inputs, bias_steps };
+        let (keys, bias) =
+            (Keys::Given([call.input(1)?, call.input(2)?]), has_bias.then(|| call.input(5)).transpose()?);
+        let work = Work { options, groups: call.shape(1)[1], q: call.input(0)?, keys, bias, bias_steps };
         pass.launch(call, &work, segments.iter())
     }))
 }

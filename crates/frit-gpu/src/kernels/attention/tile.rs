@@ -16,7 +16,7 @@ pub const LANES: u32 = 8;
 /// The words from one row of scores to the next, which keep the threads of a warp to different banks.
 pub const SCORE_STRIDE: u32 = KEYS + 1;
 /// The words that describe a tile.
-pub const TILE_WORDS: u32 = 6;
+const TILE_WORDS: u32 = 6;
 /// The place of a row that is past the end of its segment.
 const NOWHERE: u32 = u32::MAX;
 
@@ -39,8 +39,13 @@ struct Tile {
     /// How far a query sees beyond and before its own key, counting that.
     ahead: Val<u32>,
     reach: Val<u32>,
+    /// Its blocks in this launch, and its splits in all launches.
+    blocks: Val<u32>,
     splits: Val<u32>,
     group: Val<u32>,
+    /// The heads that it has of each query.
+    first_head: Val<u32>,
+    members: Val<u32>,
     first_query: Val<u32>,
     queries: Val<u32>,
     keys: Val<u32>,
@@ -65,17 +70,34 @@ impl Tile {
     /// Declares the first buffer and the first params. The first of those is how many blocks share a tile.
     fn new() -> Self {
         let (tiles, [blocks, heads, groups, ahead, reach, splits]) = (input::<u32>(), [(); 6].map(|()| param::<u32>()));
-        let task = block() / blocks;
-        let (group, start) = (task % groups, task / groups * TILE_WORDS);
+        let ([first_head, members, launched_groups], task) = ([(); 3].map(|()| param::<u32>()), block() / blocks);
+        let (first_head, start) = (first_head + task % launched_groups * members, task / launched_groups * TILE_WORDS);
+        let group = first_head / (heads / groups);
         let [first_query, queries, keys, first_row, source, corner] =
             [0, 1, 2, 3, 4, 5].map(|at| tiles.get(start + at));
-        Self { heads, groups, ahead, reach, splits, group, first_query, queries, keys, first_row, source, corner }
+        Self {
+            heads,
+            groups,
+            ahead,
+            reach,
+            blocks,
+            splits,
+            group,
+            first_head,
+            members,
+            first_query,
+            queries,
+            keys,
+            first_row,
+            source,
+            corner,
+        }
     }
 
     fn row(&self, row: impl Into<Val<u32>>) -> Row {
-        let (members, row) = (self.heads / self.groups, self.first_row + row);
+        let (members, row) = (self.members, self.first_row + row);
         let kept = row.min(self.queries * members - 1);
-        let (query, head) = (kept / members, self.group * members + kept % members);
+        let (query, head) = (kept / members, self.first_head + kept % members);
         // Queries line up with the last keys.
         let less = |a: Val<u32>, b: Val<u32>| a.max(b) - b;
         let end = less(query + self.keys + self.ahead, self.queries).min(self.keys);
@@ -96,6 +118,10 @@ pub struct Task {
     out: Output<f32>,
     scale: Val<f32>,
     bias_steps: [Val<u32>; 3],
+    /// The splits that earlier launches have taken.
+    first_split: Val<u32>,
+    /// The place of the first key in the sources, and at how many places a trip of this launch may start.
+    shard: [Val<u32>; 2],
     /// The threads of each row's softmax, and this thread's row.
     pub team: Team,
     pub row: Row,
@@ -119,6 +145,8 @@ impl Task {
             out: output(),
             scale: param(),
             bias_steps: [(); 3].map(|()| param()),
+            first_split: param(),
+            shard: [param(), param()],
             team,
             row: tile.row(team.index()),
             tile,
@@ -136,22 +164,25 @@ impl Task {
         at.lt(width).select(self.q.get(self.row.index * width + at.min(width - 1)), 0.0)
     }
 
-    /// Runs `body` on each trip of this split.
+    /// Runs `body` on each trip of this split that starts in this shard.
     pub fn each_trip(&self, body: impl FnOnce(&Trip)) {
-        let Tile { splits, keys, source, groups, group, .. } = self.tile;
+        let Tile { blocks, keys, source, groups, group, .. } = self.tile;
         let (start, end) = (self.tile.row(0).start / KEYS * KEYS, self.tile.row(self.form.rows - 1).end);
-        let share = (end - start).div_ceil(splits * KEYS) * KEYS;
-        let start = start + block() % splits * share;
+        let share = (end - start).div_ceil(blocks * KEYS) * KEYS;
+        let start = start + block() % blocks * share;
         repeat_by(start, end.min(start + share), KEYS, |first| {
             let page = PAGE as u32;
-            let starts = match self.form.cache {
-                Some(layouts) => {
-                    let place = self.extra.get(source + first / page) * page + first % page;
-                    layouts.map(|layout| (layout.row(place, group, groups), layout.row_words().into()))
-                }
-                None => self.form.widths.map(|width| (((source + first) * groups + group) * width, groups * width)),
-            };
-            body(&Trip { first, last: keys - first - 1, starts });
+            let place = match self.form.cache {
+                Some(_) => self.extra.get(source + first / page) * page + first % page,
+                None => source + first,
+            } - self.shard[0];
+            when(place.lt(self.shard[1]), || {
+                let starts = match self.form.cache {
+                    Some(layouts) => layouts.map(|it| (it.row(place, group, groups), it.row_words().into())),
+                    None => self.form.widths.map(|width| ((place * groups + group) * width, groups * width)),
+                };
+                body(&Trip { first, last: keys - first - 1, starts });
+            });
         });
     }
 
@@ -182,7 +213,9 @@ impl Task {
         let (total, row, width) =
             (self.team.reduce(self.total.get(), |a, b| a + b), self.team.index(), self.form.widths[1]);
         let (is_whole, is_real) = (self.tile.splits.eq(1), self.row.is_real & row.lt(self.form.rows));
-        let place = is_whole.select(self.row.index * width, (block() * self.form.rows + row) * (width + 2));
+        let Tile { blocks, splits, .. } = self.tile;
+        let split = block() / blocks * splits + self.first_split + block() % blocks;
+        let place = is_whole.select(self.row.index * width, (split * self.form.rows + row) * (width + 2));
         barrier();
         when(self.team.lane().eq(0), || {
             self.factors.set(row, is_whole.select(self.row.factor(total), 1.0));
