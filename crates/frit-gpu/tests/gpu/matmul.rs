@@ -6,6 +6,7 @@ use frit_base::Result;
 use frit_gpu::{Batch, BufferId, Device, Dialect, Gpu, GpuOptions, Kernel, KernelId, Region, Target};
 use frit_ir::{Backend, DType, Function, Graph, Op, Tensor, Value, Window, dims};
 use frit_quant::{Format, Packed};
+use frit_testing::cases::{Case, formats};
 use frit_testing::{Noise, assert_agree};
 
 use crate::suites::{Open, check_each, run, strict};
@@ -95,8 +96,8 @@ fn layer(width: usize, build: impl for<'g> FnOnce(Value<'g>, &mut Noise) -> Valu
 const EXPERTS: usize = 3;
 
 fn swiglu<'g>(x: Value<'g>, up: Format, noise: &mut Noise) -> Value<'g> {
-    let bias = x.graph().constant(noise.floats(&[96]));
-    linear(x, [96, 64], Format::Q8_0, noise).silu() * (linear(x, [96, 64], up, noise) + bias)
+    let (shape, bias) = ([96, x.dim(1).as_size().unwrap()], x.graph().constant(noise.floats(&[96])));
+    linear(x, shape, Format::Q8_0, noise).silu() * (linear(x, shape, up, noise) + bias)
 }
 
 fn gated_norm<'g>(x: Value<'g>, head: usize, noise: &mut Noise) -> Value<'g> {
@@ -170,6 +171,8 @@ pub fn gates_that_round_agree_with_the_interpreter(open: Open) {
         assert_agree(&gpu, &function, &[1, 7, 12].map(|tokens| inputs(&function, tokens)), 2e-5, "a gate");
         assert_agree(&small, &function, &[inputs(&function, 22)], 2e-5, "a gate on a small device");
     });
+    let long = layer(1056, |x, noise| linear(swiglu(x, Format::Q4_K, noise), [40, 96], Format::Q4_0, noise));
+    assert_agree(&gpu, &long, &[1, 5, 9].map(|tokens| inputs(&long, tokens)), 2e-5, "a gate of long rows");
 }
 
 #[test]
@@ -203,7 +206,31 @@ fn tiles_follow_the_device_and_the_size_of_the_product() {
     }
 }
 
+/// Products that fill the large tiles, where the op cases take the small ones.
+pub fn wide_cases() -> Vec<Case> {
+    let matmul = |format: Format| (format!("{format}"), layer(64, |x, noise| linear(x, [100, 64], format, noise)));
+    let convolutions = layer(16, |x, noise| {
+        let (image, windows) = (x.reshape(dims![1, x.dim(0), 4, 4]), [Window::new(2), Window::new(2)]);
+        let [forward, transposed] = [[100, 16], [400, 4]].map(|shape| x.graph().constant(noise.floats(&shape)));
+        x.graph().output("transposed", image.conv_transpose(transposed, &windows, 1));
+        image.conv(forward, &windows, 1) * image.conv(x.graph().input("w", DType::F32, [100, 16]), &windows, 1)
+    });
+    let experts = layer(32, |x, noise| {
+        let (graph, chosen) = (x.graph(), x.graph().input("chosen", DType::I64, dims!["n", 2]));
+        let mut routed = |format: Format| {
+            let weights = graph.constant(noise.packed(&[EXPERTS, 100, 32], format));
+            graph.apply(Op::RoutedMatMul { int8: format.is_integer() }, &[x.unsqueeze(1), weights, chosen])
+        };
+        routed(Format::Q4_0) + routed(Format::F16)
+    });
+    let others = [("convolutions".into(), convolutions), ("experts".into(), experts)];
+    let case = |(name, function)| Case { name: format!("wide {name}"), runs: vec![inputs(&function, 30)], function };
+    formats().into_iter().map(matmul).chain(others).map(case).collect()
+}
+
 pub fn every_tile_agrees_with_the_interpreter(open: Open) {
+    let (gpu, _) = strict(open, |_| {});
+    check_each(wide_cases().into_iter().map(|case| (case.name.clone(), case)), |case| case.check(&gpu));
     for (threads, kib) in [(256, 48), (256, 16), (256, 10), (128, 5)] {
         let (gpu, _) = strict(open, |it| (it.threads, it.shared_words) = (threads, it.shared_words.min(kib * 256)));
         for format in [Format::Q4_0, Format::F16] {
