@@ -8,6 +8,7 @@ pub mod checksum;
 mod deferred;
 mod error;
 pub mod files;
+mod options;
 pub mod parallel;
 mod progress;
 mod suggest;

@@ -1,46 +1,12 @@
 use std::path::PathBuf;
 
-use frit_base::Progress;
+use frit_base::{Progress, options};
 use frit_engine::Overrides;
 
 use crate::{
     Budget, Container, Device, Format, KvCache, Pass, Password, Prefix, Profile, Quant, Tensor, ToolChoice,
     WeightsPolicy,
 };
-
-/// Declares a struct of options, with a builder method for each field. The method of an `Option` takes its value.
-macro_rules! options {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ident $(<$inner:ty>)?,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, Default)]
-        #[non_exhaustive]
-        pub struct $name {
-            $($(#[$field_doc])* pub $field: $type $(<$inner>)?,)*
-        }
-
-        impl $name {
-            $(options!(@method $(#[$field_doc])* $field: $type $(<$inner>)?);)*
-        }
-    };
-    (@method $(#[$doc:meta])* $field:ident: Option<$type:ty>) => {
-        options!(@method $(#[$doc])* $field($field: $type) = Some($field));
-    };
-    (@method $(#[$doc:meta])* $field:ident: Vec<$type:ty>) => {
-        options!(@method $(#[$doc])* $field(items: impl IntoIterator<Item = impl Into<$type>>) =
-            items.into_iter().map(Into::into).collect());
-    };
-    (@method $(#[$doc:meta])* $field:ident: $type:ty) => {
-        options!(@method $(#[$doc])* $field($field: $type) = $field);
-    };
-    (@method $(#[$doc:meta])* $field:ident($argument:ident: $type:ty) = $value:expr) => {
-        $(#[$doc])*
-        #[must_use]
-        pub fn $field(mut self, $argument: $type) -> Self {
-            self.$field = $value;
-            self
-        }
-    };
-}
 
 options! {
     /// How a [`Session`](crate::Session) runs.
