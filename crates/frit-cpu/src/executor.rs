@@ -3,7 +3,7 @@
 use std::sync::PoisonError;
 use std::time::Instant;
 
-use frit_base::{Context, Result, ensure};
+use frit_base::{Context, Result, ensure, error};
 use frit_ir::step::check_conforms;
 use frit_ir::{Bindings, Executor, Footprint, Function, Span, Type, View, Weight, evaluate};
 
@@ -117,7 +117,7 @@ impl Frame {
         self.values.view(&self.program.outputs[index])
     }
 
-    /// Runs one step. `given` are the run's inputs.
+    /// Runs one step. `given` are the run's inputs, or the last of them.
     pub fn step(&mut self, index: usize, given: &[View<'_>], machine: &mut Machine<'_>) -> Result<()> {
         self.execute(index, given, machine)
             .at(|| self.program.function.nodes()[self.program.steps[index].node].describe())
@@ -128,7 +128,7 @@ impl Frame {
         let Step { node, kernel, inputs, outputs } = &program.steps[index];
         let node = &program.function.nodes()[*node];
         match kernel {
-            Kernel::Input(index) => values.store(outputs[0], given[*index]),
+            Kernel::Input(index) => values.store(outputs[0], given[given.len() + index - program.declared.len()]),
             Kernel::Alias => {
                 values.measure(outputs[0].1)?;
                 check_conforms(values.shape(inputs[0].ty), values.shape(outputs[0].1))
@@ -193,16 +193,16 @@ impl CpuExecutor {
         let (frame, cache) = (Frame::compile(function, &cpu)?, Cache::new(&function.states, cpu.poison));
         Ok(Self { cpu, frame, workspace: Workspace::default(), cache, trace: None })
     }
-}
 
-impl Executor for CpuExecutor {
-    fn run(&mut self, inputs: &[View<'_>]) -> Result<()> {
+    /// Runs with the first `carried` inputs in their slots already.
+    fn run_from(&mut self, carried: usize, inputs: &[View<'_>]) -> Result<()> {
         let Self { cpu, frame, workspace, cache, trace } = self;
-        frame.values.bindings.start(&frame.program.declared, inputs)?;
+        frame.values.bindings.start(&frame.program.declared[carried..], inputs)?;
         frame.values.forget_shapes();
+        frame.program.steps[..carried].iter().try_for_each(|step| frame.values.measure(step.outputs[0].1).map(drop))?;
         let pool = &mut cpu.pool.lock().unwrap_or_else(PoisonError::into_inner);
         let mut machine = Machine { cpu, pool, workspace, cache };
-        for index in 0..frame.program.steps.len() {
+        for index in carried..frame.program.steps.len() {
             let start = trace.is_some().then(Instant::now);
             frame.step(index, inputs, &mut machine)?;
             if let Some((trace, start)) = trace.as_mut().zip(start) {
@@ -210,6 +210,20 @@ impl Executor for CpuExecutor {
             }
         }
         Ok(())
+    }
+}
+
+impl Executor for CpuExecutor {
+    fn run(&mut self, inputs: &[View<'_>]) -> Result<()> {
+        self.run_from(0, inputs)
+    }
+
+    fn advance(&mut self, carried: usize, inputs: &[View<'_>]) -> Result<()> {
+        let swaps =
+            self.frame.program.carrying(carried).ok_or_else(|| error!(Graph, "its outputs cannot be carried over"))?;
+        swaps.iter().for_each(|&(a, b)| self.frame.values.slots.swap(a, b));
+        self.run_from(carried, inputs)
+            .inspect_err(|_| swaps.iter().rev().for_each(|&(a, b)| self.frame.values.slots.swap(a, b)))
     }
 
     fn output(&self, index: usize) -> View<'_> {

@@ -71,6 +71,25 @@ impl Program {
         let types = types.into_iter().map(|(ty, _)| ty.clone()).collect();
         Ok(Self { steps, types, slots: plan.slots(), declared: function.inputs(), outputs, function })
     }
+
+    /// The swaps of slots that make the first outputs the first inputs, if each of both has a slot to itself.
+    pub fn carrying(&self, count: usize) -> Option<Vec<(usize, usize)>> {
+        let (mut holders, mut places, mut swaps) = (vec![None; self.slots], Vec::new(), Vec::new());
+        for (index, output) in self.outputs.get(..count)?.iter().enumerate() {
+            let Place::Slot(slot) = output.place else { return None };
+            holders[slot].replace(index).is_none().then(|| places.push(slot))?;
+        }
+        for (index, step) in self.steps.get(..count)?.iter().enumerate() {
+            let (Kernel::Input(_), &[(to, ty)]) = (&step.kernel, &step.outputs[..]) else { return None };
+            let is_fixed = self.types[ty].shape.iter().all(|dim| dim.as_size().is_some());
+            (is_fixed && ty == self.outputs[index].ty && holders[to].is_none_or(|holder| holder >= index))
+                .then_some(())?;
+            swaps.push((places[index], to));
+            holders.swap(places[index], to);
+            holders[places[index]].into_iter().for_each(|displaced| places[displaced] = places[index]);
+        }
+        Some(swaps)
+    }
 }
 
 struct Operands<'a> {

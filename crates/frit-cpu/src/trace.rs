@@ -63,7 +63,7 @@ fn work(index: usize, program: &Program, values: &Values, cache: &Cache) -> (u64
     let fixed = |at: usize, axis: usize| program.types[step.inputs[at].ty].shape[axis].as_size().unwrap_or(0) as u64;
     let (multiply_adds, kept) = match program.function.nodes()[step.node].op {
         _ if results == 0 => return (0, 0),
-        Op::Reshape { .. } | Op::Conform { .. } => return (0, 0),
+        Op::Reshape { .. } | Op::Conform { .. } | Op::StopGradient => return (0, 0),
         Op::Gather { .. } | Op::Slice { .. } => return (0, 8 * results),
         Op::Project { .. } => {
             (weights(index, program).map(|weight| count(input(0).shape) * weight.rows() as u64).sum(), weight_bytes)

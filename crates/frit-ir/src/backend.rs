@@ -25,6 +25,12 @@ pub trait Executor: Send {
     /// Runs on `inputs`, which are in the order of [`Function::inputs`].
     fn run(&mut self, inputs: &[View<'_>]) -> Result<()>;
 
+    /// Runs with the first `carried` outputs of the last run, uncopied, as its first inputs, and `inputs` for the rest.
+    /// If it fails before the last use of any of them, they are still the outputs.
+    fn advance(&mut self, _carried: usize, _inputs: &[View<'_>]) -> Result<()> {
+        bail!(Unsupported, "this device cannot carry outputs over")
+    }
+
     /// An output of the last run, which must have succeeded, by its place in [`Function::outputs`].
     fn output(&self, index: usize) -> View<'_>;
 

@@ -44,6 +44,18 @@ pub(crate) fn infer(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Vec<T
             expect("the value", value, stacked(&lists[0].shape[0], find(states, *state, true)?))?;
             Vec::new()
         }
+        (Op::Gradient { of, by }, _) => {
+            ensure!(of.is_composite(), Graph, "{} is not a composite", of.label());
+            let (own, cotangents) = inputs.split_at(inputs.len().saturating_sub(of.results()));
+            let results = infer(of, own, states)?;
+            results
+                .into_iter()
+                .zip(cotangents)
+                .try_for_each(|(ty, given)| float(&ty).and(expect("a cotangent", given, ty)))?;
+            let fits = by.is_sorted_by(|a, b| a < b) && by.last().is_some_and(|&last| last < own.len());
+            ensure!(fits, Graph, "{by:?} are not rising places among {} inputs", own.len());
+            by.iter().map(|&place| float(own[place]).map(|()| own[place].clone())).collect::<Result<_>>()?
+        }
         _ if op.is_fused() => {
             let parts = op.decomposition(inputs, states)?.unwrap_or_default();
             parts.outputs.iter().map(|&(_, id)| parts.ty(id).clone()).collect()
@@ -87,6 +99,11 @@ fn single(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Type> {
         (Op::Select, &[condition, a, b]) => {
             boolean(condition).and(same_dtype(&[a, b]))?;
             a.with_shape(broadcast(&condition.shape, &broadcast(&a.shape, &b.shape)?)?)
+        }
+        (Op::StopGradient, &[x]) => x.clone(),
+        (Op::CrossEntropy, &[logits, labels]) => {
+            let [rows, _] = float(logits).and(axes("the logits", logits))?;
+            expect("the labels", labels, Type::new(DType::I64, [rows])).map(|()| logits.with_shape([rows]))?
         }
         (Op::Cast { to }, [x]) => x.with_dtype(*to),
         (Op::Reduce { axis, .. }, [x]) => numeric(x).and(replace(x, *axis, &[1.into()]))?,

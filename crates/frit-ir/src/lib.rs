@@ -33,6 +33,7 @@ pub mod step;
 mod symbols;
 mod tensor;
 pub mod text;
+mod transform;
 mod types;
 mod verify;
 mod weight;

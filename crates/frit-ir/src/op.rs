@@ -139,6 +139,8 @@ ops! {
     Scatter "scatter" { combine: Option<Reduction> },
     /// `x`: the indices that sort each row. Ties keep their order, and NaN is the greatest.
     ArgSort "argsort" { descending: bool },
+    /// `x`: itself. No gradient passes through it, and the compiler takes it for another value.
+    StopGradient "stop_gradient",
     /// `condition, arguments...`: the outputs of one of two functions of the arguments.
     /// A symbol that both measure is known afterwards.
     If "if" { then: Arc<Function>, otherwise: Arc<Function> },
@@ -195,6 +197,11 @@ ops! {
     Dequantize "dequantize" { axis: usize },
     /// `x, scale, zero`: what is left of `x` after `quantize` and `dequantize`.
     FakeQuantize "fake_quantize" { axis: usize },
+    /// `logits[rows, classes], labels[rows]`: for each row, minus the logarithm of its softmax at its label.
+    CrossEntropy "cross_entropy",
+    /// The inputs of the composite `of`, and a cotangent for each of its results: its gradient by each of the inputs
+    /// at the rising places `by`. That is the gradient of its decomposition, but a backend may have a kernel for it.
+    Gradient "gradient" { of: Box<Op>, by: Vec<usize> },
 
     // State.
 
@@ -230,11 +237,11 @@ macro_rules! parts {
     ($($(#[$doc:meta])* $get:ident -> $part:ty, $change:ident -> $held:ty { $($op:pat => $parts:expr,)* })*) => {$(
         $(#[$doc])*
         pub fn $get(&self) -> Vec<&$part> {
-            match self { $($op => $parts,)* _ => Vec::new() }
+            match self { $($op => $parts,)* Self::Gradient { of, .. } => of.$get(), _ => Vec::new() }
         }
 
         pub(crate) fn $change(&mut self) -> Vec<&mut $held> {
-            match self { $($op => $parts,)* _ => Vec::new() }
+            match self { $($op => $parts,)* Self::Gradient { of, .. } => of.$change(), _ => Vec::new() }
         }
     )*};
 }
@@ -243,6 +250,35 @@ impl Op {
     /// Whether the op has no inputs because it is given or stored.
     pub const fn is_leaf(&self) -> bool {
         matches!(self, Self::Input { .. } | Self::Param { .. } | Self::Constant { .. })
+    }
+
+    /// Whether the op is a composite other than `gradient`, and so one that a `gradient` can be of.
+    pub fn is_composite(&self) -> bool {
+        Self::COMPOSITES.contains(&self.name())
+    }
+
+    pub(crate) const COMPOSITES: &[&str] = &[
+        "rms_norm",
+        "layer_norm",
+        "softmax",
+        "hadamard",
+        "rope",
+        "attention",
+        "conv",
+        "conv_transpose",
+        "pool",
+        "routed_matmul",
+        "causal_conv",
+        "delta_rule",
+        "quantize",
+        "dequantize",
+        "fake_quantize",
+        "cross_entropy",
+    ];
+
+    /// How many results a composite has.
+    pub(crate) const fn results(&self) -> usize {
+        if matches!(self, Self::CausalConv | Self::DeltaRule { .. }) { 2 } else { 1 }
     }
 
     /// Whether the op is one that only the compiler makes.

@@ -1,5 +1,7 @@
 //! Which symbols a node uses, and which it gives a value.
 
+use foldhash::HashSet;
+
 use crate::{Function, Name, Node, Op, Type};
 
 impl Op {
@@ -37,6 +39,24 @@ impl Function {
             symbols.extend(carried.flat_map(|(ty, &id)| free_axes(ty, self.ty(id))).cloned());
         }
         symbols
+    }
+
+    /// For each node, whether it is one of the `roots`, or they or the values of the `symbols` depend on it.
+    pub fn needed(&self, roots: impl IntoIterator<Item = usize>, symbols: &[Name]) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes().len()];
+        roots.into_iter().for_each(|root| needed[root] = true);
+        // A node that gives a symbol its value is needed by the later ones that use the symbol.
+        let mut wanted: HashSet<Name> = symbols.iter().cloned().collect();
+        for (index, node) in self.nodes().iter().enumerate().rev() {
+            needed[index] |= self.symbols_from(node).iter().any(|symbol| wanted.contains(symbol));
+            if needed[index] {
+                node.inputs.iter().for_each(|id| needed[id.node] = true);
+                if !matches!(node.op, Op::Read { .. }) {
+                    node.op.for_each_symbol(&mut |name| _ = wanted.insert(name.clone()));
+                }
+            }
+        }
+        needed
     }
 
     /// The symbols that get a value from one of the nodes.

@@ -53,7 +53,8 @@ impl Plan {
     /// Whether a node only gives another shape to a value in the arena, and so has nothing to do.
     pub fn is_alias(function: &Function, node: usize) -> bool {
         let node = &function.nodes()[node];
-        matches!(node.op, Op::Reshape { .. } | Op::Conform { .. }) && function.constant(node.inputs[0]).is_none()
+        matches!(node.op, Op::Reshape { .. } | Op::Conform { .. } | Op::StopGradient)
+            && function.constant(node.inputs[0]).is_none()
     }
 
     /// The slot of a value, or `None` for a constant.

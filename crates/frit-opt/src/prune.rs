@@ -1,5 +1,3 @@
-use std::collections::HashSet;
-
 use frit_base::Result;
 use frit_ir::{Function, Name, Op};
 
@@ -12,21 +10,9 @@ pub fn prune(function: &Function) -> Result<Function> {
 
 /// [`prune`] for a function whose surroundings need the values of some `symbols`.
 fn keeping(function: &Function, symbols: &[Name]) -> Result<Function> {
-    let mut live = vec![false; function.nodes().len()];
-    function.outputs.iter().for_each(|(_, id)| live[id.node] = true);
-    // A node that gives a symbol its value is needed by the later ones that use the symbol.
-    let mut wanted: HashSet<Name> = symbols.iter().cloned().collect();
-    for (index, node) in function.nodes().iter().enumerate().rev() {
-        live[index] |= matches!(node.op, Op::Input { .. } | Op::Param { .. })
-            || node.op.writes_state()
-            || function.symbols_from(node).iter().any(|symbol| wanted.contains(symbol));
-        if live[index] {
-            node.inputs.iter().for_each(|id| live[id.node] = true);
-            if !matches!(node.op, Op::Read { .. }) {
-                node.op.for_each_symbol(&mut |name| _ = wanted.insert(name.clone()));
-            }
-        }
-    }
+    let stays = |op: &Op| matches!(op, Op::Input { .. } | Op::Param { .. }) || op.writes_state();
+    let staying = (0..function.nodes().len()).filter(|&index| stays(&function.nodes()[index].op));
+    let live = function.needed(staying.chain(function.outputs.iter().map(|(_, id)| id.node)), symbols);
     rewrite(function, |out, index, node| {
         if !live[index] {
             return Ok(Vec::new());

@@ -134,7 +134,7 @@ pub fn covers(node: &Node) -> bool {
         Op::Conv { ref windows, .. } | Op::ConvTranspose { ref windows, .. } | Op::Pool { ref windows, .. } => {
             gives_floats(node) && windows.len() <= convolution::AXES
         }
-        Op::Dequantize { .. } | Op::FakeQuantize { .. } => false,
+        Op::Dequantize { .. } | Op::FakeQuantize { .. } | Op::CrossEntropy | Op::Gradient { .. } => false,
         _ => gives_floats(node),
     }
 }

@@ -88,6 +88,12 @@ impl Value<'_> {
         self.then(Op::Softmax, &[])
     }
 
+    /// For each row of these logits, minus the logarithm of the probability that its softmax gives its `i64` label.
+    #[track_caller]
+    pub fn cross_entropy(self, labels: Self) -> Self {
+        self.then(Op::CrossEntropy, &[labels])
+    }
+
     /// Rotates each `block` elements of a row by a Hadamard matrix, which spreads outliers. It is its own inverse.
     #[track_caller]
     pub fn hadamard(self, block: usize) -> Self {
@@ -198,6 +204,7 @@ impl<'g> Value<'g> {
     }
 
     /// What is left of these floats after [`quantize`](Self::quantize) and [`dequantize`](Self::dequantize).
+    /// Gradients pass straight through the elements that do not saturate, and the scale has one too.
     #[track_caller]
     pub fn fake_quantize(self, scale: Self, zero: Self, axis: usize) -> Self {
         self.then(Op::FakeQuantize { axis }, &[scale, zero])

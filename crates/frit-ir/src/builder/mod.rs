@@ -135,22 +135,30 @@ impl Graph {
     }
 
     /// Copies the nodes of `function` with `arguments` for its inputs, and gives its outputs.
-    pub(crate) fn inline<'g>(&'g self, function: &Function, arguments: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+    #[doc(hidden)]
+    pub fn inline<'g>(&'g self, function: &Function, arguments: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
         let arguments: Vec<Id> = arguments.iter().filter_map(|&value| self.own(value)).collect();
         let results = self.0.borrow_mut().function.inline(function, &arguments, None)?;
         Ok(results.into_iter().map(|id| Value { graph: self, id: Some(id) }).collect())
     }
 
-    /// A nested function, and the number of its results.
     fn body(
         &self,
         arguments: &[Value<'_>],
         build: impl for<'b> FnOnce(&[Value<'b>]) -> Vec<Value<'b>>,
     ) -> (Arc<Function>, usize) {
+        self.nested(arguments.iter().map(|value| value.ty()), build)
+    }
+
+    /// A function of inputs of these types, which are its first nodes, and the number of its results.
+    pub(crate) fn nested(
+        &self,
+        types: impl Iterator<Item = Type>,
+        build: impl for<'b> FnOnce(&[Value<'b>]) -> Vec<Value<'b>>,
+    ) -> (Arc<Function>, usize) {
         let inner = Self::new();
-        let declare =
-            |(index, value): (usize, &Value<'_>)| inner.input(&format!("in{index}"), value.dtype(), value.shape());
-        let results = build(&arguments.iter().enumerate().map(declare).collect::<Vec<_>>());
+        let declare = |(index, ty): (usize, Type)| inner.input(&format!("in{index}"), ty.dtype, ty.shape);
+        let results = build(&types.enumerate().map(declare).collect::<Vec<_>>());
         results.iter().enumerate().for_each(|(index, &value)| inner.output(&format!("out{index}"), value));
         let count = results.len();
         let body = inner.into_body().map_err(|error| _ = self.0.borrow_mut().error.get_or_insert(error));
@@ -229,7 +237,7 @@ impl Graph {
     }
 
     #[track_caller]
-    fn own(&self, value: Value<'_>) -> Option<Id> {
+    pub(crate) fn own(&self, value: Value<'_>) -> Option<Id> {
         if std::ptr::eq(self, value.graph) {
             value.id
         } else {

@@ -57,7 +57,7 @@ fn sources(function: &Function) -> HashMap<Name, Id> {
 }
 
 /// Every symbol of a function, those within its bodies too.
-fn symbols(function: &Function) -> BTreeSet<Name> {
+pub(crate) fn symbols(function: &Function) -> BTreeSet<Name> {
     let mut symbols = BTreeSet::new();
     function.nodes().iter().for_each(|node| node.op.for_each_symbol(&mut |name| _ = symbols.insert(name.clone())));
     symbols

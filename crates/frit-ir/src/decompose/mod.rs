@@ -20,6 +20,11 @@ impl Op {
             (&Self::RmsNorm { epsilon }, &[x, gain]) => vec![normalized(x, epsilon) * gain],
             (&Self::LayerNorm { epsilon }, &[x, gain, bias]) => vec![normalized(x - x.mean(-1), epsilon) * gain + bias],
             (Self::Softmax, &[x]) => vec![softmax(x)],
+            (Self::CrossEntropy, &[logits, labels]) => {
+                let shifted = logits - logits.max(1).stop_gradient();
+                vec![(shifted.exp().sum(1).log() - shifted.pick(labels.unsqueeze(1))).squeeze(1)]
+            }
+            (Self::Gradient { of, by }, _) => gradient(&graph, of, by, &inputs)?,
             (&Self::Hadamard { block }, &[x]) => vec![hadamard(x, block)],
             (&Self::Rope { adjacent }, &[x, cos, sin]) => vec![rope(x, cos, sin, adjacent)],
             (Self::Attention { options }, &[q, k, v, query_lengths, key_lengths, ref bias @ ..]) => {
@@ -90,6 +95,14 @@ impl Op {
     }
 }
 
+fn gradient<'g>(graph: &'g Graph, of: &Op, by: &[usize], inputs: &[Value<'g>]) -> Result<Vec<Value<'g>>> {
+    let (own, cotangents) = inputs.split_at(inputs.len() - of.results());
+    let types: Vec<Type> = own.iter().map(|value| value.ty()).collect();
+    let parts = of.decomposition(&types.iter().collect::<Vec<_>>(), &[])?.unwrap_or_default();
+    let by: Vec<_> = by.iter().map(|&place| own[place]).collect();
+    Ok(graph.vjp(&graph.inline(&parts, own)?, cotangents, &by))
+}
+
 /// Rows over their root mean square. Narrow floats are widened, since squares overflow them.
 fn normalized(x: Value<'_>, epsilon: f32) -> Value<'_> {
     let wide = if x.dtype().size() < 4 { x.cast(DType::F32) } else { x };
@@ -97,7 +110,7 @@ fn normalized(x: Value<'_>, epsilon: f32) -> Value<'_> {
 }
 
 /// A scalar, or a vector shaped to broadcast along one axis of `x`.
-fn along<'g>(value: Value<'g>, x: Value<'g>, axis: usize) -> Value<'g> {
+pub(crate) fn along<'g>(value: Value<'g>, x: Value<'g>, axis: usize) -> Value<'g> {
     if value.shape().is_empty() {
         value
     } else {

@@ -49,6 +49,7 @@ impl Interpreter {
         let outputs = match &node.op {
             Op::Param { .. } => bail!(Input, "it has no value"),
             Op::Constant { value } => vec![value.clone()],
+            Op::StopGradient => inputs.to_vec(),
             Op::Measure { size } => {
                 bindings.measure(size, inputs[0].to_tensor()?.values()?[0]).map(|()| inputs.to_vec())?
             }

@@ -7,8 +7,8 @@ use frit_base::Result;
 use super::literal::{self, Elements};
 use super::{Parser, Printer, Quoted};
 use crate::{
-    Attention, Binary, DType, Dim, Function, Member, Name, Reduction, StateKind, Storage, Tensor, Type, Unary, Weight,
-    Window,
+    Attention, Binary, DType, Dim, Function, Member, Name, Op, Reduction, StateKind, Storage, Tensor, Type, Unary,
+    Weight, Window,
 };
 
 /// A value in `key=value`. `Form`, a tuple of a marker or none, tells apart the ways to write one Rust type.
@@ -159,6 +159,20 @@ impl Attribute for Arc<Function> {
 
     fn read(parser: &mut Parser<'_>) -> Result<Self> {
         parser.body().map(Arc::new)
+    }
+}
+
+impl Attribute for Box<Op> {
+    fn write(&self, printer: &mut Printer<'_>) {
+        printer.put(format_args!("{}(", self.name()));
+        self.write_attributes(printer);
+        printer.put(')');
+    }
+
+    fn read(parser: &mut Parser<'_>) -> Result<Self> {
+        let name = parser.scanner.choice("composite", Op::COMPOSITES, |name| name)?;
+        parser.scanner.expect(b'(')?;
+        Op::read_attributes(name, parser)?.map(Self::new).ok_or_else(|| parser.scanner.expected("a composite"))
     }
 }
 

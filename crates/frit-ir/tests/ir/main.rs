@@ -1,7 +1,8 @@
-//! Dims, the builder's messages, composition, the text form, and the interpreter against values worked out by hand.
+//! Dims, the builder's messages, composition, the text form, derivatives, and the interpreter against values worked out by hand.
 
 mod builder;
 mod compose;
 mod dims;
 mod interpreter;
 mod text;
+mod transforms;

@@ -3,6 +3,7 @@
 mod attention;
 mod control;
 mod general;
+mod gradients;
 mod matmuls;
 mod ops;
 mod state;
@@ -10,6 +11,7 @@ mod windows;
 
 use frit_ir::{Backend, Dim, Function, Graph, Tensor, Value};
 
+pub use gradients::differentiable;
 pub use matmuls::formats;
 
 use crate::assert_agree;
@@ -62,8 +64,17 @@ impl Case {
 
 /// Every case.
 pub fn all() -> Vec<Case> {
-    [ops::cases, general::cases, control::cases, attention::cases, windows::cases, matmuls::cases, state::cases]
-        .iter()
-        .flat_map(|cases| cases())
-        .collect()
+    [
+        ops::cases,
+        general::cases,
+        control::cases,
+        attention::cases,
+        windows::cases,
+        matmuls::cases,
+        state::cases,
+        gradients::cases,
+    ]
+    .iter()
+    .flat_map(|cases| cases())
+    .collect()
 }
