@@ -36,7 +36,7 @@ pub use logprobs::Logprobs;
 pub use mailbox::Cancel;
 pub use request::{Finish, Request};
 pub use schedule::Activity;
-pub use session::{Session, Tensors, in_order};
+pub use session::{Session, Tensors, in_order, named};
 
 /// Locks what stays usable even if another thread panicked with it.
 pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {

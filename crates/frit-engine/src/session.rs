@@ -93,3 +93,14 @@ pub fn in_order<'a>(declared: &[(Name, Type)], given: &'a Tensors) -> Result<Vec
         |(name, ty): &(Name, Type)| given.get(&**name).ok_or_else(|| error!(Input, "input '{name}' ({ty}) is missing"));
     declared.iter().map(find).collect()
 }
+
+/// Tensors by name, none of which may be given twice.
+pub fn named(inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
+    let mut tensors = Tensors::new();
+    for (name, tensor) in inputs {
+        let name = name.into();
+        ensure!(!tensors.contains_key(&name), Input, "'{name}' is given twice");
+        tensors.insert(name, tensor);
+    }
+    Ok(tensors)
+}

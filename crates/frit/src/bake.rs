@@ -8,8 +8,8 @@ use frit_cpu::Cpu;
 use frit_import::onnx::Source;
 use frit_package::{Package, WriteOptions};
 
-use crate::session::named;
 use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, prefix, source};
+use frit_engine::named;
 
 /// Merges a model's graph and weights into one optimized file, which opens at once.
 ///

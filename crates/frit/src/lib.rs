@@ -68,10 +68,12 @@ pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
 pub use frit_engine::trial::{Fault, FaultKind};
 pub use frit_engine::{Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Tensors};
 pub use frit_ir::{
-    Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Segments, Span, Tensor, Type, Value, dims,
+    Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Reduction, Segments, Span, Tensor, Type, Value,
+    Window, dims,
 };
 pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
+pub use frit_train::{Optimizer, Step, Trainer, TrainerOptions};
 pub use inspect::{EntryInfo, FileInfo, Inspection, PrefixInfo, WeightGroup, inspect};
 pub use lines::read_lines;
 pub use model::Model;

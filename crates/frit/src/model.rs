@@ -11,9 +11,9 @@ use frit_package::{Entry, Package};
 
 use crate::device::Placer;
 use crate::prefix::Provenance;
-use crate::session::named;
 use crate::specialize::Specializer;
 use crate::{Benchmark, ModelOptions, Placement, Tensor, Tensors, Tokenizer, source};
+use frit_engine::named;
 
 /// A trained model, compiled and ready to run.
 ///

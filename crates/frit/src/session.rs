@@ -1,6 +1,7 @@
 use std::sync::Arc;
 
-use frit_base::{Result, ensure};
+use frit_base::Result;
+use frit_engine::named;
 
 use crate::device::Placer;
 use crate::{Graph, Placement, SessionOptions, Tensor, Tensors};
@@ -42,14 +43,4 @@ impl std::fmt::Debug for Session {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Session").finish_non_exhaustive()
     }
-}
-
-pub(crate) fn named(inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
-    let mut tensors = Tensors::new();
-    for (name, tensor) in inputs {
-        let name = name.into();
-        ensure!(!tensors.contains_key(&name), Input, "input '{name}' is given twice");
-        tensors.insert(name, tensor);
-    }
-    Ok(tensors)
 }

@@ -11,8 +11,8 @@ use frit_gpu::GpuOptions;
 use frit_ir::{Backend, Executor, Function, Reference, View};
 
 use super::{Device, Placer, gpu_options};
-use crate::session::named;
 use crate::{DebugOptions, Model, ModelOptions, Tensor};
+use frit_engine::named;
 
 /// More than the tokens that a kernel for a few at a time takes.
 const DEFAULT_TOKENS: usize = 16;

@@ -1,0 +1,253 @@
+use std::fmt;
+use std::path::Path;
+
+use frit_base::{Buffer, Bytes, Context, Result, bail, ensure, error, unknown};
+use frit_cpu::Cpu;
+use frit_engine::{Tensors, in_order, named};
+use frit_ir::{Backend, DType, Executor, Function, Graph, Name, Node, Op, Span, Tensor, Type, View, Weight, Weights};
+use frit_package::{Package, WriteOptions};
+
+use crate::options::Settings;
+use crate::update::{self, Controls};
+use crate::{TrainerOptions, select};
+
+/// The output that training makes small.
+pub const LOSS: &str = "loss";
+/// The output, if there is one, that says how much a batch counts among those of one update.
+pub const WEIGHT: &str = "weight";
+
+/// The keys under which a checkpoint's card has the updates so far, and the batches summed up for the next.
+const COUNTS: [&str; 2] = ["training.updates", "training.pending"];
+
+/// Moves the params of a [`Graph`] so that its output `loss` falls.
+///
+/// The forward pass, the gradients and the optimizer are one compiled graph on the CPU, for batches of every size.
+/// The same batches give the same bits on any number of threads, and after a [`resume`](Self::resume).
+pub struct Trainer {
+    cpu: Cpu,
+    settings: Settings,
+    /// The loss, whose only params are those that are trained.
+    loss: Function,
+    frozen: Weights,
+    declared: Vec<(Name, Type)>,
+    /// The state, until the executor has taken it over.
+    waiting: Option<Vec<Tensor>>,
+    executor: Box<dyn Executor>,
+    evaluator: Option<Box<dyn Executor>>,
+    controls: Controls,
+}
+
+/// What one batch gave.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Step {
+    /// Its loss, from before the update.
+    pub loss: f32,
+    /// Whether the params moved. They do not while gradients are being accumulated.
+    pub updated: bool,
+    /// The learning rate of the update that it is part of.
+    pub learning_rate: f64,
+    /// The length of all gradients together, before any clipping.
+    pub gradient_norm: f32,
+    /// All outputs of the graph.
+    pub outputs: Tensors,
+}
+
+impl Trainer {
+    /// Starts from a value for each of the graph's params. Those that are trained must be `f32`.
+    ///
+    /// The graph needs an output `loss` of one `f32`. With accumulation, an output `weight` of the same kind says how
+    /// much each batch counts, such as the number of tokens that its loss is the mean of.
+    pub fn new(
+        graph: &Graph,
+        params: impl IntoIterator<Item = (impl Into<String>, Tensor)>,
+        options: &TrainerOptions,
+    ) -> Result<Self> {
+        let weights = named(params)?.into_iter().map(|(name, tensor)| (name, tensor.into())).collect();
+        Self::of(&graph.finish()?, &weights, options)
+    }
+
+    /// [`new`](Self::new) with weights that may be packed. Frozen ones stay so.
+    #[doc(hidden)]
+    pub fn of(function: &Function, weights: &Weights, options: &TrainerOptions) -> Result<Self> {
+        let (settings, cpu, params) = (Settings::of(options)?, Cpu::new(options.threads)?, function.params());
+        check(function, weights)?;
+        let floats: Vec<&str> = params.iter().filter(|(_, ty)| ty.dtype.is_float()).map(|(name, _)| &**name).collect();
+        let trained = select(&floats, &options.train, &options.freeze)?;
+        ensure!(!trained.is_empty(), Input, "there is no param to train");
+        let mut frozen = weights.clone();
+        let values = trained.iter().filter_map(|&name| frozen.remove(name)).map(|weight| weight.to_tensor());
+        let mut values: Vec<Tensor> = values.collect::<Result<_>>()?;
+        for (name, value) in trained.iter().zip(&values) {
+            ensure!(
+                value.dtype() == DType::F32,
+                Input,
+                "param '{name}' is {}; make it f32, or freeze it",
+                value.dtype()
+            );
+        }
+
+        let loss = freeze(function, &frozen)?;
+        let declared = update::state(&loss.params(), &settings);
+        let executor = cpu.compile(&update::step(&loss, &declared, &settings)?)?;
+        for (_, ty) in &declared[values.len()..] {
+            let shape = ty.sizes().unwrap_or_default();
+            let zeros = Buffer::zeroed(shape.iter().product::<usize>() * ty.dtype.size())?;
+            values.push(Tensor::from_bytes(ty.dtype, &shape, Bytes::new(zeros))?);
+        }
+        let controls = Controls { done: 0, pending: 0 };
+        Ok(Self { cpu, settings, loss, frozen, declared, waiting: Some(values), executor, evaluator: None, controls })
+    }
+
+    /// Learns from one batch, which has a value for each of the graph's inputs.
+    ///
+    /// An error leaves the params and the optimizer as they were. A loss or a gradient that is not finite is one,
+    /// and also drops the gradients that were being accumulated.
+    pub fn step(&mut self, batch: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Step> {
+        let (batch, controls, count) = (named(batch)?, self.controls.tensors(&self.settings), self.declared.len());
+        let given = self.waiting.iter().flatten().chain(in_order(&self.loss.inputs(), &batch)?).chain(&controls);
+        let given: Vec<_> = given.map(Tensor::view).collect();
+        if self.waiting.is_some() { self.executor.run(&given) } else { self.executor.advance(count, &given) }?;
+        self.waiting = None;
+
+        let outputs = outputs(&self.loss, &*self.executor, count + 1)?;
+        let (loss, gradient_norm) =
+            (outputs[LOSS].values::<f32>()?[0], self.executor.output(count).values::<f32>()?[0]);
+        let (Controls { done, pending }, learning_rate) = (self.controls, self.settings.rate(self.controls.done));
+        self.controls.pending = 0;
+        ensure!(loss.is_finite(), Numeric, "the loss of step {} is {loss}", done + 1);
+        ensure!(gradient_norm.is_finite(), Numeric, "the gradient of step {} has the length {gradient_norm}", done + 1);
+        let updated = pending + 1 == self.settings.accumulate;
+        self.controls =
+            if updated { Controls { done: done + 1, pending: 0 } } else { Controls { done, pending: pending + 1 } };
+        Ok(Step { loss, updated, learning_rate, gradient_norm, outputs })
+    }
+
+    /// The graph's outputs for a batch, with the params as they now are. Nothing is learnt.
+    pub fn evaluate(&mut self, batch: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
+        let (batch, count) = (named(batch)?, self.loss.params().len());
+        let compile = || self.cpu.compile(&update::forward(&self.loss, &self.declared[..count])?);
+        let mut evaluator = self.evaluator.take().map_or_else(compile, Ok)?;
+        let inputs = in_order(&self.loss.inputs(), &batch)?.into_iter().map(Tensor::view);
+        evaluator.run(&(0..count).map(|place| self.state(place)).chain(inputs).collect::<Vec<_>>())?;
+        outputs(&self.loss, &**self.evaluator.insert(evaluator), 0)
+    }
+
+    /// How often the params have moved.
+    pub fn updates(&self) -> u64 {
+        self.controls.done
+    }
+
+    /// Every param as it now is, the frozen ones too.
+    pub fn params(&self) -> Result<Tensors> {
+        let frozen = self.frozen.iter().map(|(name, weight)| Ok((name.clone(), weight.to_tensor()?)));
+        frozen.chain(self.trained()?.into_iter().map(Ok)).collect()
+    }
+
+    /// The params that are not frozen.
+    #[doc(hidden)]
+    pub fn trained(&self) -> Result<Tensors> {
+        let names = self.loss.params().into_iter().map(|(name, _)| name.to_string());
+        names.enumerate().map(|(place, name)| Ok((name, self.state(place).to_tensor()?))).collect()
+    }
+
+    /// Writes a checkpoint: the trained params, the optimizer's state and the place in the schedule.
+    /// The file keeps what it held until the new one is whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        frit_package::write(&self.checkpoint()?, path.as_ref(), &WriteOptions::default()).map(drop)
+    }
+
+    /// Goes on from the checkpoint of a trainer with the same params and the same kind of optimizer.
+    pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.restore(&frit_package::open(path.as_ref(), None)?).at(|| path.as_ref().display())
+    }
+
+    /// What [`save`](Self::save) writes.
+    #[doc(hidden)]
+    pub fn checkpoint(&self) -> Result<Package> {
+        let mut package = Package::default();
+        for (place, (name, _)) in self.declared.iter().enumerate() {
+            package.weights.insert(name.to_string(), self.state(place).to_tensor()?.into());
+        }
+        let counts = [self.controls.done, self.controls.pending].map(|count| count.to_string());
+        package.card.metadata.extend(COUNTS.map(String::from).into_iter().zip(counts));
+        Ok(package)
+    }
+
+    /// What [`resume`](Self::resume) does with the file's contents.
+    #[doc(hidden)]
+    pub fn restore(&mut self, package: &Package) -> Result<()> {
+        let [Some(done), Some(pending)] = COUNTS.map(|key| package.card.metadata.get(key)?.parse().ok()) else {
+            bail!(Format, "it is not a trainer's checkpoint");
+        };
+        let take = |(name, ty): &(Name, Type)| match package.weights.get(&**name) {
+            // A copy, since the next checkpoint replaces the file.
+            Some(Weight::Dense(value)) if Weight::from(value.clone()).ty() == *ty => value.view().to_tensor(),
+            _ => Err(error!(Input, "the checkpoint is of another run: it has no '{name}' of {ty}")),
+        };
+        let state = self.declared.iter().map(take).collect::<Result<Vec<_>>>()?;
+        let fits = state.len() == package.weights.len() && pending < self.settings.accumulate && done < u64::MAX / 2;
+        ensure!(fits, Input, "the checkpoint is of another run: it trained more params, or with other options");
+        (self.waiting, self.controls) = (Some(state), Controls { done, pending });
+        Ok(())
+    }
+
+    /// Starts or stops timing the parts of each step, and returns those that were timed so far.
+    pub fn trace(&mut self, on: bool) -> Vec<Span> {
+        self.executor.trace(on)
+    }
+
+    fn state(&self, place: usize) -> View<'_> {
+        self.waiting.as_ref().map_or_else(|| self.executor.output(place), |state| state[place].view())
+    }
+}
+
+impl fmt::Debug for Trainer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Trainer").field("updates", &self.updates()).finish_non_exhaustive()
+    }
+}
+
+fn check(function: &Function, weights: &Weights) -> Result<()> {
+    function.verify().and_then(|()| function.bind(weights))?;
+    ensure!(
+        function.states.is_empty(),
+        Unsupported,
+        "a graph with a cache or a recurrent state cannot be trained as it is"
+    );
+    let (params, outputs) = (function.params(), function.outputs.iter().map(|(name, _)| &**name));
+    if let Some(stray) = weights.keys().find(|&given| !params.iter().any(|(name, _)| **name == **given)) {
+        bail!(Input, "{}", unknown("param", stray, params.iter().map(|(name, _)| name)));
+    }
+    ensure!(
+        outputs.clone().any(|name| name == LOSS),
+        Graph,
+        "training needs a loss: {}",
+        unknown("output", LOSS, outputs)
+    );
+    for (name, id) in function.outputs.iter().filter(|(name, _)| [LOSS, WEIGHT].contains(&&**name)) {
+        let ty = function.ty(*id);
+        let is_number = ty.dtype == DType::F32 && ty.count().as_number() == Some(1);
+        ensure!(is_number, Graph, "the output '{name}' must be one f32, not {ty}");
+    }
+    Ok(())
+}
+
+/// `function` with constants for the params that are `frozen`.
+fn freeze(function: &Function, frozen: &Weights) -> Result<Function> {
+    let mut copy = Function::default();
+    for node in function.nodes() {
+        let value = if let Op::Param { name, .. } = &node.op { frozen.get(&**name).cloned() } else { None };
+        let constant = |value| Node { op: Op::Constant { value }, name: node.title().cloned(), ..node.clone() };
+        copy.push(value.map_or_else(|| node.clone(), constant))?;
+    }
+    copy.outputs.clone_from(&function.outputs);
+    Ok(copy)
+}
+
+fn outputs(loss: &Function, executor: &dyn Executor, first: usize) -> Result<Tensors> {
+    (first..)
+        .zip(&loss.outputs)
+        .map(|(place, (name, _))| Ok((name.to_string(), executor.output(place).to_tensor()?)))
+        .collect()
+}

@@ -1,0 +1,3 @@
+//! The trainer, on graphs that are small enough to follow by hand.
+
+mod trainer;
