@@ -59,7 +59,11 @@ impl Program {
                 _ if Plan::is_alias(&function, index) => Kernel::Alias,
                 _ => kernels::choose(&function, node, cpu).at(|| node.describe())?,
             };
-            let inputs = node.inputs.iter().enumerate().map(|(input, &id)| operands.get(id, kernel.holds(node, input)));
+            let inputs = node
+                .inputs
+                .iter()
+                .enumerate()
+                .map(|(input, &id)| operands.get(id, kernel.holds(&function, node, input)));
             let inputs = inputs.collect::<Result<_>>()?;
             let outputs =
                 function.results(index).into_iter().filter_map(|id| Some((plan.slot(id)?, operands.ty(id)))).collect();

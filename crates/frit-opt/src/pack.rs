@@ -1,6 +1,6 @@
 //! Choosing the encoding of constant matrices.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use frit_base::Result;
 use frit_ir::{DType, Function, Id, Op, Weight};
@@ -47,8 +47,18 @@ fn reads_rows(function: &Function, user: usize, id: Id) -> bool {
 }
 
 /// Makes every constant matrix on the right of a matmul a packed weight of `[outputs, inputs]`. No value changes.
+///
+/// A packed weight that matmuls read both ways, as a layer and its gradient do, stays as it is: one copy serves both.
 pub fn pack(function: &Function) -> Result<Function> {
-    pack_where(function, &|_| true)
+    let read_by = |is_reader: fn(&Op) -> bool| -> HashSet<usize> {
+        let readers = function.nodes().iter().filter(|node| is_reader(&node.op));
+        let weights = readers.filter_map(|node| function.constant(node.inputs[1]));
+        weights.filter_map(|weight| if let Weight::Packed(it) = weight { Some(it.identity()) } else { None }).collect()
+    };
+    // Only the kernels that read rows take int8 activations.
+    let kept = &read_by(|op| matches!(op, Op::MatMul { transposed: true, .. }))
+        - &read_by(|op| matches!(op, Op::MatMul { transposed: false, int8: true }));
+    pack_where(function, &|value| !matches!(value, Weight::Packed(packed) if kept.contains(&packed.identity())))
 }
 
 /// [`pack`], transposing only the weights that `may_transpose` allows.

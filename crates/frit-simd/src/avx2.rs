@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::convert::identity;
 use std::mem::transmute;
 
-use crate::{Dots, Floats, Ints, LANES, Simd};
+use crate::{Dots, Floats, Ints, LANES, Simd, Square};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Avx2<const VNNI: bool>(());
@@ -63,7 +63,39 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         };
         fn widen(self, sums: I, factors: I) -> I =
             if VNNI { sums } else { I([_mm256_madd_epi16(sums.0[0], factors.0[0]), _mm256_madd_epi16(sums.0[1], factors.0[1])]) };
+        fn transpose(self, square: &Square, out: &mut Square) -> () = transpose(square, out);
         fn settle(self, value: I) -> I = I([in_order(value.0[0]), in_order(value.0[1])]);
+    }
+}
+
+/// [`Simd::transpose`], eight rows by four columns at a time.
+///
+/// # Safety
+/// The processor must have AVX.
+#[inline(always)]
+pub(crate) unsafe fn transpose(square: &Square, out: &mut Square) {
+    for top in [0, 8] {
+        for left in [0, 4, 8, 12] {
+            // SAFETY: every access lies within a row, and the caller vouches for the instructions.
+            unsafe {
+                let mut rows = [_mm256_setzero_ps(); 4];
+                for (row, pair) in (top..).zip(&mut rows) {
+                    *pair = _mm256_loadu2_m128(square[row + 4][left..].as_ptr(), square[row][left..].as_ptr());
+                }
+                for _ in 0..2 {
+                    let [a, b, c, d] = rows;
+                    rows = [
+                        _mm256_unpacklo_ps(a, c),
+                        _mm256_unpackhi_ps(a, c),
+                        _mm256_unpacklo_ps(b, d),
+                        _mm256_unpackhi_ps(b, d),
+                    ];
+                }
+                for (out, column) in out[left..].iter_mut().zip(rows) {
+                    _mm256_storeu_ps(out[top..].as_mut_ptr(), column);
+                }
+            }
+        }
     }
 }
 

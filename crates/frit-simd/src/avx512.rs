@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use crate::{Dots, Floats, Ints, LANES, Simd};
+use crate::{Dots, Floats, Ints, LANES, Simd, Square};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Avx512(());
@@ -42,6 +42,7 @@ impl Simd for Avx512 {
 
     proven! {
         fn plain(self) -> Self = self;
+        fn transpose(self, square: &Square, out: &mut Square) -> () = crate::avx2::transpose(square, out);
         fn splat(self, value: f32) -> F = F([_mm512_set1_ps(value)]);
         fn splat_int(self, value: i32) -> I = I([_mm512_set1_epi32(value)]);
         fn load(self, values: &[f32; LANES]) -> F = F([_mm512_loadu_ps(values.as_ptr())]);

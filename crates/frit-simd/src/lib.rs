@@ -31,7 +31,7 @@ mod tests;
 mod traits;
 
 pub use isa::{Isa, Vectors};
-pub use traits::{Dots, Floats, Ints, LANES, Simd};
+pub use traits::{Dots, Floats, Ints, LANES, Simd, Square};
 
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]

@@ -46,9 +46,12 @@ fn results<S: Simd>(s: S) -> Vec<[i32; 16]> {
         ),
         s.splat_int(words.largest()),
     ];
+    let mut flipped = [[0.0; 16]; 16];
+    s.transpose(&from_fn(|row| from_fn(|column| (16 * row + column) as f32)), &mut flipped);
+    let floats = floats.into_iter().chain(flipped.map(|row| s.load(&row)));
     let canonical =
         |lanes: S::F| lanes.to_array().map(|lane| if lane.is_nan() { -1 } else { lane.to_bits().cast_signed() });
-    floats.into_iter().map(canonical).chain(integers.into_iter().map(Ints::to_array)).collect()
+    floats.map(canonical).chain(integers.into_iter().map(Ints::to_array)).collect()
 }
 
 #[test]

@@ -3,6 +3,9 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 /// Lanes in a vector.
 pub const LANES: usize = 16;
 
+/// As many vectors as each has lanes.
+pub type Square = [[f32; LANES]; LANES];
+
 /// What an instruction set's byte dot product does with the weights' bytes. Activations are always signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dots {
@@ -65,6 +68,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     #[inline(always)]
     fn settle(self, value: Self::I) -> Self::I {
         value
+    }
+
+    /// Writes the rows of `square` as the columns of `out`.
+    #[inline(always)]
+    fn transpose(self, square: &Square, out: &mut Square) {
+        *out = std::array::from_fn(|column| square.map(|row| row[column]));
     }
 
     /// Reads the first 16 of `values`, with `filler` in place of those that are missing.

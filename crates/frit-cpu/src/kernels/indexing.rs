@@ -22,7 +22,7 @@ fn indices<'a>(given: View<'a>, workspace: &'a mut Workspace) -> Result<&'a [i64
 }
 
 #[inline]
-fn checked(index: i64, size: usize) -> Result<usize> {
+pub(super) fn checked(index: i64, size: usize) -> Result<usize> {
     let inside = usize::try_from(index).ok().filter(|&index| index < size);
     inside.ok_or_else(|| error!(Input, "index {index} is out of range for an axis of {size}"))
 }

@@ -7,6 +7,7 @@ mod elementwise;
 mod epilogue;
 mod formula;
 mod general;
+mod gradient;
 mod indexing;
 mod integer_product;
 mod movement;
@@ -15,6 +16,7 @@ mod projection;
 mod recurrent;
 mod routed;
 pub mod rows;
+mod slabs;
 mod state;
 mod walk;
 mod wide;
@@ -116,11 +118,13 @@ fn whole_rows(width: usize) -> usize {
 
 impl Kernel {
     /// Whether the kernel reads this input of its node from panels, if it is a packed weight.
-    pub fn holds(&self, node: &Node, input: usize) -> bool {
+    pub fn holds(&self, function: &Function, node: &Node, input: usize) -> bool {
         match (self, &node.op) {
             (Self::Reference, _) => true,
             (_, Op::Gather { axis: 0 }) => input == 0,
             (_, Op::RoutedMatMul { .. } | Op::Convolve { .. } | Op::ConvTranspose { .. }) => input == 1,
+            (_, Op::MatMul { transposed: false, .. }) => input == 1 && function.ty(node.inputs[1]).rank() == 2,
+            (_, Op::Gradient { of, .. }) if matches!(**of, Op::RoutedMatMul { .. }) => input == 1,
             (_, Op::Project { .. }) => projection::positions(&node.op).any(|at| at == input),
             _ => false,
         }
@@ -134,7 +138,8 @@ pub fn covers(node: &Node) -> bool {
         Op::Conv { ref windows, .. } | Op::ConvTranspose { ref windows, .. } | Op::Pool { ref windows, .. } => {
             gives_floats(node) && windows.len() <= convolution::AXES
         }
-        Op::Dequantize { .. } | Op::FakeQuantize { .. } | Op::CrossEntropy | Op::Gradient { .. } => false,
+        Op::Dequantize { .. } | Op::FakeQuantize { .. } => false,
+        Op::Gradient { .. } => gradient::covers(node),
         _ => gives_floats(node),
     }
 }
@@ -173,8 +178,10 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         }
         Op::RmsNorm { epsilon } | Op::LayerNorm { epsilon } => Box::new(move |call| rows::norm(call, epsilon)),
         Op::Softmax => Box::new(rows::softmax),
-        Op::Hadamard { block } => Box::new(move |call| rows::rotate(call, block)),
-        Op::Rope { adjacent } => Box::new(move |call| rows::rope(call, adjacent)),
+        Op::CrossEntropy => Box::new(rows::cross_entropy),
+        Op::Gradient { .. } => return gradient::choose(function, node, cpu),
+        Op::Hadamard { block } => Box::new(move |call| rows::rotate(call, 0, block)),
+        Op::Rope { adjacent } => Box::new(move |call| rows::rope(call, 0, adjacent, 1.0)),
         Op::ArgSort { descending } => Box::new(move |call| axis::argsort(call, descending)),
         Op::Transpose { axes } => Box::new(move |call| movement::transpose(call, &axes)),
         Op::Broadcast { .. } => Box::new(movement::broadcast),
@@ -190,7 +197,12 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         Op::MatMul { transposed, .. } if dtype(0) == DType::I32 => {
             Box::new(move |call| integer_product::matmul(call, transposed))
         }
-        Op::MatMul { transposed, int8: false } if floats => Box::new(move |call| product::matmul(call, transposed)),
+        Op::MatMul { transposed, int8: false } if floats => match function.constant(node.inputs[1]) {
+            Some(Weight::Packed(weight)) if !transposed && weight.shape().len() == 2 => {
+                slabs::compile(weight, function.node(node.inputs[1]).describe(), cpu)?
+            }
+            _ => Box::new(move |call| product::matmul(call, transposed)),
+        },
         Op::Project { norm, hadamard, members, gated } => {
             projection::compile(function, node, (norm, hadamard), &members, gated, cpu)?
         }
@@ -199,6 +211,10 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
             if matches!(function.constant(node.inputs[1]), Some(Weight::Packed(_))) =>
         {
             convolution::transposed(function, node, windows, groups, cpu)?
+        }
+        Op::Conv { windows, groups } => Box::new(move |call| convolution::convolve(call, &windows, groups, false)),
+        Op::ConvTranspose { windows, groups } => {
+            Box::new(move |call| convolution::convolve(call, &windows, groups, true))
         }
         Op::Pool { kind, windows } => Box::new(move |call| convolution::pool(call, kind, &windows)),
         Op::Attention { options } if floats => Box::new(move |call| attention::uncached(call, options)),
@@ -209,6 +225,7 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
             Some(Weight::Packed(weight)) => {
                 routed::compile(weight, function.node(node.inputs[1]).describe(), int8, cpu)?
             }
+            _ if floats && !int8 => Box::new(routed::computed),
             _ => return Ok(Kernel::Reference),
         },
         Op::CausalConv => Box::new(|call| recurrent::convolution(call, Carried::Given)),

@@ -4,10 +4,11 @@ use frit_base::Result;
 use frit_simd::{Floats, LANES, Simd, math, vectorized};
 
 use super::elementwise::map;
-use super::{Call, whole_rows};
+use super::indexing::checked;
+use super::{Call, GRAIN};
 
 #[inline(always)]
-fn sum<S: Simd>(s: S, row: &[f32]) -> f32 {
+pub(super) fn sum<S: Simd>(s: S, row: &[f32]) -> f32 {
     let mut sums = s.splat(0.0);
     for part in row.chunks(LANES) {
         sums = sums + s.load_part(part, 0.0);
@@ -16,7 +17,7 @@ fn sum<S: Simd>(s: S, row: &[f32]) -> f32 {
 }
 
 #[inline(always)]
-fn largest<S: Simd>(s: S, row: &[f32]) -> f32 {
+pub(super) fn largest<S: Simd>(s: S, row: &[f32]) -> f32 {
     let mut most = s.splat(f32::NEG_INFINITY);
     for part in row.chunks(LANES) {
         most = most.at_least(s.load_part(part, f32::NEG_INFINITY));
@@ -26,7 +27,7 @@ fn largest<S: Simd>(s: S, row: &[f32]) -> f32 {
 
 /// Replaces `row` by `exp(row - peak)`, and returns the sum.
 #[inline(always)]
-fn exponentiate<S: Simd>(s: S, row: &mut [f32], peak: f32) -> f32 {
+pub(super) fn exponentiate<S: Simd>(s: S, row: &mut [f32], peak: f32) -> f32 {
     let mut sums = s.splat(0.0);
     for part in row.chunks_mut(LANES) {
         let weights = math::exp(s, s.load_part(part, f32::NEG_INFINITY) - s.splat(peak));
@@ -89,27 +90,33 @@ pub fn hadamard<S: Simd>(s: S, row: &mut [f32], block: usize) {
     ));
 }
 
-/// Runs `$body` on each row `$x` of input 0 and the row `$out` of the result, which is row `$index`.
+/// Runs `$body` on each row `$x` of an `$input` and the row `$out` of the result, which is row `$index`.
 macro_rules! each_row {
-    ($call:ident, |$s:ident, $index:pat_param, $x:ident, $out:ident| $body:expr) => {{
-        let (input, width, isa) = ($call.slice::<f32>(0), $call.width(), $call.isa);
-        $call.pool.chunks($call.outputs[0].values_mut(), whole_rows(width), 0, |start, out: &mut [f32], _| {
-            vectorized!(isa, |$s| {
-                for ($index, ($out, $x)) in
-                    (start / width..).zip(out.chunks_mut(width).zip(input[start..].chunks(width)))
-                {
-                    $body;
-                }
-            });
-            Ok(())
-        })
+    ($call:ident, $input:expr, |$s:ident, $index:pat_param, $x:ident, $out:ident| $body:expr) => {{
+        let (input, width, isa) = ($call.slice::<f32>($input), $call.width(), $call.isa);
+        $call.pool.chunks(
+            $call.outputs[0].values_mut(),
+            $crate::kernels::whole_rows(width),
+            0,
+            |start, out: &mut [f32], _| {
+                vectorized!(isa, |$s| {
+                    for ($index, ($out, $x)) in
+                        (start / width..).zip(out.chunks_mut(width).zip(input[start..].chunks(width)))
+                    {
+                        $body;
+                    }
+                });
+                Ok(())
+            },
+        )
     }};
 }
+pub(super) use each_row;
 
 /// Layer norm if there is a bias, else RMS norm.
 pub(super) fn norm(call: Call<'_>, epsilon: f32) -> Result<()> {
     let (gain, bias) = (call.slice::<f32>(1), (call.inputs.len() > 2).then(|| call.slice::<f32>(2)));
-    each_row!(call, |s, _, x, out| match bias {
+    each_row!(call, 0, |s, _, x, out| match bias {
         None => normalize(s, x, 0.0, gain, epsilon, out),
         Some(bias) => {
             normalize(s, x, sum(s, x) / x.len() as f32, gain, epsilon, out);
@@ -119,24 +126,42 @@ pub(super) fn norm(call: Call<'_>, epsilon: f32) -> Result<()> {
 }
 
 pub(super) fn softmax(call: Call<'_>) -> Result<()> {
-    each_row!(call, |s, _, x, out| {
+    each_row!(call, 0, |s, _, x, out| {
         out.copy_from_slice(x);
         let total = s.splat(exponentiate(s, out, largest(s, x)));
         map!(s, out, |weights| weights / total);
     })
 }
 
-pub(super) fn rotate(call: Call<'_>, block: usize) -> Result<()> {
-    each_row!(call, |s, _, x, out| {
+pub(super) fn cross_entropy(call: Call<'_>) -> Result<()> {
+    let (logits, labels, classes, isa) = (call.slice::<f32>(0), call.slice::<i64>(1), call.input(0).shape[1], call.isa);
+    call.pool.chunks(call.outputs[0].values_mut(), GRAIN.div_ceil(classes.max(1)), 0, |start, out: &mut [f32], _| {
+        for (row, out) in (start..).zip(out) {
+            let x = &logits[row * classes..][..classes];
+            let chosen = x[checked(labels[row], classes)?];
+            *out = vectorized!(isa, |s| {
+                let (peak, mut sums) = (largest(s, x), s.splat(0.0));
+                for part in x.chunks(LANES) {
+                    sums = sums + math::exp(s, s.load_part(part, f32::NEG_INFINITY) - s.splat(peak));
+                }
+                sums.sum().ln() - (chosen - peak)
+            });
+        }
+        Ok(())
+    })
+}
+
+pub(super) fn rotate(call: Call<'_>, input: usize, block: usize) -> Result<()> {
+    each_row!(call, input, |s, _, x, out| {
         out.copy_from_slice(x);
         hadamard(s, out, block);
     })
 }
 
-/// Plain loops, which the compiler vectorizes for the instruction set.
-pub(super) fn rope(call: Call<'_>, adjacent: bool) -> Result<()> {
+/// Turns an `input` forward, or back if `sign` is -1. Plain loops, which the compiler vectorizes for the instruction set.
+pub(super) fn rope(call: Call<'_>, input: usize, adjacent: bool, sign: f32) -> Result<()> {
     let (cos, sin, heads, pairs) = (call.slice::<f32>(1), call.slice::<f32>(2), call.shape[1], call.input(1).shape[1]);
-    each_row!(call, |_s, row, x, out| {
+    each_row!(call, input, |_s, row, x, out| {
         let (cos, sin) = (&cos[row / heads * pairs..][..pairs], &sin[row / heads * pairs..][..pairs]);
         let ((x, rest), (out, unturned)) = (x.split_at(2 * pairs), out.split_at_mut(2 * pairs));
         if !rest.is_empty() {
@@ -145,13 +170,13 @@ pub(super) fn rope(call: Call<'_>, adjacent: bool) -> Result<()> {
         if adjacent {
             for (((out, &[a, b]), cos), sin) in out.as_chunks_mut().0.iter_mut().zip(x.as_chunks().0).zip(cos).zip(sin)
             {
-                *out = [a * cos - b * sin, b * cos + a * sin];
+                *out = [a * cos - b * (sin * sign), b * cos + a * (sin * sign)];
             }
         } else {
             let ((a, b), (first, second)) = (x.split_at(pairs), out.split_at_mut(pairs));
             for pair in 0..pairs {
-                first[pair] = a[pair] * cos[pair] - b[pair] * sin[pair];
-                second[pair] = b[pair] * cos[pair] + a[pair] * sin[pair];
+                first[pair] = a[pair] * cos[pair] - b[pair] * (sin[pair] * sign);
+                second[pair] = b[pair] * cos[pair] + a[pair] * (sin[pair] * sign);
             }
         }
     })

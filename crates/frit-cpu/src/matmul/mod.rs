@@ -91,6 +91,14 @@ pub fn strip(
     Ok(())
 }
 
+/// Decodes one chunk of one panel of a matrix.
+pub fn decode(isa: Isa, weight: &Panels, [matrix, panel]: [usize; 2], chunk: usize, out: &mut [[f32; PANEL_ROWS]]) -> Result<()> {
+    let (strip, columns) =
+        (Strip { weight, bytes: weight.get(matrix, panel, 1)?, panels: 1 }, weight.columns() - chunk * CHUNK);
+    with_token!(isa, |s| decode::to_floats(s, weight, strip.chunk(0, chunk), columns.min(CHUNK), out));
+    Ok(())
+}
+
 fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: &[f32], mut scratch: Scratch<'_>, sums: &mut [f32]) {
     fn plain<S: Simd, C: Column>(s: S, strip: Strip<'_>, x: &[f32], sums: &mut [f32]) {
         let (weights, width) = (cast::<C::Stored>(strip.bytes), strip.weight.columns());

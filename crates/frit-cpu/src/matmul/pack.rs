@@ -1,6 +1,6 @@
 //! Laying computed matrices out as panels of `f32`. A short last panel is filled with zeros.
 
-use frit_simd::{Floats, Isa, LANES, Simd, vectorized};
+use frit_simd::{Floats, Isa, LANES, Simd, Square, vectorized};
 
 /// Panels of `count` rows of `depth` numbers, which lie `stride` apart in `source`. Panels lie `panel_stride` apart.
 pub fn rows(
@@ -44,6 +44,32 @@ pub fn columns(
     vectorized!(isa, |s| for at in 0..depth {
         for (panel, part) in source[at * stride..][..count].chunks(LANES).enumerate() {
             out[panel * panel_stride + at] = s.load_part(part, 0.0).to_array();
+        }
+    });
+}
+
+/// Reads the first 16 of some `rows` and `columns`, with zeros for those that are missing.
+#[inline(always)]
+pub fn square<S: Simd>(s: S, source: &[f32], stride: usize, [rows, columns]: [usize; 2], out: &mut Square) {
+    for (row, out) in out.iter_mut().enumerate() {
+        *out = if row < rows {
+            s.load_part(&source[row * stride..][..columns.min(LANES)], 0.0).to_array()
+        } else {
+            [0.0; LANES]
+        };
+    }
+}
+
+/// Writes the `rows` of `source` as the columns of `out`.
+pub fn flip(isa: Isa, source: &[f32], stride: usize, [rows, columns]: [usize; 2], out: &mut [f32], out_stride: usize) {
+    let (mut read, mut flipped) = (Square::default(), Square::default());
+    vectorized!(isa, |s| for left in (0..columns).step_by(LANES) {
+        for top in (0..rows).step_by(LANES) {
+            square(s, &source[top * stride + left..], stride, [rows - top, columns - left], &mut read);
+            s.transpose(&read, &mut flipped);
+            for (column, values) in (left..columns).zip(&flipped) {
+                s.load(values).store_part(&mut out[column * out_stride..][top..rows]);
+            }
         }
     });
 }

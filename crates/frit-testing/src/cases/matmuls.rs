@@ -50,7 +50,7 @@ pub(super) fn cases() -> Vec<Case> {
             let weight = g.constant(weight);
             let [exact, rounded] =
                 [false, true].map(|int8| g.apply(Op::MatMul { transposed: true, int8 }, &[x[0], weight]));
-            vec![exact, rounded, weight.gather(0, x[1])]
+            vec![exact, rounded, weight.gather(0, x[1]), x[0].slice(1, 0, 85).matmul(weight)]
         }));
     }
 

@@ -2,11 +2,14 @@
 
 mod attention;
 mod control;
+mod families;
 mod general;
 mod gradients;
 mod matmuls;
 mod ops;
 mod state;
+mod training;
+mod window_gradients;
 mod windows;
 
 use frit_ir::{Backend, Dim, Function, Graph, Tensor, Value};
@@ -70,9 +73,12 @@ pub fn all() -> Vec<Case> {
         control::cases,
         attention::cases,
         windows::cases,
+        window_gradients::cases,
         matmuls::cases,
         state::cases,
         gradients::cases,
+        families::cases,
+        training::cases,
     ]
     .iter()
     .flat_map(|cases| cases())

@@ -10,10 +10,9 @@ use frit_ir::Attention;
 use frit_ir::step::{check_bias, check_lengths};
 use frit_simd::{LANES, Simd, with_token};
 
-use super::weigh;
+use super::{Bias, Sight, weigh};
 use crate::arena::{Disjoint, Scratch};
 use crate::kernels::Call;
-use crate::kernels::walk::strides;
 use crate::matmul::float::{Ahead, F32, Product, TILE};
 use crate::matmul::pack;
 
@@ -59,17 +58,11 @@ pub fn uncached(call: Call<'_>, options: Attention) -> Result<()> {
             let of_group = |all: &'_ [f32], width: usize| all.len().min((first_key * groups + group) * width);
             pack::rows(isa, &k[of_group(k, width)..], groups * width, keys, width, key_panels, width);
             pack::columns(isa, &v[of_group(v, out_width)..], groups * out_width, out_width, keys, value_panels, keys);
-            let bias = bias.map(|(values, shape)| {
-                let steps = strides(shape, 4);
-                let corner =
-                    if shape.len() == 4 { segment * steps[0] } else { first_query * steps[2] + first_key * steps[3] };
-                Bias {
-                    values: values.get(corner + head * steps[1]..).unwrap_or_default(),
-                    query_step: steps[2],
-                    is_by_key: steps[3] > 0,
-                }
-            });
-            let mut task = Task { options, queries, keys, width, bias, key_panels, value_panels, scores, mixed };
+            let (sight, bias) = (
+                Sight { options, queries, keys },
+                bias.map(|bias| Bias::of(bias, segment, head, [first_query, first_key])),
+            );
+            let mut task = Task { sight, width, bias, key_panels, value_panels, scores, mixed };
             for first in own.clone().step_by(TILE) {
                 let rows = first..own.end.min(first + TILE);
                 let place = |query: usize| (first_query + query) * heads + head;
@@ -94,18 +87,8 @@ pub fn uncached(call: Call<'_>, options: Attention) -> Result<()> {
     )
 }
 
-/// One head's bias, from a segment's first query and key.
-#[derive(Clone, Copy)]
-struct Bias<'a> {
-    values: &'a [f32],
-    query_step: usize,
-    is_by_key: bool,
-}
-
 struct Task<'a> {
-    options: Attention,
-    queries: usize,
-    keys: usize,
+    sight: Sight,
     width: usize,
     bias: Option<Bias<'a>>,
     key_panels: &'a [[f32; LANES]],
@@ -115,20 +98,9 @@ struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// The keys that a query sees. Queries line up with the last keys.
-    #[inline]
-    fn visible(&self, query: usize) -> Range<usize> {
-        let reach = self.options.window.unwrap_or(usize::MAX);
-        let end = (query + self.keys)
-            .saturating_add(if self.options.causal { 1 } else { reach })
-            .saturating_sub(self.queries)
-            .min(self.keys);
-        (query + self.keys + 1).saturating_sub(self.queries).saturating_sub(reach).min(end)..end
-    }
-
     /// Leaves each query's weighted values in `mixed`, and returns what to multiply them by.
     fn tile<S: Simd>(&mut self, s: S, q: &[f32], q_stride: usize, rows: Range<usize>) -> [f32; TILE] {
-        let seen = self.visible(rows.start).start..self.visible(rows.end - 1).end;
+        let seen = self.sight.visible(rows.start).start..self.sight.visible(rows.end - 1).end;
         let (mut factors, stride, padded) = ([0.0; TILE], self.scores.len() / TILE, self.mixed.len() / TILE);
         if seen.is_empty() {
             return factors;
@@ -151,24 +123,12 @@ impl Task<'_> {
             #[inline(always)]
             || {
                 for (index, query) in rows.enumerate() {
-                    let (own, scale) = (self.visible(query), self.options.scale);
                     let scores = &mut self.scores[index * stride..][..stride];
-                    if own.is_empty() {
+                    if self.sight.visible(query).is_empty() {
                         scores.fill(0.0);
                         continue;
                     }
-                    match self.bias.map(|bias| (&bias.values[query * bias.query_step..], bias.is_by_key)) {
-                        Some((bias, true)) => scores[own.clone()]
-                            .iter_mut()
-                            .zip(&bias[own.start..])
-                            .for_each(|(score, bias)| *score = *score * scale + bias),
-                        bias => {
-                            let bias = bias.map_or(0.0, |(bias, _)| bias[0]);
-                            scores[own.clone()].iter_mut().for_each(|score| *score = *score * scale + bias);
-                        }
-                    }
-                    scores[vectors.start..own.start].fill(f32::NEG_INFINITY);
-                    scores[own.end..vectors.end].fill(f32::NEG_INFINITY);
+                    self.sight.score(query, self.bias, scores, &vectors);
                     factors[index] = weigh(s, scores[vectors.clone()].as_chunks_mut().0, Some(LOG2_E)).1.recip();
                 }
             },
@@ -176,7 +136,7 @@ impl Task<'_> {
         let (weights, x) = (&self.value_panels[seen.start..], &self.scores[seen.start..]);
         Product::<F32> {
             weights,
-            panel_stride: self.keys,
+            panel_stride: self.sight.keys,
             panels: padded / LANES,
             columns: seen.len(),
             x,
