@@ -126,3 +126,29 @@ fn a_bias_of_four_axes_needs_equally_long_segments() {
     graph.output("y", x.attention(x, x, lengths, lengths, Some(bias), Attention::full(1.0)));
     assert_fails(&graph, &[Tensor::vector(vec![1i64, 3])], " [1, 3]");
 }
+
+#[test]
+fn gradients_check_their_segments_and_experts_themselves() {
+    let cases: [(_, &[&[usize]], &[usize], _); 3] = [
+        (Op::CausalConv, &[&[3, 2], &[2, 2], &[1, 1, 2]], &[1], "do not add up to 3 tokens"),
+        (
+            Op::DeltaRule { tiled: false },
+            &[&[3, 1, 2], &[3, 1, 2], &[3, 1, 2], &[3, 1], &[3, 1], &[1, 1, 2, 2]],
+            &[1],
+            "do not add up to 3 tokens",
+        ),
+        (Op::RoutedMatMul { int8: false }, &[&[1, 1, 2], &[3, 2, 2]], &[1, 1], "index 4 is out of range"),
+    ];
+    for (op, shapes, list, message) in cases {
+        let mut inputs = Vec::from_iter(shapes.iter().map(|shape| Noise::new(0).floats(shape)));
+        inputs.push(Tensor::new(list, vec![4i64]).unwrap());
+        let graph = Graph::new();
+        let declare = |(at, it): (usize, &Tensor)| graph.input(&format!("x{at}"), it.dtype(), it.shape().to_vec());
+        let x = Vec::from_iter(inputs.iter().enumerate().map(declare));
+        // The gradient of a sum does not read the result, so the op itself never runs.
+        graph.output("y", graph.apply(op, &x).reshape([-1]).sum(0).grad(&x[..1])[0]);
+        let mut executor = Cpu::new(Some(2)).unwrap().compile(&graph.finish().unwrap()).unwrap();
+        let error = executor.run(&Vec::from_iter(inputs.iter().map(Tensor::view))).unwrap_err().to_string();
+        assert!(error.starts_with("gradient") && error.contains(message), "{error}");
+    }
+}
