@@ -72,7 +72,7 @@ pub(super) fn larger(a: f32, b: f32) -> f32 {
     if (a > b) | a.is_nan() { a } else { b }
 }
 
-/// Writes a function of each pair. A side has an element for each of `out`, or one for all.
+/// Writes a function of each pair, and 1 or 0 for a comparison. A side has an element for each of `out`, or one for all.
 pub(super) fn binary(isa: Isa, kind: Binary, a: &[f32], b: &[f32], out: &mut [f32]) {
     #[inline(always)]
     fn pairs(a: &[f32], b: &[f32], out: &mut [f32], function: impl Fn(f32, f32) -> f32) {
@@ -89,9 +89,26 @@ pub(super) fn binary(isa: Isa, kind: Binary, a: &[f32], b: &[f32], out: &mut [f3
         (Binary::Div, _) => pairs(a, b, out, |a, b| a / b),
         (Binary::Min, _) => pairs(a, b, out, smaller),
         (Binary::Max, _) => pairs(a, b, out, larger),
+        (Binary::Equal, _) => pairs(a, b, out, |a, b| f32::from(a == b)),
+        (Binary::Less, _) => pairs(a, b, out, |a, b| f32::from(a < b)),
+        (Binary::LessEqual, _) => pairs(a, b, out, |a, b| f32::from(a <= b)),
         (Binary::Pow, [0.5]) => pairs(a, b, out, |a, _| if a == f32::NEG_INFINITY { -a } else { a.sqrt() + 0.0 }),
         (Binary::Pow, [2.0]) => pairs(a, b, out, |a, _| a * a),
         (Binary::Pow, [3.0]) => pairs(a, b, out, |a, _| a * a * a),
         _ => pairs(a, b, out, |a, b| kind.apply(a.into(), b.into()) as f32),
+    });
+}
+
+/// Writes `a` where the `condition` is not zero, and `b` elsewhere. Each has an element for each of `out`, or one for all.
+pub(super) fn select(isa: Isa, condition: &[f32], a: &[f32], b: &[f32], out: &mut [f32]) {
+    let pick = |holds: f32, a: f32, b: f32| std::hint::select_unpredictable(holds != 0.0, a, b);
+    match if condition == [1.0] { a } else { b } {
+        &[all] => out.fill(all),
+        each => out.copy_from_slice(each),
+    }
+    vectorized!(isa, |_s| match (condition, a) {
+        ([_], _) => {}
+        (_, &[a]) => out.iter_mut().zip(condition).for_each(|(out, &holds)| *out = pick(holds, a, *out)),
+        _ => out.iter_mut().zip(condition).zip(a).for_each(|((out, &holds), &a)| *out = pick(holds, a, *out)),
     });
 }

@@ -65,22 +65,17 @@ impl Case {
     }
 }
 
-/// Every case.
+/// The cases that every backend must run by itself.
+pub fn common() -> Vec<Case> {
+    let forward =
+        [ops::cases, general::cases, control::cases, attention::cases, windows::cases, matmuls::cases, state::cases];
+    // Only training, which is the CPU's, computes its experts' weights.
+    let backward = gradients::cases().into_iter().filter(|case| case.name != "gradient of experts");
+    forward.iter().flat_map(|cases| cases()).chain(backward).collect()
+}
+
+/// Those, and the cases for the kernels that training needs.
 pub fn all() -> Vec<Case> {
-    [
-        ops::cases,
-        general::cases,
-        control::cases,
-        attention::cases,
-        windows::cases,
-        window_gradients::cases,
-        matmuls::cases,
-        state::cases,
-        gradients::cases,
-        families::cases,
-        training::cases,
-    ]
-    .iter()
-    .flat_map(|cases| cases())
-    .collect()
+    let training = [window_gradients::cases, families::cases, training::cases];
+    common().into_iter().chain(training.iter().flat_map(|cases| cases())).collect()
 }

@@ -81,7 +81,7 @@ fn share(channels: usize) -> usize {
 
 /// NaN if either is.
 #[inline(always)]
-fn larger<S: Simd>(s: S, a: S::F, b: S::F) -> S::F {
+pub(in crate::kernels) fn larger<S: Simd>(s: S, a: S::F, b: S::F) -> S::F {
     // `at_least` keeps a NaN on its left. Only a NaN stays one when it is clamped to zero.
     a.at_least(b) + b.at_least(s.splat(0.0)).at_most(s.splat(0.0))
 }

@@ -34,6 +34,16 @@ impl Axis {
         (start, count(-start)..count(self.image as isize - start))
     }
 
+    /// The pixels from the first tap to the last.
+    fn reach(&self) -> usize {
+        (self.size - 1) * self.dilation + 1
+    }
+
+    /// How many windows start before `pixel`, which may lie outside the image.
+    fn starting_before(&self, pixel: isize) -> usize {
+        ((pixel + self.before).max(0) as usize).div_ceil(self.stride).min(self.positions)
+    }
+
     /// The position whose `tap` lies on `pixel`.
     #[inline(always)]
     fn position(&self, pixel: usize, tap: usize) -> Option<usize> {
@@ -94,6 +104,53 @@ impl Geometry {
             );
             (tap + columns.start..tap + columns.end, row * x.image + at(left, columns.start, x))
         })
+    }
+
+    /// The [`lines`](Self::lines) of many positions. Neighbours that the edge does not cut share their arithmetic.
+    #[inline(always)]
+    pub fn each_line(&self, positions: Range<usize>, mut visit: impl FnMut(usize, Range<usize>, usize)) {
+        let (x, mut first) = (self.0[2], positions.start);
+        let [uncut, cut] = [0, x.image as isize + 1 - x.reach() as isize].map(|pixel| x.starting_before(pixel));
+        while first < positions.end {
+            let column = first % x.positions;
+            let count = if (uncut..cut).contains(&column) { (cut - column).min(positions.end - first) } else { 1 };
+            for (taps, pixel) in self.lines(first) {
+                for next in 0..count {
+                    visit(first + next, taps.clone(), pixel + next * x.stride);
+                }
+            }
+            first += count;
+        }
+    }
+
+    /// Whether any tap lies outside the image.
+    pub fn is_padded(&self) -> bool {
+        let is_cut = |axis: &Axis, position| axis.taps(position).1.len() < axis.size;
+        self.0.iter().any(|axis| is_cut(axis, 0) || is_cut(axis, axis.positions.saturating_sub(1)))
+    }
+
+    /// The outermost axis that has a length, and the pixels and the positions in one step along it.
+    fn outermost(&self) -> (Axis, usize, usize) {
+        let index = self.0.iter().position(|axis| axis.image != 1 || axis.positions != 1).unwrap_or(AXES - 1);
+        let count = |len: fn(&Axis) -> usize| self.0[index + 1..].iter().map(len).product();
+        (self.0[index], count(|axis| axis.image), count(|axis| axis.positions))
+    }
+
+    /// At least so many pixels, as whole images or as a slab so thick that few of its windows reach the next.
+    pub fn slab(&self, pixels: usize) -> usize {
+        let (axis, step, _) = self.outermost();
+        let steps = pixels.div_ceil(step).max(8 * (axis.reach() - 1));
+        step * if steps < axis.image { steps } else { steps.next_multiple_of(axis.image) }
+    }
+
+    /// A range of positions that has all whose windows reach the pixels of a [`slab`](Self::slab).
+    pub fn reaching(&self, pixels: Range<usize>) -> Range<usize> {
+        let (axis, step, positions) = self.outermost();
+        let bound = |pixel: usize, offset: isize| {
+            let (batch, place) = (pixel / step / axis.image, pixel / step % axis.image);
+            (batch * axis.positions + axis.starting_before(place as isize + offset)) * positions
+        };
+        bound(pixels.start, 1 - axis.reach() as isize)..bound(pixels.end - 1, 1)
     }
 
     /// Each tap that lies on `pixel`, with the position of its window.

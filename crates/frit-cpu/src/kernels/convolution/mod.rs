@@ -1,10 +1,13 @@
 //! Convolutions and pooling, on images whose channels come last.
 //!
 //! The weights are a matrix of panels like any other. In general a band of windows is copied out as rows and
-//! multiplied by it. Two common cases have kernels of their own: [`winograd`] and [`channelwise`].
+//! multiplied by it. Two common cases have kernels of their own: [`winograd`] and [`channelwise`]. Weights that are not
+//! constants are [`computed`].
 
 mod channelwise;
+mod computed;
 mod geometry;
+pub(super) mod lines;
 mod transposed;
 mod winograd;
 
@@ -12,9 +15,9 @@ use frit_base::{Context, Result, error};
 use frit_ir::{Function, Member, Node, Weight, Window};
 use frit_quant::Packed;
 
-pub(super) use self::channelwise::pool;
-pub(super) use self::geometry::AXES;
-use self::geometry::Geometry;
+pub(super) use self::channelwise::{larger, pool};
+pub(super) use self::computed::{Layer, convolve};
+pub(super) use self::geometry::{AXES, Geometry};
 pub(super) use self::transposed::compile as transposed;
 use super::epilogue::{Epilogue, Target};
 use super::projection::{Matmul, multiply};
