@@ -5,6 +5,7 @@
 
 mod budget;
 mod fidelity;
+mod lineage;
 mod pass;
 mod recipe;
 mod report;

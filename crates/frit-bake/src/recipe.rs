@@ -5,7 +5,7 @@ use frit_opt::weights::{self, Equals};
 use frit_package::Package;
 use frit_quant::{Format, Packed};
 
-use crate::{BakeReport, Pass, PassReport, Profile, Totals, WeightsPolicy};
+use crate::{BakeReport, Pass, PassReport, Profile, Totals, WeightsPolicy, lineage};
 
 /// All that decides what a bake makes of a package.
 #[derive(Clone, Debug, Default)]
@@ -79,7 +79,10 @@ impl Recipe {
                     _ => self.run(pass, function, &mut equals),
                 };
                 let old = std::mem::replace(function, new.at(|| format!("pass '{pass}'"))?);
-                changed |= old != *function;
+                if old != *function {
+                    changed = true;
+                    lineage::note(&mut package.lineage, pass, &old, function)?;
+                }
             }
             if pass == Pass::Bind {
                 package.weights.clear();

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use frit::{Device, KvCache, Model, ModelOptions, Quant, Result, Tensor, tensors};
+use frit::{Device, KvCache, Model, ModelOptions, Quant, Result};
 use frit_base::{Context, ensure, files};
 
 use crate::progress;
@@ -50,7 +50,26 @@ pub struct Origin {
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
     #[command(flatten)]
+    pub adapting: Adapting,
+    #[command(flatten)]
     pub secret: Secret,
+}
+
+#[derive(Args)]
+pub struct Adapting {
+    /// Apply an adapter to this model, whatever base it names: a .frit file, a PEFT folder or a Hub id; may be repeated
+    #[arg(long = "adapter", value_name = "FILE")]
+    pub adapters: Vec<PathBuf>,
+    /// Where an adapter's base is now, if it has moved
+    #[arg(long, value_name = "MODEL")]
+    pub base: Option<PathBuf>,
+}
+
+impl Adapting {
+    pub fn apply(&self, mut options: ModelOptions) -> ModelOptions {
+        options.base.clone_from(&self.base);
+        options.adapters(&self.adapters)
+    }
 }
 
 impl Origin {
@@ -58,7 +77,7 @@ impl Origin {
         let mut options = ModelOptions::default().progress(progress::bars());
         options.password = self.secret.to_open(&self.model)?;
         options.weights = self.weights.clone();
-        Ok(options)
+        Ok(self.adapting.apply(options))
     }
 }
 
@@ -82,11 +101,15 @@ pub struct Loading {
     /// The most tokens in a language model's sequence [default: the model's]
     #[arg(long, value_name = "N")]
     context: Option<NonZeroUsize>,
+    /// Run on the reconstruction of a sparse autoencoder from `frit train --sae`
+    #[arg(long, value_name = "FILE")]
+    sae: Option<PathBuf>,
 }
 
 impl Loading {
     pub fn apply(&self, mut options: ModelOptions, global: &Global) -> ModelOptions {
         (options.quant, options.kv, options.context) = (self.quant, self.kv, self.context.map(usize::from));
+        options.sae.clone_from(&self.sae);
         global.apply(options)
     }
 }
@@ -161,21 +184,4 @@ pub fn read_text(path: &Path) -> Result<String> {
         Result::<_>::Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
     };
     read().at(|| path.display())
-}
-
-/// Reads safetensors files, and `.npy` files given as `NAME=FILE`.
-pub fn read_inputs(files: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
-    let mut inputs = Vec::new();
-    for file in files {
-        // A path that exists is a path, whatever is in its name.
-        match file.to_str().and_then(|text| text.split_once('=')).filter(|_| !file.exists()) {
-            Some((name, file)) => inputs.push((name.into(), tensors::read_npy(file.as_ref())?)),
-            None if file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) => {
-                let advice = format!("{0} holds no name; give it as NAME={0}", file.display());
-                return Err(frit::Error::new(frit::ErrorKind::Input, advice));
-            }
-            None => inputs.extend(tensors::read_safetensors(file)?),
-        }
-    }
-    Ok(inputs)
 }

@@ -99,7 +99,7 @@ impl clap::FromArgMatches for Skipped {
 impl Bake {
     pub fn run(self, global: &Global) -> Result<()> {
         global.require_cpu("bake")?;
-        let Origin { model, weights, secret } = self.origin;
+        let Origin { model, weights, adapting, secret } = self.origin;
         let options = BakeOptions::default().profile(self.opt).skip(self.skipped.0).weights_policy(self.weights_policy);
         let mut options = options
             .container(self.container)
@@ -114,6 +114,7 @@ impl Bake {
             (self.quant, weights, self.name, self.license);
         options.budget =
             self.size.map(Budget::Bytes).or(self.bits.map(Budget::Bits)).or(self.max_kl.map(Budget::MaxKl));
+        (options.adapters, options.base) = (adapting.adapters, adapting.base);
         options.calibration_tokens = self.calibration_tokens;
         options.threads = global.threads.map(usize::from);
         // What was sealed stays sealed; `decrypt` is the way out.

@@ -1,4 +1,5 @@
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use frit::{EntryInfo, Inspection, Result, Type};
 use serde_json::{Value, json};
@@ -20,11 +21,30 @@ pub struct Inspect {
     /// The function to print or draw [default: the first entry's]
     #[arg(long, value_name = "NAME", requires = "drawing")]
     function: Option<String>,
+    /// List the activations that `frit train --sae` takes
+    #[arg(long, conflicts_with = "drawing")]
+    values: bool,
+    /// Write the named weights to a safetensors file, with packed ones as f32
+    #[arg(long, value_name = "FILE")]
+    save_weights: Option<PathBuf>,
 }
 
 impl Inspect {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = frit::inspect(&self.origin.model, &self.origin.options()?)?;
+        if let Some(path) = &self.save_weights {
+            let is_model = path
+                .canonicalize()
+                .is_ok_and(|path| self.origin.model.canonicalize().is_ok_and(|it| path.starts_with(it)));
+            frit_base::ensure!(!is_model, Input, "will not replace {}, which is part of the model", path.display());
+            frit::tensors::write_safetensors(path, &model.tensors()?)?;
+        }
+        if self.values {
+            let values = model.values()?;
+            let width = values.iter().map(|(name, _)| name.len()).max().unwrap_or(0).min(200);
+            let show = |(name, ty): &(String, Type)| row(&format!("{name:<width$}"), ty);
+            return if global.json { output::line(typed(&values)) } else { values.iter().try_for_each(show) };
+        }
         if !self.graph && !self.dot {
             return if global.json { output::line(as_json(&model)) } else { show(&model) };
         }
@@ -61,6 +81,10 @@ fn show(model: &Inspection) -> Result<()> {
         )?;
         file.features.iter().try_for_each(|feature| row("needs", feature))?;
     }
+    for adapter in &model.adapters {
+        let base = adapter.base.as_ref().map(|base| format!(" of {}", base.display())).unwrap_or_default();
+        row("adapter", format_args!("{}, on {} weights{base}", adapter.source.display(), adapter.weights))?;
+    }
     if !model.files.is_empty() {
         row("carries", model.files.join(", "))?;
     }
@@ -90,14 +114,15 @@ fn show(model: &Inspection) -> Result<()> {
     })
 }
 
-fn as_json(model: &Inspection) -> Value {
+fn typed(values: &[(String, Type)]) -> Value {
     let dim = |dim: &frit::Dim| dim.as_number().map_or_else(|| dim.to_string().into(), Value::from);
-    let values = |values: &[(String, Type)]| {
-        let each = values.iter().map(|(name, ty)| json!({"name": name, "dtype": ty.dtype.name(), "shape": ty.shape.iter().map(dim).collect::<Value>()}));
-        each.collect::<Value>()
-    };
+    let shape = |ty: &Type| ty.shape.iter().map(dim).collect::<Value>();
+    values.iter().map(|(name, ty)| json!({"name": name, "dtype": ty.dtype.name(), "shape": shape(ty)})).collect()
+}
+
+fn as_json(model: &Inspection) -> Value {
     let entry = |it: &EntryInfo| {
-        let (inputs, outputs) = (values(&it.inputs), values(&it.outputs));
+        let (inputs, outputs) = (typed(&it.inputs), typed(&it.outputs));
         json!({
             "name": it.name, "function": it.function, "context": it.context, "nodes": it.nodes,
             "inputs": inputs, "outputs": outputs, "symbols": it.symbols,
@@ -116,9 +141,14 @@ fn as_json(model: &Inspection) -> Value {
         .prefixes
         .iter()
         .map(|it| json!({"ids": it.tokens, "bytes": it.bytes, "cache": it.cache, "fingerprint": it.fingerprint}));
+    let adapters = model.adapters.iter().map(|it| {
+        let base = it.base.as_ref().map(|base| base.to_string_lossy());
+        json!({"source": it.source.to_string_lossy(), "base": base, "weights": it.weights})
+    });
     json!({
         "card": model.card,
         "file": file,
+        "adapters": adapters.collect::<Value>(),
         "files": model.files,
         "entries": model.entries.iter().map(entry).collect::<Value>(),
         "prefixes": prefixes.collect::<Value>(),

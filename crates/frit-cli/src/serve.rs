@@ -8,7 +8,7 @@ use frit_base::{Context, ensure, error};
 use frit_server::{Server, ServerOptions, Shortened};
 use serde_json::json;
 
-use crate::arguments::{Global, Loading};
+use crate::arguments::{Adapting, Global, Loading};
 use crate::secret::Secret;
 use crate::{output, progress};
 
@@ -18,6 +18,8 @@ pub struct Serve {
     /// Language models, embedders and rerankers. Requests name each as it is written here
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<String>,
+    #[command(flatten)]
+    adapting: Adapting,
     #[command(flatten)]
     secret: Secret,
     #[command(flatten)]
@@ -111,7 +113,8 @@ impl Serve {
     }
 
     fn open(&self, source: &Path, global: &Global) -> Result<(Model, Option<Shortened>)> {
-        let mut options = self.loading.apply(ModelOptions::default().progress(progress::bars()), global);
+        let mut options =
+            self.adapting.apply(self.loading.apply(ModelOptions::default().progress(progress::bars()), global));
         options.password = self.secret.to_open(source)?;
         let entries = frit::inspect(source, &options)?.entries;
         let Some(entry) = entries.iter().find(|entry| entry.name == "generate") else {

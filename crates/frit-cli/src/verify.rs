@@ -12,6 +12,9 @@ use crate::{output, progress};
 pub struct Verify {
     /// The .frit file
     model: PathBuf,
+    /// Where an adapter's base is now, if it has moved
+    #[arg(long, value_name = "MODEL")]
+    base: Option<PathBuf>,
     #[command(flatten)]
     secret: Secret,
 }
@@ -20,6 +23,7 @@ impl Verify {
     pub fn run(self, global: &Global) -> Result<()> {
         let mut options = ModelOptions::default().progress(progress::bars());
         options.password = self.secret.to_open(&self.model)?;
+        options.base = self.base;
         frit::verify(&self.model, &options)?;
         if global.json {
             output::line(json!({"whole": true}))

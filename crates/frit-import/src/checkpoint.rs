@@ -30,7 +30,8 @@ pub const GENERATION_CONFIG: &str = "generation_config.json";
 pub fn import(folder: &Path) -> Result<Package> {
     ensure!(folder.join(CONFIG).exists(), NotFound, "{}: the folder has no {CONFIG}", folder.display());
     let Described { config, settings, quantization } = config(folder)?;
-    let (mut sources, mut files) = (Vec::new(), text_files(folder));
+    let mut sources = vec![(std::path::absolute(folder.join(CONFIG))?, files::map(&folder.join(CONFIG))?)];
+    let mut files = text_files(folder);
     let mut tensors = read_tensors(folder, &mut sources)?;
     let store = |tensors| store(tensors, quantization.as_deref());
     let package = match config {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use frit_base::{Context, Result, bail, files, unknown};
 use frit_ir::{Function, Op, Weights, text};
-use frit_package::{Entry, Package};
+use frit_package::{Entry, Lineage, Package, named_floats};
 
 use crate::tensors::tensors_in;
 
@@ -62,7 +62,10 @@ pub fn package(function: Function, weights: Weights) -> Result<Package> {
     if let Some(stray) = weights.keys().find(|name| !params.contains(name.as_str())) {
         bail!(Input, "a weight has no use: {}", unknown("param", stray, &params));
     }
+    // Where the author has told params from constants, only the params are weights.
+    let constants = named_floats(&function).into_keys().filter(|name| !params.is_empty() && !params.contains(*name));
     Ok(Package {
+        lineage: Lineage { tables: constants.map(String::from).collect(), ..Lineage::default() },
         functions: [("main".into(), function)].into(),
         entries: [("run".into(), Entry::Run { function: "main".into() })].into(),
         weights,

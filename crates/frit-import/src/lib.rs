@@ -22,6 +22,7 @@ mod hub;
 mod location;
 pub mod onnx;
 mod params;
+pub mod peft;
 mod quantized;
 mod settings;
 mod store;
@@ -34,7 +35,7 @@ use frit_package::Package;
 
 use crate::location::{Location, Need};
 
-/// Reads a model from a GGUF or ONNX file, a checkpoint folder or the Hugging Face Hub.
+/// Reads a model or a PEFT adapter from a GGUF or ONNX file, a folder or the Hugging Face Hub.
 ///
 /// A Hub id is `owner/name`, `owner/name/file.gguf` or `owner/name/file.onnx`, and may end in
 /// `@revision`. Weights are mapped, not read.
@@ -42,6 +43,7 @@ pub fn import(source: &Path, progress: &Progress) -> Result<Package> {
     let location = Location::find(source, Need::Model, progress)?;
     let path = &location.path;
     let mut package = match path {
+        _ if peft::is_adapter(path) => peft::import(path),
         _ if path.is_dir() => checkpoint::import(path),
         _ if onnx::is_onnx(path) => onnx::import(path),
         _ => gguf::import(path),
@@ -52,9 +54,12 @@ pub fn import(source: &Path, progress: &Progress) -> Result<Package> {
 
 /// A model's tokenizer, chat template and generation defaults, whatever its family.
 ///
-/// Of a checkpoint on the Hub, only these are downloaded.
-pub fn text_files(source: &Path, progress: &Progress) -> Result<Files> {
+/// Of a checkpoint on the Hub, only these are downloaded. An adapter gives none, since they may be its base's.
+pub fn text_files(source: &Path, progress: &Progress) -> Result<Option<Files>> {
     let path = Location::find(source, Need::Text, progress)?.path;
     ensure!(!onnx::is_onnx(&path), Unsupported, "an ONNX file holds no tokenizer; name the folder or Hub id that does");
-    if path.is_dir() { Ok(checkpoint::text_files(&path)) } else { gguf::text_files(&path) }
+    if !path.is_dir() {
+        return gguf::text_files(&path).map(Some);
+    }
+    Ok((!peft::is_adapter(&path)).then(|| checkpoint::text_files(&path)))
 }

@@ -51,6 +51,10 @@ pub(crate) fn fold_where(function: &Function, wanted: &Policy) -> Result<Functio
             && wanted(&node, &inputs, size)
             && let Ok(results) = evaluate(&node, &inputs, &mut Bindings::default())
         {
+            // A weight in another layout or type is still that weight.
+            let moves = matches!(node.op, Op::Reshape { .. } | Op::Transpose { .. } | Op::Cast { .. });
+            let own = moves.then(|| out.new.node(node.inputs[0]).name.clone()).flatten();
+            let node = Node { name: own.or(node.name), ..node };
             return results.into_iter().map(|value| out.constant(&node, value)).collect();
         }
         out.add(node)

@@ -2,20 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 
 use frit_base::checksum::{self, Checked};
 use frit_base::{Bytes, Result, bail, ensure, error};
 use frit_quant::Format;
 use serde::{Deserialize, Serialize};
 
-use crate::{Card, Entry};
+use crate::{Adapter, Card, Entry, Lineage, Place};
 
 pub const MAGIC: &[u8; 8] = b"FRITPACK";
 pub const VERSION: u32 = 1;
 pub const LINKED_WEIGHTS: &str = "linked_weights";
 pub const ENCODERS: &str = "encoders";
+pub const ADAPTER: &str = "adapter";
 /// The features that this reader implements.
-const FEATURES: [&str; 2] = [ENCODERS, LINKED_WEIGHTS];
+const FEATURES: [&str; 3] = [ADAPTER, ENCODERS, LINKED_WEIGHTS];
 
 const MAX_HEADER: u64 = 128 << 20;
 const MAX_ITEMS: usize = 1 << 20;
@@ -77,9 +79,16 @@ pub struct Header {
     pub weights: Vec<Record>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prefixes: Vec<Prefix>,
+    #[serde(default, skip_serializing_if = "Lineage::is_empty")]
+    pub lineage: Lineage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<Adapter>,
     /// The files that linked weights lie in, by relative path.
     pub sources: BTreeMap<String, Part>,
     pub parts: BTreeMap<String, Part>,
+    /// Of the bytes that it was read from.
+    #[serde(skip)]
+    pub checksum: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -193,7 +202,7 @@ impl Header {
         }
         let header: Self = serde_json::from_slice(json).map_err(malformed)?;
         header.check()?;
-        Ok(header)
+        Ok(Self { checksum: preamble.sum, ..header })
     }
 
     fn check(&self) -> Result<()> {
@@ -219,6 +228,13 @@ impl Header {
         }
         let declared = self.sources.is_empty() || self.features.iter().any(|feature| feature == LINKED_WEIGHTS);
         ensure!(declared, Format, "links to other files without the feature '{LINKED_WEIGHTS}'");
+        let Some(Adapter { base, .. }) = &self.adapter else { return Ok(()) };
+        ensure!(self.features.iter().any(|it| it == ADAPTER), Format, "names a base without the feature '{ADAPTER}'");
+        ensure!(self.functions.is_empty(), Format, "is an adapter, yet has functions of its own");
+        ensure!(base.hash.is_some(), Format, "is an adapter without the hash of its base");
+        if let Some(Place::Path(path)) = &base.at {
+            ensure!(Path::new(path).is_relative(), Format, "the path of its base, '{path}', is not relative");
+        }
         Ok(())
     }
 }

@@ -17,9 +17,11 @@
 //! This crate is internal to frit and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod adapter;
 mod container;
 pub mod encoder;
 mod header;
+mod lineage;
 mod link;
 mod package;
 mod prefix;
@@ -28,7 +30,9 @@ mod seal;
 mod tally;
 mod write;
 
+pub use adapter::{Adapter, Applied, Base, Pair, Place};
 pub use container::is_package;
+pub use lineage::{Alteration, Change, Lineage, named_floats};
 pub use package::{Card, Container, Entry, Fidelity, Package, Stored};
 pub use prefix::{SavedPrefix, fingerprint};
 pub use read::{open, verify};

@@ -25,9 +25,7 @@ impl<'a> Linker<'a> {
         let folder = resolved(files::folder_of(replaced.as_deref().filter(|path| path.is_dir()).unwrap_or(output)))?;
         let source = |(path, bytes): &'a (PathBuf, Bytes)| {
             ensure!(replaced != Some(resolved(path)?), Input, "cannot both link to {} and replace it", path.display());
-            // The file itself may be a link, as in the Hub's cache, whose name says more than its target's.
-            let path = resolved(files::folder_of(path))?.join(path.file_name().unwrap_or_default());
-            Ok((relative(&folder, &path)?, bytes, false))
+            Ok((relative(&folder, &in_resolved_folder(path)?)?, bytes, false))
         };
         Ok(Self { sources: sources.iter().map(source).collect::<Result<_>>()? })
     }
@@ -63,20 +61,30 @@ impl<'a> Linker<'a> {
 
     /// The size and checksums of each file that a weight was found in.
     pub fn finish(self, threads: usize) -> Result<BTreeMap<String, Part>> {
-        let describe = |(path, bytes, _): (String, &Bytes, bool)| {
-            let mut sums = vec![0; bytes.len().div_ceil(CHUNK)];
-            parallel::for_each(threads, bytes.chunks(CHUNK).zip(&mut sums), |(chunk, sum)| {
-                *sum = checksum::sum(chunk);
-                Ok(())
-            })?;
-            Ok((path, Part::new(None, bytes.len(), &sums)))
-        };
+        let describe =
+            |(path, bytes, _): (String, &Bytes, bool)| Ok((path, Part::new(None, bytes.len(), &sums(bytes, threads)?)));
         self.sources.into_iter().filter(|&(.., used)| used).map(describe).collect()
     }
 }
 
+/// The checksum of each chunk.
+pub fn sums(bytes: &[u8], threads: usize) -> Result<Vec<u64>> {
+    let mut sums = vec![0; bytes.len().div_ceil(CHUNK)];
+    parallel::for_each(threads, bytes.chunks(CHUNK).zip(&mut sums), |(chunk, sum)| {
+        *sum = checksum::sum(chunk);
+        Ok(())
+    })?;
+    Ok(sums)
+}
+
+/// The absolute path of a file. The file itself may be a link, as in the Hub's cache, whose name says more than its target's.
+pub fn in_resolved_folder(file: &Path) -> Result<PathBuf> {
+    let folder = files::folder_of(file);
+    Ok(folder.canonicalize().at(|| folder.display())?.join(file.file_name().unwrap_or_default()))
+}
+
 /// The way from `folder` to `file`, both absolute, with `/` between its steps.
-fn relative(folder: &Path, file: &Path) -> Result<String> {
+pub fn relative(folder: &Path, file: &Path) -> Result<String> {
     let shared = folder.components().zip(file.components()).take_while(|(a, b)| a == b).count();
     let up = folder.components().skip(shared).map(|_| Component::ParentDir);
     let steps: Option<Vec<_>> =

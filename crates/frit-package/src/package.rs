@@ -6,8 +6,8 @@ use frit_base::{Bytes, Files, Result, error, unknown};
 use frit_ir::{Function, Weights};
 use serde::{Deserialize, Serialize};
 
-use crate::SavedPrefix;
 use crate::encoder::Reading;
+use crate::{Adapter, Applied, Lineage, SavedPrefix};
 
 /// Everything that is needed to run a model.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +24,13 @@ pub struct Package {
     pub prefixes: Vec<SavedPrefix>,
     /// Where the model comes from.
     pub card: Card,
-    /// The mapped files that hold the weights, which a written package may link to.
+    /// Which of its named tensors are not the weights of its source.
+    pub lineage: Lineage,
+    /// What its weights do to another model, if it is an adapter. It then has no functions of its own.
+    pub adapter: Option<Adapter>,
+    /// The adapters that became part of it as it was opened, in order.
+    pub applied: Vec<Applied>,
+    /// The mapped files that it was read from, which a written package may link to.
     pub sources: Vec<(PathBuf, Bytes)>,
     /// How the package was stored, if it was opened from a `.frit` file.
     pub stored: Option<Stored>,
@@ -65,6 +71,8 @@ pub struct Stored {
     pub sealed: bool,
     /// Whether it refers to other files for weights.
     pub linked: bool,
+    /// The checksum of its header, which has those of all its parts.
+    pub checksum: u64,
 }
 
 /// One way to use a package.
@@ -183,6 +191,12 @@ impl Package {
             true => error!(Unsupported, "the model has nothing to run"),
             false => error!(Input, "this is a saved prompt, not a model; open its model and restore it there"),
         })
+    }
+
+    /// Drops what was computed with the weights, which are about to change.
+    pub fn forget_results(&mut self) {
+        self.prefixes.clear();
+        self.card.fidelity = None;
     }
 
     /// The function of this name.

@@ -20,9 +20,9 @@ pub fn open(path: &Path, password: Option<&Password>) -> Result<Package> {
     Ok(load(path, password)?.package)
 }
 
-/// Checks every byte of the package at `path`, and of the files that it links to.
-pub fn verify(path: &Path, password: Option<&Password>, progress: &Progress) -> Result<()> {
-    let Loaded { parts, header, container, file, .. } = load(path, password)?;
+/// Checks every byte of the package at `path`, and of the files that it links to, and opens it.
+pub fn verify(path: &Path, password: Option<&Password>, progress: &Progress) -> Result<Package> {
+    let Loaded { package, parts, header, container, file } = load(path, password)?;
     let (mut done, total) = (0, parts.iter().map(|part| part.unchecked().len() as u64).sum());
     for part in parts {
         done += part.all(all_threads())?.len() as u64;
@@ -33,7 +33,8 @@ pub fn verify(path: &Path, password: Option<&Password>, progress: &Progress) -> 
         (Container::Zip, Some(file)) => zip::verify(&file),
         _ => Ok(()),
     }
-    .at(|| path.display())
+    .at(|| path.display())?;
+    Ok(package)
 }
 
 struct Loaded {
@@ -61,6 +62,7 @@ fn load(path: &Path, password: Option<&Password>) -> Result<Loaded> {
             container,
             sealed,
             linked: !header.sources.is_empty(),
+            checksum: header.checksum,
         };
         let package = Package { stored: Some(stored), ..reader.package()? };
         Result::<_>::Ok(Loaded { package, parts: reader.finish()?, header, container, file })
@@ -81,6 +83,7 @@ impl Reader<'_> {
     fn package(&mut self) -> Result<Package> {
         let header = self.header;
         let mut package = Package { entries: header.entries.clone(), card: header.card.clone(), ..Package::default() };
+        (package.lineage, package.adapter) = (header.lineage.clone(), header.adapter.clone());
         let mut table = Weights::new();
         for record in &header.weights {
             let Some(name) = record.names().next() else { bail!(Format, "a weight has no name") };

@@ -10,7 +10,9 @@ use frit_ir::{Weight, Weights, text};
 use miniz_oxide::deflate::compress_to_vec;
 
 use crate::container::{Sink, dir, flat, zip};
-use crate::header::{Data, ENCODERS, File, Header, LINKED_WEIGHTS, MAX_INFLATED, Part, Prefix, Record, is_plain_char};
+use crate::header::{
+    ADAPTER, Data, ENCODERS, File, Header, LINKED_WEIGHTS, MAX_INFLATED, Part, Prefix, Record, is_plain_char,
+};
 use crate::link::Linker;
 use crate::seal::Sealer;
 use crate::tally::Tally;
@@ -167,12 +169,18 @@ impl<'a> Writer<'a> {
         }
         let sources = linker.finish(threads)?;
         let encodes = package.entries.values().any(|entry| entry.reading().is_some());
-        let features = [encodes.then_some(ENCODERS), (!sources.is_empty()).then_some(LINKED_WEIGHTS)];
+        let features = [
+            package.adapter.as_ref().map(|_| ADAPTER),
+            encodes.then_some(ENCODERS),
+            (!sources.is_empty()).then_some(LINKED_WEIGHTS),
+        ];
         Ok(Header {
             writer: concat!("frit ", env!("CARGO_PKG_VERSION")).into(),
             features: features.into_iter().flatten().map(String::from).collect(),
             card: package.card.clone(),
             entries: package.entries.clone(),
+            lineage: package.lineage.clone(),
+            adapter: package.adapter.clone(),
             sources,
             ..parts.header
         })

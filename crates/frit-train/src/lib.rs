@@ -3,9 +3,25 @@
 //! This crate is internal to frit and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod checkpoint;
+mod curve;
+mod data;
+mod job;
+pub mod lora;
+mod merge;
+mod objective;
 mod options;
+mod products;
+mod report;
+mod thaw;
+pub mod sae;
 mod trainer;
 mod update;
 
+pub use data::{Data, Limits, Rows, Sequences};
+pub use job::Job;
+pub use objective::{Loss, objective};
 pub use options::{Optimizer, TrainerOptions, select};
+pub use report::{TrainReport, Validation, Watcher};
+pub use thaw::thaw;
 pub use trainer::{LOSS, Step, Trainer, WEIGHT};

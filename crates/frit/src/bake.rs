@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use frit_bake::{Calibration, Profile, Recipe, Study};
+use frit_bake::{Calibration, Profile, Recipe, Study, WeightsPolicy};
 use frit_base::{Result, ensure, files};
 use frit_cpu::Cpu;
 use frit_import::onnx::Source;
 use frit_package::{Package, WriteOptions};
+use frit_train::lora::Merge;
 
-use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, prefix, source};
+use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, adapter, prefix};
 use frit_engine::named;
 
 /// Merges a model's graph and weights into one optimized file, which opens at once.
@@ -32,11 +33,18 @@ pub fn bake(source: impl AsRef<Path>, out: impl AsRef<Path>, options: &BakeOptio
     let opening = ModelOptions {
         password: options.source_password.clone().or_else(|| options.password.clone()),
         weights: options.weights.clone(),
+        adapters: options.adapters.clone(),
+        base: options.base.clone(),
         progress: options.progress.clone(),
         ..ModelOptions::default()
     };
     let (source, out) = (source.as_ref(), out.as_ref());
-    let package = source::open(source, &opening)?;
+    // Merging widens a quantized weight, which is wanted only if it is to be rounded again or widened anyway.
+    let converts = options.quant.is_some()
+        || options.budget.is_some()
+        || options.profile == Profile::Size
+        || options.weights_policy == WeightsPolicy::F32;
+    let package = adapter::open(source, &opening, if converts { Merge::All } else { Merge::Floats })?;
     // Only a baked file holds all that its own bake needs.
     let needed = package.sources.iter().map(|(path, _)| path).chain(&options.calibrate).map(|path| path.as_path());
     let needed = needed.chain(package.stored.is_none().then_some(source));
@@ -102,9 +110,17 @@ fn study(out: &Path, options: &BakeOptions) -> Result<Study> {
     })
 }
 
-/// Checks every byte of a `.frit` file, and of the files that it links to. Of the options, it uses the password and the progress.
+/// Checks every byte of a `.frit` file, of the files that it links to, and of an adapter's base. Of the options, it uses
+/// the password, the base and the progress.
 pub fn verify(path: impl AsRef<Path>, options: &ModelOptions) -> Result<()> {
-    frit_package::verify(path.as_ref(), options.password.as_ref(), &options.progress)
+    let verify = |path: &Path| frit_package::verify(path, options.password.as_ref(), &options.progress);
+    if verify(path.as_ref())?.adapter.is_some() {
+        let options = ModelOptions { base: options.base.clone(), ..options.for_another() };
+        let applied = adapter::open(path.as_ref(), &options, Merge::Nothing)?.applied;
+        let mut bases = applied.iter().flat_map(|it| &it.base).filter(|base| frit_package::is_package(base));
+        bases.try_for_each(|base| verify(base).map(drop))?;
+    }
+    Ok(())
 }
 
 /// Whether `path` is a `.frit` file that needs a password.

@@ -1,11 +1,11 @@
 //! Describing a model without running it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use frit_base::Result;
 use frit_ir::{Function, Weight, text};
-use frit_package::{Entry, Package, SavedPrefix};
+use frit_package::{Applied, Entry, Package, SavedPrefix};
 
 use crate::{Card, ModelOptions, Type, source};
 
@@ -17,6 +17,8 @@ pub struct Inspection {
     pub card: Card,
     /// How it is stored, if it is baked.
     pub file: Option<FileInfo>,
+    /// The adapters that are part of it, the first one first.
+    pub adapters: Vec<AdapterInfo>,
     /// The ways to use it.
     pub entries: Vec<EntryInfo>,
     /// Its weights by encoding, the most bytes first.
@@ -25,7 +27,7 @@ pub struct Inspection {
     pub files: Vec<String>,
     /// The prefixes that are baked in, or the one of a saved prompt.
     pub prefixes: Vec<PrefixInfo>,
-    package: Package,
+    pub(crate) package: Package,
 }
 
 /// How a baked model is stored.
@@ -44,6 +46,18 @@ pub struct FileInfo {
     pub sealed: bool,
     /// Whether its weights are in other files.
     pub linked: bool,
+}
+
+/// An adapter that a model was opened with.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct AdapterInfo {
+    /// What it was opened from.
+    pub source: PathBuf,
+    /// What its base was opened from, unless it is one of the options' `adapters`.
+    pub base: Option<PathBuf>,
+    /// How many weights it adapts.
+    pub weights: usize,
 }
 
 /// One way to use a model, such as `generate`.
@@ -98,7 +112,9 @@ pub struct WeightGroup {
 pub fn inspect(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Inspection> {
     let package = source::open(source.as_ref(), options)?;
     let describe = |(name, entry): (&String, &Entry)| Ok(entry_info(name, entry, package.function(entry.function())?));
-    let file = package.stored.clone().map(|stored| FileInfo {
+    let own = package.applied.iter().rfind(|it| it.base.is_some());
+    let adapter = |it: &Applied| AdapterInfo { source: it.source.clone(), base: it.base.clone(), weights: it.pairs };
+    let file = own.map_or(&package.stored, |it| &it.stored).clone().map(|stored| FileInfo {
         format: stored.version,
         writer: stored.writer,
         features: stored.features,
@@ -109,6 +125,7 @@ pub fn inspect(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Inspe
     Ok(Inspection {
         card: package.card.clone(),
         file,
+        adapters: package.applied.iter().map(adapter).collect(),
         entries: package.entries.iter().map(describe).collect::<Result<_>>()?,
         weights: weight_groups(&package),
         files: package.files.keys().cloned().collect(),
@@ -158,6 +175,17 @@ fn weight_groups(package: &Package) -> Vec<WeightGroup> {
 }
 
 impl Inspection {
+    /// Every weight that has a name, with packed ones decoded to `f32`. A bake may have folded or dropped some.
+    pub fn tensors(&self) -> Result<crate::Tensors> {
+        let nodes = self.package.functions.values().flat_map(Function::nodes);
+        let constants = nodes.filter_map(|node| match &node.op {
+            frit_ir::Op::Constant { value } => Some((&**node.name.as_ref()?, value)),
+            _ => None,
+        });
+        let params = self.package.weights.iter().map(|(name, value)| (&**name, value));
+        constants.chain(params).map(|(name, value)| Ok((name.to_owned(), value.to_tensor()?))).collect()
+    }
+
     /// A function in text form.
     pub fn graph(&self, function: &str) -> Result<String> {
         Ok(text::print(self.package.function(function)?, &mut self.package.weights.clone()))

@@ -42,6 +42,11 @@
 #[doc = include_str!("../../../README.md")]
 struct Readme;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/training.md")]
+struct Training;
+
+mod adapter;
 mod bake;
 mod choices;
 mod compare;
@@ -53,11 +58,13 @@ mod lines;
 mod model;
 mod options;
 mod prefix;
+mod sae;
 mod session;
 mod source;
 mod specialize;
 pub mod tensors;
 mod tokenizer;
+mod train;
 
 pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
 pub use choices::{Container, KvCache, Quant};
@@ -73,8 +80,8 @@ pub use frit_ir::{
 };
 pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
-pub use frit_train::{Optimizer, Step, Trainer, TrainerOptions};
-pub use inspect::{EntryInfo, FileInfo, Inspection, PrefixInfo, WeightGroup, inspect};
+pub use frit_train::{Loss, Optimizer, Step, TrainReport, Trainer, TrainerOptions, Validation, Watcher};
+pub use inspect::{AdapterInfo, EntryInfo, FileInfo, Inspection, PrefixInfo, WeightGroup, inspect};
 pub use lines::read_lines;
 pub use model::Model;
 pub use options::{
@@ -84,3 +91,4 @@ pub use options::{
 pub use prefix::Prefix;
 pub use session::Session;
 pub use tokenizer::Tokenizer;
+pub use train::{TrainOptions, train};

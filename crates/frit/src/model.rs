@@ -83,7 +83,7 @@ fn open_draft(source: &Path, text: &Text, options: &ModelOptions) -> Result<Func
     /// Models of one family may differ in their control tokens, which come first or last.
     const SAMPLE: std::ops::Range<u32> = 256..4096;
     let password = options.password.clone().filter(|_| frit_package::is_sealed(source));
-    let mut package = source::open(source, &ModelOptions { weights: None, password, ..options.clone() })?;
+    let mut package = source::open(source, &ModelOptions { password, ..options.for_another() })?;
     ensure!(matches!(package.main_entry()?, Entry::Generate { .. }), Input, "it is not a language model");
     let (ours, theirs) = (text.tokenizer()?.spellings()?, Text::new(package.files.clone()).tokenizer()?.spellings()?);
     if let Some(id) = SAMPLE.into_iter().find(|&id| ours.get(id) != theirs.get(id)) {
@@ -94,7 +94,8 @@ fn open_draft(source: &Path, text: &Text, options: &ModelOptions) -> Result<Func
 
 impl Model {
     /// Opens a `.frit`, GGUF or ONNX file, a checkpoint folder, a graph in text form, or a Hugging Face id, which
-    /// is fetched unless it is in the Hub's cache. Anything but a `.frit` file is baked in memory first.
+    /// is fetched unless it is in the Hub's cache. Anything but a `.frit` file is baked in memory first. An adapter,
+    /// frit's or PEFT's, opens as the model that it makes of its base.
     ///
     /// The files are mapped into memory, and must not be written to while the model is open.
     pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
@@ -102,9 +103,11 @@ impl Model {
     }
 
     pub(crate) fn open_on(source: &Path, options: &ModelOptions, backend: Arc<Placer>) -> Result<Self> {
-        let package = source::open(source, options)?;
+        let package = crate::sae::splice(source::open(source, options)?, options)?;
         let tokenizer = Tokenizer::lazy(package.files.clone());
-        let fallback = Source::behind(&package).map(|source| Specializer::new(source, backend.clone(), options).into());
+        // The file itself has no autoencoder in it.
+        let fallback = Source::behind(&package).filter(|_| options.sae.is_none());
+        let fallback = fallback.map(|source| Specializer::new(source, backend.clone(), options).into());
         let provenance = Provenance::new(source, &package, options);
         let (prefixes, is_as_baked) = (package.prefixes.clone(), package.stored.is_some() && options.quant.is_none());
         let runner = std::thread::scope(|scope| {

@@ -42,12 +42,20 @@ options! {
         cache_memory: Option<u64>,
         /// The most sequences in one step. Others wait their turn. The default is 32.
         max_batch: Option<usize>,
+        /// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
+        sae: Option<PathBuf>,
+        /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
+        features: bool,
         /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
         lazy_tokenizer: bool,
         /// Opens a sealed file.
         password: Option<Password>,
         /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
         weights: Option<PathBuf>,
+        /// Adapters to apply to the model in turn, whatever base they name: `.frit` files, PEFT folders or Hub ids.
+        adapters: Vec<PathBuf>,
+        /// Where an adapter's base is now, if it has moved. It is checked as the one that the adapter names would be.
+        base: Option<PathBuf>,
         /// Hears of downloads and other long work.
         progress: Progress,
     }
@@ -83,6 +91,10 @@ options! {
         source_password: Option<Password>,
         /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
         weights: Option<PathBuf>,
+        /// Adapters to apply to the model in turn, whatever base they name: `.frit` files, PEFT folders or Hub ids.
+        adapters: Vec<PathBuf>,
+        /// Where an adapter's base is now, if it has moved. It is checked as the one that the adapter names would be.
+        base: Option<PathBuf>,
         /// Openings of prompts whose state is computed now, on the final weights, and restored at each open.
         prefixes: Vec<Prefix>,
         /// Leaves out the prefixes that a baked source has. Otherwise they are computed again.
@@ -200,6 +212,13 @@ options! {
         batch_tokens: Option<usize>,
         /// Hears of each text.
         progress: Progress,
+    }
+}
+
+impl ModelOptions {
+    /// Without those that name the parts of one model.
+    pub(crate) fn for_another(&self) -> Self {
+        Self { weights: None, adapters: Vec::new(), base: None, ..self.clone() }
     }
 }
 

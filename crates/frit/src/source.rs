@@ -5,15 +5,20 @@ use std::path::Path;
 use frit_base::{Files, Result, ensure};
 use frit_import::graph;
 use frit_package::Package;
+use frit_train::lora::Merge;
 
-use crate::ModelOptions;
+use crate::{ModelOptions, adapter};
 
+/// The model, with its adapters. Their pairs stay beside its weights, unless those are about to be quantized.
 pub(crate) fn open(source: &Path, options: &ModelOptions) -> Result<Package> {
+    adapter::open(source, options, if options.quant.is_some() { Merge::All } else { Merge::Nothing })
+}
+
+/// What is at `source` itself, which may be an adapter.
+pub(crate) fn read(source: &Path, options: &ModelOptions) -> Result<Package> {
     if graph::is_graph(source) {
         return match options.weights.as_deref() {
-            Some(model) if is_model(model) => {
-                graph::revise(source, open(model, &ModelOptions { weights: None, ..options.clone() })?)
-            }
+            Some(model) if is_model(model) => graph::revise(source, open(model, &options.for_another())?),
             weights => graph::import(source, weights),
         };
     }
@@ -39,9 +44,9 @@ fn is_model(path: &Path) -> bool {
 }
 
 pub(crate) fn text_files(source: &Path, options: &ModelOptions) -> Result<Files> {
-    if frit_package::is_package(source) {
-        Ok(open(source, options)?.files)
-    } else {
-        frit_import::text_files(source, &options.progress)
+    let is_plain = !frit_package::is_package(source) && options.adapters.is_empty() && options.base.is_none();
+    if is_plain && let Some(files) = frit_import::text_files(source, &options.progress)? {
+        return Ok(files);
     }
+    Ok(open(source, options)?.files)
 }

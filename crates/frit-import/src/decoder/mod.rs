@@ -7,7 +7,7 @@ mod rope;
 use frit_base::Result;
 use frit_ir::step::{LOGITS, Step};
 use frit_ir::{Attention, Graph, Tensor, Value, dims};
-use frit_package::{Entry, Package};
+use frit_package::{Entry, Lineage, Package};
 
 pub use self::config::{Activation, Biases, Config, DeltaNet, Experts, Layer, Mixer, Norm, check_heads};
 pub use self::names::{Names, Parts};
@@ -32,8 +32,11 @@ pub fn build(config: &Config, names: &Names, mut store: Store) -> Result<Package
     let window_rotation = tables(config.window_rope).transpose()?.or(rotation);
     let decoder = Decoder { config, names, graph: &graph, step, rotation, window_rotation, params };
     graph.output(LOGITS, decoder.logits(embedding, head)?);
+    let weights = decoder.params.finish()?;
+    let tables = weights.keys().filter(|name| *name == rope::DIVISORS).cloned().collect();
     Ok(Package {
-        weights: decoder.params.finish()?,
+        lineage: Lineage { tables, ..Lineage::default() },
+        weights,
         functions: [("step".into(), graph.finish()?)].into(),
         entries: [("generate".into(), Entry::Generate { function: "step".into(), context: config.context })].into(),
         ..Package::default()

@@ -10,7 +10,7 @@ use crate::settings::Settings;
 use crate::store::Store;
 
 const DEFAULT_BASE: f64 = 10_000.0;
-const DIVISORS: &str = "rope_freqs.weight";
+pub(super) const DIVISORS: &str = "rope_freqs.weight";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rope {

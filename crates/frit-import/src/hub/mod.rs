@@ -15,7 +15,7 @@ use crate::checkpoint::{
     self, CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, INDEX, README, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS,
 };
 use crate::location::{HubId, Location, Need};
-use crate::{gguf, onnx};
+use crate::{gguf, onnx, peft};
 
 /// Where the Hub and its cache are.
 #[derive(Clone, Debug)]
@@ -58,6 +58,7 @@ impl Hub {
                 parts.iter().all(|part| snapshot.has(part))
                     && snapshot.data_of(&parts[0]).iter().all(|it| snapshot.has(it))
             }
+            (None, _) if snapshot.has(peft::CONFIG) => snapshot.has(peft::WEIGHTS),
             (None, Need::Text) => snapshot.has(TOKENIZER),
             (None, Need::Model) => snapshot.has(CONFIG) && snapshot.has_weights() && snapshot.has_companions(),
         };
@@ -92,7 +93,12 @@ impl Hub {
         };
         let first = parts.map_or(if need == Need::Model { CONFIG } else { TOKENIZER }, |parts| &parts[0]);
         // The first file settles the commit, so that a push during the download cannot mix two models.
-        let path = require(first, revision)?;
+        let (path, is_adapter) = match require(first, revision) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound && parts.is_none() => {
+                (downloader.get(peft::CONFIG, revision)?.ok_or(cause)?, true)
+            }
+            found => (found?, false),
+        };
         let commit = path.ancestors().nth(first.split('/').count()).and_then(Path::file_name).unwrap_or_default();
         let snapshot = Snapshot { repository, commit: commit.to_string_lossy().into() };
         let commit = &snapshot.commit;
@@ -100,7 +106,7 @@ impl Hub {
             parts[1..].iter().chain(&snapshot.data_of(first)).try_for_each(|part| require(part, commit).map(drop))?;
             return Ok(snapshot);
         }
-        if need == Need::Model {
+        if need == Need::Model && !is_adapter {
             // A model that frit cannot run is refused before its weights are downloaded.
             checkpoint::config(&snapshot.folder())?;
             // One of these lists the others.
@@ -118,13 +124,16 @@ impl Hub {
                 snapshot.note_absent(file);
             }
         }
-        if need == Need::Model && !snapshot.has_weights() {
+        if is_adapter {
+            require(peft::WEIGHTS, commit)?;
+        } else if need == Need::Model && !snapshot.has_weights() {
             if downloader.get(INDEX, commit)?.is_some() {
                 checkpoint::shards(&snapshot.folder())?
                     .keys()
                     .try_for_each(|shard| require(shard, commit).map(drop))?;
-            } else {
-                require(WEIGHTS, commit)?;
+            } else if downloader.get(WEIGHTS, commit)?.is_none() {
+                // An adapter may come with a copy of its base's config.
+                require(downloader.get(peft::CONFIG, commit)?.map_or(WEIGHTS, |_| peft::WEIGHTS), commit)?;
             }
         }
         Ok(snapshot)

@@ -194,3 +194,16 @@ fn an_onnx_file_comes_with_its_external_data() {
     fixture.fetch("tiny/llama/onnx/m.onnx", Need::Model).unwrap();
     assert_eq!(fixture.asked(), [""; 0]);
 }
+
+#[test]
+fn an_adapter_is_downloaded_once() {
+    let fixture = Fixture::new();
+    for (model, adapter) in [(CONFIG, peft::CONFIG), (WEIGHTS, peft::WEIGHTS)] {
+        fs::rename(fixture.served.path().join(model), fixture.served.path().join(adapter)).unwrap();
+    }
+    let folder = fixture.fetch("tiny/adapter", Need::Model).unwrap().path;
+    assert!(peft::is_adapter(&folder) && folder.join(peft::WEIGHTS).exists());
+    fixture.asked();
+    assert_eq!(fixture.fetch("tiny/adapter", Need::Text).unwrap().path, folder);
+    assert_eq!(fixture.asked(), [""; 0]);
+}

@@ -25,7 +25,7 @@ use std::path::Path;
 
 use frit_base::{Context, Result, ensure, error, files};
 use frit_ir::{Dim, Function, Tensor, Weights};
-use frit_package::{Entry, Package};
+use frit_package::{Entry, Package, named_floats};
 
 #[cfg(feature = "hub")]
 pub(crate) use self::file::data_files;
@@ -58,6 +58,7 @@ pub(crate) fn import(path: &Path) -> Result<Package> {
             stage => carrier(Package { sources, ..Package::default() }, stage),
         };
         onnx.describe(&mut package, path);
+        package.lineage.tables = package.functions.values().flat_map(|function| onnx.tables(function)).collect();
         Result::<_>::Ok(package)
     };
     imported().at(|| path.display())
@@ -183,6 +184,30 @@ impl Onnx {
                 .output(&output.name, site.graph.value(item.tensor().at(|| format!("output '{}'", output.name))?));
         }
         Ok(())
+    }
+
+    /// The named constants that are not weights: all but the initializers, and those that hold statistics, scales or angles.
+    fn tables(&self, function: &Function) -> Vec<String> {
+        let graph = self.graph();
+        let mut weights: HashSet<&str> = graph.initializers.iter().map(|it| &*it.name).collect();
+        let copies = graph.nodes.iter().filter(|node| node.op == "Identity");
+        let copies: HashMap<_, _> = copies.flat_map(|node| node.outputs.iter().zip(&node.inputs)).collect();
+        for node in &graph.nodes {
+            let places: &[usize] = match (&*node.op, &*node.domain) {
+                ("BatchNormalization", _) => &[3, 4],
+                ("QuantizeLinear" | "DequantizeLinear", _) => &[1],
+                ("RotaryEmbedding", "com.microsoft") => &[2, 3],
+                ("RotaryEmbedding", _) => &[1, 2],
+                _ => &[],
+            };
+            for name in places.iter().filter_map(|&place| node.inputs.get(place)) {
+                weights.remove(copies.get(name).unwrap_or(&name).as_str());
+            }
+        }
+        let is_scalar = |places: &[usize]| function.nodes()[places[0]].types[0].rank() == 0;
+        let tables =
+            named_floats(function).into_iter().filter(|(name, places)| !weights.contains(name) && !is_scalar(places));
+        tables.map(|(name, _)| name.into()).collect()
     }
 
     fn describe(&self, package: &mut Package, path: &Path) {

@@ -11,7 +11,7 @@ fn vocabulary(changes: Value) -> Files {
     gguf.tensors.clear();
     gguf.metadata["general.architecture"] = "unheard-of".into();
     gguf.write(&folder.path().join("vocabulary.gguf"));
-    frit_import::text_files(&folder.path().join("vocabulary.gguf"), &Progress::default()).unwrap()
+    frit_import::text_files(&folder.path().join("vocabulary.gguf"), &Progress::default()).unwrap().unwrap()
 }
 
 fn tokenizer_of(changes: Value) -> Tokenizer {

@@ -1,5 +1,6 @@
 //! The public API, from files on disk to logits and text.
 
+mod adapters;
 mod allocation;
 mod batching;
 mod budget;
@@ -10,9 +11,11 @@ mod generation;
 mod one_answer;
 mod onnx;
 mod prefixes;
+mod sae;
 mod session;
 mod stand_ins;
 mod structure;
+mod training;
 
 use frit::{ErrorKind, Model, ModelOptions, Result};
 use frit_testing::models::{Llama, Variant};
