@@ -36,6 +36,7 @@ impl Trace {
                 Op::Convolve { ref windows, .. } => {
                     format!("conv {}", Vec::from_iter(windows.iter().map(|it| it.size.to_string())).join("x"))
                 }
+                Op::Gradient { ref of, .. } => format!("{} gradient", of.label()),
                 _ => node.op.label().trim_start_matches("cached_").into(),
             };
             (span.name, span.start, span.time, span.multiply_adds, span.bytes) =

@@ -14,6 +14,8 @@ enum Simpler {
     Node(Op, Vec<Id>),
     /// The same op of smaller inputs, and then a broadcast if one is still needed.
     Smaller(Vec<Id>),
+    /// The transpose of the same matmul, of the first matrix transposed and the second.
+    Mirrored([Id; 2]),
 }
 
 /// Removes ops that do nothing, and merges neighbours that one op can do.
@@ -41,6 +43,12 @@ fn apply(function: &Function, rules: fn(&Function, &Node) -> Option<Simpler>) ->
                 Some(Simpler::Smaller(inputs)) => {
                     let small = out.new.push(Node { name: None, ..node.like(node.op.clone(), inputs) })?;
                     (node.op, node.inputs) = (Op::Broadcast { shape: node.types[0].shape.clone() }, vec![small]);
+                }
+                Some(Simpler::Mirrored([a, b])) => {
+                    let mut push = |op, inputs| out.new.push(Node { name: None, ..node.like(op, inputs) });
+                    let (flip, product) = (Op::Transpose { axes: vec![1, 0] }, node.op.clone());
+                    let flipped = push(flip.clone(), vec![a])?;
+                    (node.inputs, node.op) = (vec![push(product, vec![flipped, b])?], flip);
                 }
                 None => return out.add(node),
             }
@@ -121,6 +129,11 @@ fn arithmetic(function: &Function, node: &Node) -> Option<Simpler> {
         (Op::Cast { .. }, Some((&Op::Cast { to }, x))) if widens(function.ty(x).dtype, to) => {
             Simpler::Node(node.op.clone(), vec![x])
         }
+        // A rotation's gradient does not depend on what was rotated, which then need not be kept.
+        (Op::Gradient { of, by }, _) if matches!(**of, Op::Rope { .. } | Op::Hadamard { .. }) && by == &[0] => {
+            let (cotangent, rest) = (*node.inputs.last()?, &node.inputs[1..]);
+            (node.inputs[0] != cotangent).then(|| Simpler::Node(node.op.clone(), [&[cotangent], rest].concat()))?
+        }
         (Op::Unary { kind: Unary::Neg | Unary::Not }, Some((inner, x))) if *inner == node.op => Simpler::Value(x),
         (Op::Reshape { .. }, Some((Op::Reshape { .. }, x)))
         | (Op::Broadcast { .. }, Some((Op::Broadcast { .. }, x))) => Simpler::Node(node.op.clone(), vec![x]),
@@ -150,6 +163,8 @@ fn transposes(function: &Function, node: &Node) -> Option<Simpler> {
     let has_extent = |axis: &&usize| function.ty(node.inputs[0]).shape[**axis].as_number() != Some(1);
     let swaps_last_two =
         |axes: &[usize]| axes.iter().copied().eq((0..axes.len() - 2).chain([axes.len() - 1, axes.len() - 2]));
+    let columns = |id: Id| if let [_, columns] = &function.ty(id).shape[..] { columns.as_size() } else { None };
+    let is_far_narrower = |a: Id, b: Id| columns(a).zip(columns(b)).is_some_and(|(a, b)| a < b / 2);
     Some(match (&node.op, source(function, node, 0), source(function, node, 1)) {
         (Op::Transpose { axes }, ..) if axes.is_sorted() => Simpler::Value(node.inputs[0]),
         (Op::Transpose { axes }, Some((Op::Transpose { axes: first }, x)), _) => {
@@ -161,6 +176,13 @@ fn transposes(function: &Function, node: &Node) -> Option<Simpler> {
         }
         (&Op::MatMul { transposed, int8 }, _, Some((Op::Transpose { axes }, b))) if swaps_last_two(axes) => {
             Simpler::Node(Op::MatMul { transposed: !transposed, int8 }, vec![node.inputs[0], b])
+        }
+        // The gradient of a low-rank factor sums over all tokens, and need not move the wide side for that.
+        (Op::MatMul { transposed: false, int8: false }, Some((Op::Transpose { .. }, a)), _)
+            if is_far_narrower(node.inputs[1], a)
+                && [a, node.inputs[1]].iter().all(|&id| function.constant(id).is_none()) =>
+        {
+            Simpler::Mirrored([node.inputs[1], a])
         }
         _ => return None,
     })

@@ -1,12 +1,13 @@
 //! Kernels that only move elements, of any type.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use frit_base::{Result, ensure};
 use frit_ir::Dim;
 use frit_ir::step::check_stretches;
 
 use super::walk::{Strides, Walk, strides};
 use super::{Call, GRAIN, sized, whole_rows};
+use crate::matmul::pack;
 
 /// The side of the squares in which a transpose moves elements.
 const TILE: usize = 8;
@@ -23,12 +24,18 @@ fn strided(call: Call<'_>, first: usize, strides: Strides) -> Result<()> {
                 Ok(())
             });
         };
+        let isa = call.isa;
         call.pool.chunks(out, whole_rows(BAND * width), 0, |start, out, _| {
             let mut done = 0;
             while done < out.len() {
                 let rows = BAND.min(height - (start + done) / width % height).min((out.len() - done) / width);
                 walk.each_run(start + done, width, |left, run| {
-                    flip(&x[run.starts[0]..], step, &mut out[done + left..], width, [rows, run.len]);
+                    let (x, out) = (&x[run.starts[0]..], &mut out[done + left..]);
+                    if size_of::<T>() == size_of::<f32>() && rows.min(run.len) >= BAND {
+                        pack::flip(isa, cast_slice(x), step, [run.len, rows], cast_slice_mut(out), width);
+                    } else {
+                        flip(x, step, out, width, [rows, run.len]);
+                    }
                 });
                 done += rows * width;
             }

@@ -1,6 +1,9 @@
 //! Laying computed matrices out as panels of `f32`. A short last panel is filled with zeros.
 
-use frit_simd::{Floats, Isa, LANES, Simd, Square, vectorized};
+use frit_simd::{Floats, Isa, LANES, Simd, Square, prefetch, vectorized};
+
+/// How many rows ahead those that lie far apart are asked for.
+const ROWS_AHEAD: usize = 8;
 
 /// Panels of `count` rows of `depth` numbers, which lie `stride` apart in `source`. Panels lie `panel_stride` apart.
 pub fn rows(
@@ -43,6 +46,7 @@ pub fn columns(
 ) {
     vectorized!(isa, |s| for at in 0..depth {
         for (panel, part) in source[at * stride..][..count].chunks(LANES).enumerate() {
+            prefetch(part.as_ptr().wrapping_add(ROWS_AHEAD * stride));
             out[panel * panel_stride + at] = s.load_part(part, 0.0).to_array();
         }
     });

@@ -56,6 +56,7 @@ fn products(noise: &mut Noise) -> Case {
     Case::new("large products", inputs.to_vec(), |g, x| {
         let (weight, flipped) = (g.constant(weight), x[1].reshape([530, 260]));
         let hidden = g.apply(Op::MatMul { transposed: true, int8: false }, &[x[2], weight]);
-        vec![x[0].matmul(x[1]), x[0].linear(flipped), hidden.matmul(weight)]
+        let of_factor = x[0].transpose([1, 0]).matmul(x[0].slice(1, 3, 20));
+        vec![x[0].matmul(x[1]), x[0].linear(flipped), hidden.matmul(weight), of_factor, x[0].transpose([1, 0])]
     })
 }
