@@ -1,11 +1,11 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use frit::{Result, tensors};
+use frit::{Model, Result, tensors};
 use frit_base::ensure;
 use serde_json::{Value, json};
 
-use crate::arguments::{Global, Input, Source, read_inputs};
+use crate::arguments::{Global, Source};
 use crate::output;
 
 /// Run a model on named tensors
@@ -25,14 +25,18 @@ pub struct Run {
     /// Feed a language model N tokens of each sequence a step
     #[arg(long, value_name = "N")]
     chunk: Option<NonZeroUsize>,
+    /// Leave the model as it is, and give the features of --sae as one more output
+    #[arg(long, requires = "sae")]
+    features: bool,
 }
 
 impl Run {
     pub fn run(self, global: &Global) -> Result<()> {
         let is_npy = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
         ensure!(!self.output.iter().any(is_npy), Input, "outputs are written as safetensors, not as .npy");
-        let inputs = read_inputs(&self.input)?;
-        let model = self.source.open(global, Input::Tensors)?;
+        let inputs = tensors::read_inputs(&self.input)?;
+        let options = self.source.options(global)?.lazy_tokenizer(true).features(self.features);
+        let model = Model::open(&self.source.origin.model, &options)?;
         let outputs = match self.chunk {
             Some(chunk) => model.run_in_chunks(inputs, chunk.get())?,
             None => model.run(inputs)?,

@@ -1,6 +1,6 @@
 use frit_base::{Context, Result, bail, ensure};
 use frit_ir::step::LOGITS;
-use frit_ir::{Backend, DType, Function, Op, Tensor, Type};
+use frit_ir::{Backend, DType, Dim, Function, Op, Tensor, Type};
 
 use crate::decoder::{CHUNK, Decoder, Segment};
 use crate::schedule::{Decoders, Scheduler};
@@ -140,7 +140,8 @@ impl LanguageModel {
         })
     }
 
-    /// Takes `input_ids` and gives every token's `logits`, feeding each sequence `chunk` tokens a step.
+    /// Takes `input_ids` and gives every token's `logits`, and its part of any other output, feeding each sequence
+    /// `chunk` tokens a step.
     pub fn run(&self, inputs: &Tensors, chunk: Option<usize>) -> Result<Tensors> {
         ensure!(chunk != Some(0), Input, "a chunk must hold at least one token");
         let declared = [("input_ids".into(), Type::new(DType::I64, ["batch", "tokens"]))];
@@ -152,38 +153,68 @@ impl LanguageModel {
         let ids =
             given.values()?.iter().map(|&id| self.check_id("input 'input_ids'", id)).collect::<Result<Vec<_>>>()?;
 
-        let (mut logits, count) = (Vec::new(), ids.len().saturating_mul(self.vocab));
-        ensure!(logits.try_reserve_exact(count).is_ok(), Limit, "out of memory: cannot hold {count} logits");
+        let mut outputs: Vec<_> = (0..self.function.outputs.len()).map(|at| Rows::of(&self.function, at)).collect();
+        for rows in outputs.iter_mut().flatten() {
+            let (count, name) = (ids.len().saturating_mul(rows.width), &rows.name);
+            ensure!(rows.values.try_reserve_exact(count).is_ok(), Limit, "out of memory: cannot hold {count} {name}");
+        }
         for group in ids.chunks(BATCH.saturating_mul(len).max(1)) {
-            let start = logits.len();
-            logits.resize(start + group.len() * self.vocab, 0.0);
-            self.run_together(group, len, chunk, &mut logits[start..])?;
+            self.run_together(group, len, chunk, &mut outputs)?;
         }
-        if let Some(at) = logits.iter().position(|logit: &f32| logit.is_nan()) {
-            let (row, id) = (at / self.vocab, at % self.vocab);
-            bail!(Numeric, "{LOGITS}[{}, {}, {id}] is NaN", row / len, row % len);
-        }
-        Ok([(LOGITS.into(), Tensor::new(&[batch, len, self.vocab], logits)?)].into())
+        let finish = |Rows { name, shape, width, values }| {
+            if let Some(at) = values.iter().position(|value: &f32| value.is_nan()) {
+                let (row, column) = (at / width, at % width);
+                bail!(Numeric, "{name}[{}, {}, {column}] is NaN", row / len, row % len);
+            }
+            Ok((name, Tensor::new(&[vec![batch, len], shape].concat(), values)?))
+        };
+        outputs.into_iter().flatten().map(finish).collect()
     }
 
-    /// Runs sequences of `len` tokens as the segments of the same steps.
-    fn run_together(&self, ids: &[u32], len: usize, chunk: Option<usize>, logits: &mut [f32]) -> Result<()> {
+    /// Runs sequences of `len` tokens as the segments of the same steps, and adds their rows to the `outputs`.
+    fn run_together(&self, ids: &[u32], len: usize, chunk: Option<usize>, outputs: &mut [Option<Rows>]) -> Result<()> {
         let batch = ids.len() / len;
         let chunk = chunk.unwrap_or(CHUNK / batch);
+        outputs.iter_mut().flatten().for_each(|it| it.values.resize(it.values.len() + ids.len() * it.width, 0.0));
         self.with_slots(batch, |decoder, slots| {
             for start in (0..len).step_by(chunk) {
                 let wanted = chunk.min(len - start);
                 let segments = ids.chunks(len).zip(slots);
-                let rows = decoder.step(segments.map(|(ids, &slot)| Segment {
-                    slot,
-                    tokens: &ids[start..][..wanted],
-                    wanted,
-                }))?;
-                for (sequence, rows) in logits.chunks_mut(len * self.vocab).zip(rows.chunks(wanted * self.vocab)) {
-                    sequence[start * self.vocab..][..rows.len()].copy_from_slice(rows);
+                decoder.step(segments.map(|(ids, &slot)| Segment { slot, tokens: &ids[start..][..wanted], wanted }))?;
+                for (index, output) in outputs.iter_mut().enumerate() {
+                    let Some(Rows { width, values, .. }) = output else { continue };
+                    let (width, rows) = (*width, decoder.output(index).values::<f32>()?);
+                    let sequences = values.rchunks_mut(len * width).take(batch).rev();
+                    for (sequence, rows) in sequences.zip(rows.chunks(wanted * width)) {
+                        sequence[start * width..][..rows.len()].copy_from_slice(rows);
+                    }
                 }
             }
             Ok(())
         })
+    }
+}
+
+/// An output of a [run](LanguageModel::run), as far as it is computed.
+struct Rows {
+    name: String,
+    /// The shape of each token's part, and the elements in that.
+    shape: Vec<usize>,
+    width: usize,
+    values: Vec<f32>,
+}
+
+impl Rows {
+    /// Room for an output, if it is the logits or other floats with an entry for each token.
+    fn of(function: &Function, output: usize) -> Option<Self> {
+        let ((name, id), inputs) = (&function.outputs[output], function.inputs());
+        let (ty, is_axis_of) = (function.ty(*id), |input: &str, axis: &Dim| {
+            inputs.iter().any(|(name, ty)| **name == *input && ty.shape.first() == Some(axis))
+        });
+        let (first, rest) = ty.shape.split_first()?;
+        let shape: Vec<usize> = rest.iter().map(Dim::as_size).collect::<Option<_>>()?;
+        let width = shape.iter().product();
+        let suits = (is_axis_of("tokens", first) || is_axis_of("rows", first)) && ty.dtype == DType::F32 && width > 0;
+        (suits || **name == *LOGITS).then(|| Self { name: name.to_string(), shape, width, values: Vec::new() })
     }
 }

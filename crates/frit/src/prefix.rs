@@ -75,7 +75,8 @@ pub(crate) struct Provenance {
 
 impl Provenance {
     pub fn new(source: &Path, package: &Package, options: &ModelOptions) -> Self {
-        let files = package.sources.iter().map(|(path, _)| &**path).chain([source]).flat_map(Path::canonicalize);
+        let files = package.sources.iter().map(|(path, _)| &**path).chain([source]).chain(options.sae.as_deref());
+        let files = files.flat_map(Path::canonicalize);
         Self { password: options.password.clone(), files: files.collect(), fingerprint: OnceLock::new() }
     }
 
@@ -129,7 +130,7 @@ impl Model {
         };
         let restored = || {
             let is_own = *fingerprint == self.provenance.fingerprint(model)?;
-            ensure!(is_own, Input, "it was saved from another model, or from another bake or quantization of this one");
+            ensure!(is_own, Input, "it was saved from another model, or from another bake, quantization or splice of this one");
             restore(model, saved)
         };
         restored().at(|| path.display())?;

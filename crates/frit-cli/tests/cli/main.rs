@@ -7,6 +7,8 @@ mod devices;
 mod encoders;
 mod errors;
 mod generating;
+mod sae;
+mod training;
 
 use std::path::PathBuf;
 

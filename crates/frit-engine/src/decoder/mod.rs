@@ -86,6 +86,11 @@ impl Decoder {
         self.executor.trace(on)
     }
 
+    /// An output of the last step.
+    pub fn output(&self, index: usize) -> View<'_> {
+        self.executor.output(index)
+    }
+
     pub fn footprint(&self) -> Footprint {
         self.executor.footprint()
     }

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use frit_base::{Result, ensure, error, unknown};
 use frit_ir::{Backend, Dim, Function};
-use frit_package::encoder::{HIDDEN, Reading};
+use frit_package::encoder::Reading;
 
+pub use self::padded::{PADDED_INPUTS, unpad};
 pub use self::reader::{Overrides, Reader, Sequence, batch_inputs};
 use crate::Session;
 
@@ -23,6 +24,8 @@ pub struct Encoder {
     session: Mutex<Session>,
     /// Each output's name, and the length of its rows.
     outputs: Vec<(String, usize)>,
+    /// The outputs that have a row for each token. The others have one for each sequence.
+    by_token: Vec<String>,
     reading: Reading,
 }
 
@@ -36,7 +39,10 @@ impl Encoder {
             Ok((name.to_string(), width))
         });
         let outputs = outputs.collect::<Result<_>>()?;
-        Ok(Self { session: Mutex::new(Session::new(backend, function)?), outputs, reading })
+        let tokens = function.inputs().first().and_then(|(_, ty)| ty.shape.first().cloned());
+        let by_token = function.outputs.iter().filter(|(_, id)| function.ty(*id).shape.first() == tokens.as_ref());
+        let by_token = by_token.map(|(name, _)| name.to_string()).collect();
+        Ok(Self { session: Mutex::new(Session::new(backend, function)?), outputs, by_token, reading })
     }
 
     /// How it turns text into tokens.
@@ -81,7 +87,7 @@ impl Encoder {
         for (name, width) in &self.outputs {
             let mut rest: &[f32] = results[name].values()?;
             for sequence in batch {
-                let rows = if name == HIDDEN { sequence.passage.ids.len() } else { 1 };
+                let rows = if self.by_token.contains(name) { sequence.passage.ids.len() } else { 1 };
                 let own = rest.split_off(..rows * width);
                 let own = own.ok_or_else(|| error!(Graph, "the output '{name}' has too few rows"))?;
                 let is_finite = own.iter().fold(true, |all, value| all & value.is_finite());
