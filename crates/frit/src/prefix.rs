@@ -130,7 +130,11 @@ impl Model {
         };
         let restored = || {
             let is_own = *fingerprint == self.provenance.fingerprint(model)?;
-            ensure!(is_own, Input, "it was saved from another model, or from another bake, quantization or splice of this one");
+            ensure!(
+                is_own,
+                Input,
+                "it was saved from another model, or from another bake, quantization or splice of this one"
+            );
             restore(model, saved)
         };
         restored().at(|| path.display())?;
