@@ -115,7 +115,7 @@ impl<'a> Targets<'a> {
             && outputs == 2 * height(target(part)?)
             && let Ok(gate) = target(GATED[1])
         {
-            let (queries, gates) = all.iter().partition(|&row| row / self.head_dim % 2 == 0);
+            let (queries, gates) = all.iter().partition(|&row| (row / self.head_dim).is_multiple_of(2));
             vec![(target(part)?, queries), (gate, gates)]
         } else {
             vec![(exact.map_or_else(|| target(part), Ok)?, all)]

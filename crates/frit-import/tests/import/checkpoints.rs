@@ -136,7 +136,13 @@ fn a_package_knows_its_source_and_outlives_its_folder() {
     let folder = folder_with(&model.config(), &model.parameters());
     fs::write(folder.path().join("generation_config.json"), r#"{"temperature": 0.25}"#).unwrap();
     let package = import(folder.path()).unwrap();
-    assert!(package.sources.iter().map(|(path, _)| path).eq([&folder.path().join("model.safetensors")]));
+    assert!(
+        package
+            .sources
+            .iter()
+            .map(|(path, _)| path)
+            .eq(&["config.json", "model.safetensors"].map(|name| folder.path().join(name)))
+    );
     drop(folder);
     let defaults: Value = serde_json::from_slice(&package.files["generation_config.json"].get().unwrap()).unwrap();
     assert_eq!(defaults["temperature"], 0.25);

@@ -90,7 +90,7 @@ pub fn open(path: &Path) -> Result<Package> {
 }
 
 pub fn verify(path: &Path) -> Result<()> {
-    frit_package::verify(path, Some(&password()), &Progress::default())
+    frit_package::verify(path, Some(&password()), &Progress::default()).map(drop)
 }
 
 #[track_caller]

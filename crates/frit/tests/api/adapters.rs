@@ -38,7 +38,7 @@ impl Shelf {
     }
 
     fn adapt(&self, base: &str, name: &str) -> PathBuf {
-        let trainer = frit::TrainerOptions::default().learning_rate(0.01).threads(1);
+        let trainer = frit::TrainerOptions::default().learning_rate(0.05).threads(1);
         let options = frit::TrainOptions::default().steps(2).lora(LORA.rank).lora_alpha(6.0).trainer(trainer);
         frit::train(self.at(base), self.at("text.txt"), self.at(name), &options).unwrap();
         self.at(name)
@@ -197,7 +197,8 @@ fn a_pair_reads_the_value_before_a_rotation() {
     let options = BakeOptions::default().adapters([&adapter]).weights_policy(frit::WeightsPolicy::F32);
     let merged = logits(&shelf.bake("fit.frit", "merged.frit", options), plain());
     let gap = distance(&logits(&base, plain()), &expected);
-    assert!(distance(&found, &expected) < gap / 5.0 && distance(&merged, &expected) < gap / 5.0, "{gap}");
+    let errors = [found, merged].map(|it| distance(&it, &expected));
+    assert!(errors.iter().all(|&error| error < gap / 5.0), "{errors:?} of {gap}");
     assert_fails(thaw(&mut read(&base), &patterns(&[QUERY]), &[]), ErrorKind::Unsupported, "'quantize' rotated it");
 }
 
