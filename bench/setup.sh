@@ -2,7 +2,8 @@
 # Installs the peers that compare.py runs, and prints the Python to run it with.
 # llama.cpp is compiled for this CPU (about ten minutes, once) from the source that the
 # llama-cpp-python package carries. conda-forge's build has no AVX2: never time against it.
-# With the argument `onnx` it installs those of compare_onnx.py instead. Safe to run again.
+# With the argument `onnx` it installs those of compare_onnx.py instead, and with `peft` those of train_lora.py.
+# Safe to run again.
 set -euo pipefail
 peers=${FRIT_PEERS:-$HOME/.cache/frit-peers}
 release=0.3.38 # carries llama.cpp f5e6915c2
@@ -12,8 +13,8 @@ cd "$peers"
 export PATH=$peers/venv/bin:$PATH
 packages=(numpy gguf safetensors huggingface_hub cmake ninja scikit-build-core)
 pip install -q "${packages[@]}" >&2
-if [ "${1:-}" = onnx ]; then
-    pip install -q onnx onnxruntime==1.32.0 torch transformers >&2
+if [ "${1:-}" = onnx ] || [ "${1:-}" = peft ]; then
+    pip install -q onnx onnxruntime==1.32.0 torch transformers peft >&2
     echo "$peers/venv/bin/python"
     exit
 fi
