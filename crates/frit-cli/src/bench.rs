@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use frit::{Benchmark, Model, Result, Span};
 use serde_json::{Value, json};
 
-use crate::arguments::{Global, Input, Source, read_inputs};
+use crate::arguments::{Global, Input, Source};
 use crate::{output, profile};
 
 /// Measure a model's speed
@@ -105,7 +105,7 @@ impl Bench {
     }
 
     fn time_run(&self, model: &Model) -> Result<Timing> {
-        let inputs = read_inputs(&self.input)?;
+        let inputs = frit::tensors::read_inputs(&self.input)?;
         let milliseconds = model.bench_run(inputs.clone(), self.repeats.get())?.as_secs_f64() * 1e3;
         let spans = if self.wants_steps() { model.profile_run(inputs)? } else { Vec::new() };
         Ok(Timing {

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use frit::{DebugOptions, Diagnosis, Error, ErrorKind, Fault, FaultKind, Remedy, Result};
 use serde_json::{Value, json};
 
-use crate::arguments::{Global, Source, read_inputs};
+use crate::arguments::{Global, Source};
 use crate::output;
 
 /// Name the first op that diverges on a device, or is not finite
@@ -27,7 +27,7 @@ pub struct Debug {
 
 impl Debug {
     pub fn run(self, global: &Global) -> Result<()> {
-        let mut input = DebugOptions::default().inputs(read_inputs(&self.input)?);
+        let mut input = DebugOptions::default().inputs(frit::tensors::read_inputs(&self.input)?);
         (input.prompt, input.tokens) = (self.prompt, self.tokens);
         let Diagnosis { reference, values, fault, remedies, .. } =
             frit::debug(&self.source.origin.model, &self.source.options(global)?, &input)?;

@@ -21,6 +21,7 @@ mod run;
 mod secret;
 mod serve;
 mod tokenize;
+mod train;
 mod verify;
 
 use std::process::ExitCode;
@@ -53,6 +54,7 @@ enum Command {
     Run(run::Run),
     Tokenize(tokenize::Tokenize),
     Bake(bake::Bake),
+    Train(train::Train),
     Inspect(inspect::Inspect),
     Verify(verify::Verify),
     Eval(eval::Eval),
@@ -75,6 +77,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.run(&global),
         Command::Tokenize(command) => command.run(&global),
         Command::Bake(command) => command.run(&global),
+        Command::Train(command) => command.run(&global),
         Command::Inspect(command) => command.run(&global),
         Command::Verify(command) => command.run(&global),
         Command::Eval(command) => command.run(&global),

@@ -28,7 +28,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use batch::Batch;
 pub use bench::{Benchmark, median_time};
 pub use decoder::Snapshot;
-pub use encoder::{Encoder, Overrides, Reader, Sequence, batch_inputs};
+pub use encoder::{Encoder, Overrides, PADDED_INPUTS, Reader, Sequence, batch_inputs, unpad};
 pub use frit_text::Text;
 pub use generation::{Generation, Reply};
 pub use language::{LanguageModel, Serving};

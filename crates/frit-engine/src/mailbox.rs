@@ -11,17 +11,18 @@ use crate::{Finish, Logprobs, lock};
 /// A job pauses while so many of its tokens lie unread.
 const MAX_UNREAD: usize = 32;
 
-/// Ends a [`Generation`](crate::Generation) from any thread.
+/// Ends a [`Generation`](crate::Generation), or a run of training, from any thread.
 #[derive(Clone, Debug, Default)]
 pub struct Cancel(Arc<AtomicBool>);
 
 impl Cancel {
-    /// Ends the generation after the step that is under way.
+    /// Ends it after the step that is under way.
     pub fn cancel(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn is_cancelled(&self) -> bool {
+    /// Whether [`cancel`](Self::cancel) has been called.
+    pub fn is_cancelled(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 }

@@ -31,6 +31,7 @@ mod share;
 mod simplify;
 mod sink;
 mod site;
+mod stateless;
 mod substitute;
 pub mod weights;
 
@@ -50,6 +51,7 @@ pub use raise::raise;
 pub use share::share;
 pub use simplify::{simplify, simplify_arithmetic, simplify_transposes};
 pub use sink::sink_constants;
+pub use stateless::stateless;
 pub use substitute::{Choice, Reader, Rotation, Substitute, readers, substitute};
 
 /// What every backend does first: computes all that is known, and cleans up.

@@ -26,6 +26,7 @@ mod template;
 mod testing;
 mod text;
 mod tokenizer;
+mod transcript;
 
 pub use config::Defaults;
 pub use constraint::Constraint;
@@ -39,3 +40,4 @@ pub use stop::StopStrings;
 pub use template::ChatTemplate;
 pub use text::Text;
 pub use tokenizer::{Tokenizer, Tokenizing};
+pub use transcript::Exchange;

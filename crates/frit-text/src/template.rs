@@ -46,7 +46,11 @@ impl ChatTemplate {
 
     /// The prompt for the next reply, as ids. Its only control tokens are the template's own.
     pub fn encode(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
-        tokenizer.encode_prompt(&self.fill(conversation, tokenizer.quoter.quote_json(conversation.to_json()))?)
+        tokenizer.encode_prompt(&self.quoted(conversation, tokenizer)?)
+    }
+
+    pub(crate) fn quoted(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<String> {
+        self.fill(conversation, tokenizer.quoter.quote_json(conversation.to_json()))
     }
 
     pub(crate) fn source(&self) -> &str {

@@ -100,7 +100,7 @@ impl Tokenizer {
 
     /// The library's own pipeline, with the marks taken out after its first stage. Stored
     /// truncation and padding play no part in it.
-    fn encode_quoted(&self, quoted: &str, lowercase: bool) -> Result<Vec<u32>> {
+    pub(crate) fn encode_quoted(&self, quoted: &str, lowercase: bool) -> Result<Vec<u32>> {
         let encode = || {
             let normalizer = Casing { lowercase, then: self.inner.get_normalizer() };
             let mut pieces = self.inner.get_added_vocabulary().extract_and_normalize(Some(&normalizer), quoted);

@@ -234,7 +234,7 @@ fn check(function: &Function, weights: &Weights) -> Result<()> {
 }
 
 /// `function` with constants for the params that are `frozen`.
-fn freeze(function: &Function, frozen: &Weights) -> Result<Function> {
+pub(crate) fn freeze(function: &Function, frozen: &Weights) -> Result<Function> {
     let mut copy = Function::default();
     for node in function.nodes() {
         let value = if let Op::Param { name, .. } = &node.op { frozen.get(&**name).cloned() } else { None };

@@ -1,0 +1,216 @@
+//! A whole run: batches in their order, validation, and checkpoints.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use frit_base::{Error, ErrorKind, Result, ensure};
+use frit_engine::{Cancel, Tensors};
+use frit_ir::{Function, Name, Weights};
+use frit_package::Password;
+
+use crate::checkpoint::Checkpoint;
+use crate::data::{Batch, Data, Order};
+use crate::objective::ACCURACY;
+use crate::options::Settings;
+use crate::trainer::freeze;
+use crate::{LOSS, TrainReport, Trainer, TrainerOptions, Validation, WEIGHT, Watcher};
+
+/// The time between checkpoints, unless they go by steps.
+const INTERVAL: Duration = Duration::from_secs(300);
+
+/// How a run goes, with nothing left to a default.
+pub struct Job<'a> {
+    /// The trainer's options. Its patterns are not read.
+    pub trainer: TrainerOptions,
+    /// The updates in all.
+    pub steps: u64,
+    /// The examples in a batch.
+    pub batch: usize,
+    /// How many examples are kept for validation, which must leave some.
+    pub held_out: usize,
+    /// Decides which those are, and the order of the others.
+    pub seed: u64,
+    /// Whether each epoch has an order of its own.
+    pub shuffle: bool,
+    /// The updates between validations.
+    pub validate_every: u64,
+    /// Where the checkpoint is kept.
+    pub checkpoint: &'a Path,
+    /// The updates between checkpoints, which otherwise go by time.
+    pub checkpoint_every: Option<u64>,
+    /// Seals the checkpoint.
+    pub password: Option<&'a Password>,
+    /// Hears of each update.
+    pub watcher: &'a Watcher,
+    /// Ends the run at a checkpoint.
+    pub cancel: &'a Cancel,
+}
+
+/// A job under way.
+struct Run<'a> {
+    job: &'a Job<'a>,
+    data: &'a Data,
+    inputs: Vec<Name>,
+    order: Order,
+    trainer: Trainer,
+    report: TrainReport,
+    /// The examples, tokens and seconds of this process's updates.
+    work: [f64; 3],
+}
+
+/// Sums of a batch's outputs, each times its weight.
+#[derive(Default)]
+struct Totals {
+    weight: f64,
+    loss: f64,
+    accuracy: Option<f64>,
+}
+
+impl Totals {
+    fn add(&mut self, outputs: &Tensors, examples: usize) {
+        let number = |name| outputs.get(name).and_then(|tensor| tensor.to_f64().first().copied());
+        let weight = number(WEIGHT).unwrap_or(examples as f64);
+        self.weight += weight;
+        self.loss += weight * number(LOSS).unwrap_or(f64::NAN);
+        self.accuracy = number(ACCURACY).map(|share| self.accuracy.unwrap_or(0.0) + weight * share);
+    }
+
+    fn mean(&self, sum: f64) -> f64 {
+        if self.weight == 0.0 { 0.0 } else { sum / self.weight }
+    }
+}
+
+impl Job<'_> {
+    /// Moves the `trained` params of `loss` and leaves the `frozen` ones. Gives their values, unless it is cancelled.
+    ///
+    /// The checkpoint stays, for the caller to remove once the result is safe.
+    pub fn run(
+        &self,
+        loss: &Function,
+        trained: Weights,
+        frozen: &Weights,
+        data: &Data,
+    ) -> Result<(TrainReport, Option<Tensors>)> {
+        let options = TrainerOptions { train: Vec::new(), freeze: Vec::new(), ..self.trainer.clone() };
+        let (loss, mut identity) = (freeze(loss, frozen)?, self.identity(&Settings::of(&options)?));
+        let names = frit_base::checksum::sum(format!("{:?}", trained.keys()).as_bytes());
+        identity.extend([
+            ("data's hash".into(), data.fingerprint()),
+            ("hash of the trained weights' names".into(), format!("{names:016x}")),
+            ("hash of the model and its loss".into(), frit_package::fingerprint(&loss.bind(&trained)?)?),
+        ]);
+        let checkpoint = Checkpoint { path: self.checkpoint, password: self.password, identity };
+        let parameters = trained.values().map(|weight| weight.shape().iter().product::<usize>() as u64).sum();
+        let (steps, examples, held_out) = (self.steps, data.count() - self.held_out, self.held_out);
+        let mut run = Run {
+            job: self,
+            data,
+            inputs: loss.inputs().into_iter().map(|(name, _)| name).collect(),
+            order: Order::new(data.count(), held_out, self.seed, self.shuffle),
+            trainer: Trainer::of(&loss, &trained, &options)?,
+            report: TrainReport { steps, examples, held_out, parameters, ..TrainReport::default() },
+            work: [0.0; 3],
+        };
+        drop(trained);
+        checkpoint.resume(&mut run.trainer, &mut run.report)?;
+        let values = run.finish(&checkpoint).map_err(|cause| match &run.report.checkpoint {
+            _ if cause.kind() != ErrorKind::Numeric => cause,
+            Some(path) => Error::new(cause.kind(), format!("{cause}; the last good checkpoint is {}", path.display())),
+            None => Error::new(cause.kind(), format!("{cause}, and no checkpoint was due before it")),
+        })?;
+        Ok((run.report, values))
+    }
+
+    fn identity(&self, settings: &Settings) -> Vec<(String, String)> {
+        let TrainerOptions { learning_rate, warmup, cosine, .. } = &self.trainer;
+        let Settings { optimizer, momentum, beta2, epsilon, weight_decay, clip, accumulate, recompute, .. } = settings;
+        let some = |number: &Option<f64>| number.map_or("none".into(), |number| number.to_string());
+        let parts = [
+            ("number of steps", self.steps.to_string()),
+            ("batch size", self.batch.to_string()),
+            ("number of validation examples", self.held_out.to_string()),
+            ("seed", self.seed.to_string()),
+            ("shuffling", self.shuffle.to_string()),
+            ("learning rate", some(learning_rate)),
+            ("warm-up", warmup.to_string()),
+            ("schedule", cosine.map_or("constant".into(), |end| format!("a cosine to step {end}"))),
+            ("optimizer", format!("{optimizer:?}({momentum}, {beta2}, {epsilon:e})")),
+            ("weight decay", weight_decay.to_string()),
+            ("clip", some(clip)),
+            ("accumulation", accumulate.to_string()),
+            ("recomputation", recompute.to_string()),
+        ];
+        parts.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    }
+}
+
+impl Run<'_> {
+    fn finish(&mut self, checkpoint: &Checkpoint<'_>) -> Result<Option<Tensors>> {
+        let (job, mut saved) = (self.job, Instant::now());
+        job.watcher.show(&self.report);
+        if self.trainer.updates() == 0 {
+            self.validate()?;
+        }
+        for step in self.trainer.updates() + 1..=job.steps {
+            self.update()?;
+            let is_last = step == job.steps;
+            if is_last || step.is_multiple_of(job.validate_every) {
+                self.validate()?;
+            }
+            job.watcher.show(&self.report);
+            let stops = job.cancel.is_cancelled();
+            let is_due = job.checkpoint_every.map_or(saved.elapsed() >= INTERVAL, |every| step.is_multiple_of(every));
+            if !is_last && (stops || is_due) {
+                checkpoint.save(&self.trainer, &mut self.report)?;
+                saved = Instant::now();
+                if stops {
+                    return Ok(None);
+                }
+            }
+        }
+        let trained = self.trainer.trained()?;
+        for (name, value) in &trained {
+            let is_finite = value.values::<f32>()?.iter().all(|value| value.is_finite());
+            ensure!(is_finite, Numeric, "the last step left a number that is not finite in '{name}'");
+        }
+        Ok(Some(trained))
+    }
+
+    fn batch(&self, examples: &[usize]) -> Result<Batch> {
+        let mut batch = self.data.batch(examples)?;
+        batch.inputs.retain(|given, _| self.inputs.iter().any(|name| **name == **given));
+        Ok(batch)
+    }
+
+    fn update(&mut self) -> Result<()> {
+        let (start, mut totals) = (Instant::now(), Totals::default());
+        let (batches, [mut examples, mut tokens, seconds]) = (self.job.trainer.accumulate.unwrap_or(1), self.work);
+        for done in (self.trainer.updates() * batches..).take(batches as usize) {
+            let chosen = self.order.batch(done, self.job.batch);
+            let batch = self.batch(&chosen)?;
+            totals.add(&self.trainer.step(batch.inputs)?.outputs, chosen.len());
+            (examples, tokens) = (examples + chosen.len() as f64, tokens + batch.tokens as f64);
+        }
+        let seconds = seconds + start.elapsed().as_secs_f64();
+        self.work = [examples, tokens, seconds];
+        self.report.losses.push(totals.mean(totals.loss) as f32);
+        self.report.examples_per_second = examples / seconds;
+        self.report.tokens_per_second = (tokens > 0.0).then_some(tokens / seconds);
+        Ok(())
+    }
+
+    fn validate(&mut self) -> Result<()> {
+        if self.order.validation.is_empty() {
+            return Ok(());
+        }
+        let (step, mut totals) = (self.trainer.updates(), Totals::default());
+        for examples in self.order.validation.chunks(self.job.batch) {
+            let batch = self.batch(examples)?;
+            totals.add(&self.trainer.evaluate(batch.inputs)?, examples.len());
+        }
+        let (loss, accuracy) = (totals.mean(totals.loss), totals.accuracy.map(|sum| totals.mean(sum)));
+        ensure!(loss.is_finite(), Numeric, "the validation loss after step {step} is {loss}");
+        self.report.validation.push(Validation { step, loss, accuracy });
+        Ok(())
+    }
+}
