@@ -106,18 +106,22 @@ impl Geometry {
         })
     }
 
-    /// The [`lines`](Self::lines) of many positions. Neighbours that the edge does not cut share their arithmetic.
+    /// Pixels from one window to its neighbour.
+    pub fn stride(&self) -> usize {
+        self.0[2].stride
+    }
+
+    /// The [`lines`](Self::lines) of many positions. Neighbours that the edge does not cut come as one run, with the
+    /// pixel of the first.
     #[inline(always)]
-    pub fn each_line(&self, positions: Range<usize>, mut visit: impl FnMut(usize, Range<usize>, usize)) {
+    pub fn each_line(&self, positions: Range<usize>, mut visit: impl FnMut(Range<usize>, Range<usize>, usize)) {
         let (x, mut first) = (self.0[2], positions.start);
         let [uncut, cut] = [0, x.image as isize + 1 - x.reach() as isize].map(|pixel| x.starting_before(pixel));
         while first < positions.end {
             let column = first % x.positions;
             let count = if (uncut..cut).contains(&column) { (cut - column).min(positions.end - first) } else { 1 };
             for (taps, pixel) in self.lines(first) {
-                for next in 0..count {
-                    visit(first + next, taps.clone(), pixel + next * x.stride);
-                }
+                visit(first..first + count, taps, pixel);
             }
             first += count;
         }

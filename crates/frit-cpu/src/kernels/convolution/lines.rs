@@ -16,10 +16,12 @@ macro_rules! each_tap {
         $geometry.each_line(
             $positions,
             #[inline(always)]
-            |$position, taps, first| {
-                for (index, $tap) in taps.enumerate() {
-                    let $pixel = first + index * $geometry.step();
-                    $body
+            |run, taps, corner| {
+                for (next, $position) in run.enumerate() {
+                    for (index, $tap) in taps.clone().enumerate() {
+                        let $pixel = corner + index * $geometry.step() + next * $geometry.stride();
+                        $body
+                    }
                 }
             },
         )
@@ -84,20 +86,19 @@ pub(super) fn copy_windows(
     if geometry.is_padded() {
         out.fill(0.0);
     }
-    vectorized!(isa, |_s| if geometry.step() * channels == len {
-        geometry.each_line(
-            positions,
-            #[inline(always)]
-            |position, taps, pixel| {
-                let out = &mut out[(position - first) * width + taps.start * len..][..taps.len() * len];
-                copy(&image[pixel * len..], out);
-            },
-        );
-    } else {
-        each_tap!(geometry, positions, |position, tap, pixel| {
-            copy(&image[pixel * channels + own.start..], &mut out[(position - first) * width + tap * len..][..len]);
-        });
-    });
+    let (is_dense, apart) = (geometry.step() * channels == len, geometry.stride() * channels);
+    vectorized!(isa, |_s| geometry.each_line(
+        positions,
+        #[inline(always)]
+        |run, taps, pixel| {
+            let (pieces, piece) = if is_dense { (1, taps.len() * len) } else { (taps.len(), len) };
+            for index in 0..pieces {
+                let x = &image[(pixel + index * geometry.step()) * channels + own.start..];
+                let out = &mut out[(run.start - first) * width + (taps.start + index) * len..];
+                copy((x, apart), (out, width), run.len(), piece);
+            }
+        },
+    ));
 }
 
 /// The reverse: adds each position's row of `windows` to the pixels under it.
@@ -110,43 +111,46 @@ pub(super) fn add_windows(
     part: &mut Part<'_>,
 ) {
     let (first, len, stride) = (positions.start, own.len(), windows.len() / positions.len());
-    let is_dense = geometry.step() * part.channels == len;
+    let (is_dense, apart) = (geometry.step() * part.channels == len, geometry.stride());
     vectorized!(isa, |_s| geometry.each_line(
         positions,
         #[inline(always)]
-        |position, taps, pixel| {
-            let line = &windows[(position - first) * stride + taps.start * len..];
-            if is_dense && let Some(sums) = part.pixels(pixel, taps.len()) {
-                return add(line, sums);
-            }
-            for tap in 0..taps.len() {
-                add(
-                    &line[tap * len..],
-                    part.pixel(pixel + tap * geometry.step()).get_mut(own.clone()).unwrap_or_default(),
-                );
+        |run, taps, corner| {
+            for (next, position) in run.enumerate() {
+                let (line, pixel) = (&windows[(position - first) * stride + taps.start * len..], corner + next * apart);
+                if is_dense && let Some(sums) = part.pixels(pixel, taps.len()) {
+                    add(line, sums);
+                    continue;
+                }
+                for tap in 0..taps.len() {
+                    let sums = part.pixel(pixel + tap * geometry.step());
+                    add(&line[tap * len..], sums.get_mut(own.clone()).unwrap_or_default());
+                }
             }
         },
     ));
 }
 
-/// Fills `out` from the start of `x`. Lines are too short to be worth a call to `memcpy`.
+/// Copies `count` pieces of `len`. Each side says how far apart they lie.
 #[inline(always)]
-fn copy(x: &[f32], out: &mut [f32]) {
+fn copy(from: (&[f32], usize), to: (&mut [f32], usize), count: usize, len: usize) {
+    /// Pieces are too short to be worth a call to `memcpy`, so each is moved as two ends that may overlap.
     #[inline(always)]
-    fn ends<const N: usize>(x: &[f32], out: &mut [f32]) {
-        let last = out.len() - N;
-        out[..N].copy_from_slice(&x[..N]);
-        out[last..][..N].copy_from_slice(&x[last..][..N]);
+    fn by_ends<const N: usize>((x, from): (&[f32], usize), (out, to): (&mut [f32], usize), count: usize, len: usize) {
+        for piece in 0..count {
+            let (x, out) = (&x[piece * from..][..len], &mut out[piece * to..][..len]);
+            out[..N].copy_from_slice(&x[..N]);
+            out[len - N..].copy_from_slice(&x[len - N..]);
+        }
     }
-    let x = &x[..out.len()];
-    match out.len() {
-        1..=2 => ends::<1>(x, out),
-        3..=4 => ends::<2>(x, out),
-        5..=8 => ends::<4>(x, out),
-        9..=16 => ends::<8>(x, out),
-        17..=32 => ends::<16>(x, out),
-        33..=64 => ends::<32>(x, out),
-        _ => out.copy_from_slice(x),
+    match len {
+        1..=2 => by_ends::<1>(from, to, count, len),
+        3..=4 => by_ends::<2>(from, to, count, len),
+        5..=8 => by_ends::<4>(from, to, count, len),
+        9..=16 => by_ends::<8>(from, to, count, len),
+        17..=32 => by_ends::<16>(from, to, count, len),
+        33..=48 => by_ends::<24>(from, to, count, len),
+        _ => (0..count).for_each(|piece| to.0[piece * to.1..][..len].copy_from_slice(&from.0[piece * from.1..][..len])),
     }
 }
 
