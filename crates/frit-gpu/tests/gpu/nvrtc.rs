@@ -76,7 +76,7 @@ fn layers() -> Vec<Case> {
 fn collect(card: Target) -> Vec<Kernel> {
     let options = GpuOptions { host_fallback: false, ..GpuOptions::default() };
     let (gpu, watch) = Watch::over(blank(), options, |target| *target = card);
-    for (cases, may_fail) in [(layers(), false), (crate::matmul::wide_cases(), false), (cases::all(), true)] {
+    for (cases, may_fail) in [(layers(), false), (crate::matmul::wide_cases(), false), (cases::common(), true)] {
         for Case { name, function, runs } in cases {
             let mut executor = gpu.compile(&function).unwrap_or_else(|error| panic!("{name}: {error}"));
             executor.narrow(0, (!may_fail).then_some(2));

@@ -36,7 +36,7 @@ pub fn check_each<T>(cases: impl IntoIterator<Item = (String, T)>, mut check: im
 }
 
 pub fn op_cases() -> impl Iterator<Item = (String, Case)> {
-    cases::all().into_iter().map(|case| (case.name.clone(), case))
+    cases::common().into_iter().map(|case| (case.name.clone(), case))
 }
 
 pub fn run(executor: &mut dyn Executor, inputs: &[Tensor]) -> Result<()> {

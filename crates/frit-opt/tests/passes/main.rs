@@ -147,7 +147,7 @@ fn recurrent_state_is_updated_in_place_unless_something_else_reads_it() {
 fn passes_keep_measured_sizes_and_what_loops_give() {
     let wanted = |case: &&cases::Case| case.name.contains("loop") || case.name.contains("measured");
     let all = cases::all();
-    assert_eq!(all.iter().filter(wanted).count(), 3);
+    assert_eq!(all.iter().filter(wanted).count(), 5);
     for case in all.iter().filter(wanted) {
         for pass in [optimize, fuse, frit_opt::sink_constants] {
             assert_same_results(&case.function, &pass(&case.function).unwrap(), &case.runs, &case.name);
