@@ -113,7 +113,13 @@ impl Right<'_> {
             Self::Packed(weight) => {
                 let decoded = scratch.take::<Square>(CHUNK / LANES);
                 for top in tops {
-                    matmul::decode(isa, weight, [0, top / PANEL_ROWS], columns.start / CHUNK, decoded.as_flattened_mut())?;
+                    matmul::decode(
+                        isa,
+                        weight,
+                        [0, top / PANEL_ROWS],
+                        columns.start / CHUNK,
+                        decoded.as_flattened_mut(),
+                    )?;
                     vectorized!(isa, |s| for (left, decoded) in lefts.clone().zip(&*decoded) {
                         s.transpose(decoded, square(top, left));
                     });

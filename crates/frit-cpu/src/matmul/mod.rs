@@ -92,7 +92,13 @@ pub fn strip(
 }
 
 /// Decodes one chunk of one panel of a matrix.
-pub fn decode(isa: Isa, weight: &Panels, [matrix, panel]: [usize; 2], chunk: usize, out: &mut [[f32; PANEL_ROWS]]) -> Result<()> {
+pub fn decode(
+    isa: Isa,
+    weight: &Panels,
+    [matrix, panel]: [usize; 2],
+    chunk: usize,
+    out: &mut [[f32; PANEL_ROWS]],
+) -> Result<()> {
     let (strip, columns) =
         (Strip { weight, bytes: weight.get(matrix, panel, 1)?, panels: 1 }, weight.columns() - chunk * CHUNK);
     with_token!(isa, |s| decode::to_floats(s, weight, strip.chunk(0, chunk), columns.min(CHUNK), out));
