@@ -1,6 +1,6 @@
 //! A function of one entry, as a function of a batch of them.
 
-use frit_base::{Result, error};
+use frit_base::{Result, ensure, error};
 
 use crate::{DType, Dim, Function, Graph, Node, Op, Type, Value};
 
@@ -15,6 +15,8 @@ pub(super) fn map<'g>(
     size: Dim,
 ) -> Result<Vec<Value<'g>>> {
     graph.draft().map(drop)?;
+    let is_closed = body.states.is_empty() && body.inputs().len() == mapped.len() + shared.len();
+    ensure!(is_closed, Graph, "the body of a vmap cannot declare inputs or state");
     let arguments = mapped.iter().map(|&value| (value, true)).chain(shared.iter().map(|&value| (value, false)));
     let batch = Batch { graph, size };
     Ok(batch.function(body, &arguments.collect::<Vec<_>>())?.into_iter().map(|result| batch.whole(result)).collect())
@@ -32,8 +34,11 @@ impl<'g> Batch<'g> {
             let is_mapped = matches!(node.op, Op::Input { .. }) && flags.next() == Some(true);
             varies.push(is_mapped || node.inputs.iter().any(|id| varies[id.node]));
         }
-        let steers = |node: &Node| !node.op.bodies().is_empty() || !node.op.declares().is_empty();
-        if function.nodes().iter().zip(varies).any(|(node, varies)| varies && steers(node)) {
+        let resists = |node: &Node| match node.op {
+            Op::FakeQuantize { .. } => node.inputs[1..].iter().any(|id| varies[id.node]),
+            _ => !node.op.bodies().is_empty() || !node.op.declares().is_empty(),
+        };
+        if function.nodes().iter().zip(&varies).any(|(node, &varies)| varies && resists(node)) {
             return Ok(self.one_by_one(function, arguments));
         }
         let (mut arguments, mut values) = (arguments.iter().copied(), Vec::<Vec<Lifted<'g>>>::new());
@@ -114,6 +119,10 @@ impl<'g> Batch<'g> {
                 let all = whole();
                 let indices = self.offset(all[1], &types[0].shape[0]);
                 merged(all[0], 0).scatter(merged(indices, 0), merged(all[2], 0), combine).reshape(shape)
+            }
+            // Its decomposition goes through integers, and so would lose the gradient.
+            Op::FakeQuantize { axis } if only_first => {
+                graph.apply(Op::FakeQuantize { axis: axis.saturating_add(1) }, &x)
             }
             op => {
                 let parts = op.decomposition(&types, &[])?;

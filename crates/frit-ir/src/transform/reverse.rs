@@ -63,6 +63,8 @@ impl<'g> Sweep<'g> {
             }
             for (index, node) in ops.iter().rev() {
                 let graph = self.graph;
+                // After a mistake values have no shapes, which the rules rely on.
+                graph.draft().map(drop)?;
                 graph.within(node.scope.as_deref(), || self.pass(*index, node)).at(|| node.describe())?;
             }
         }
@@ -147,7 +149,8 @@ impl<'g> Sweep<'g> {
             }
             op => {
                 let g = super::or_zeros(seeds, &y)[0];
-                wanted.iter().map(|&input| rules::gradient(op, &x, y[0], g, input)).collect::<Result<_>>()?
+                let part = |&input| self.graph.draft().map(drop).and_then(|()| rules::gradient(op, &x, y[0], g, input));
+                wanted.iter().map(part).collect::<Result<_>>()?
             }
         };
         for (input, part) in wanted.into_iter().zip(parts) {

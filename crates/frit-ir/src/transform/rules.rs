@@ -42,7 +42,7 @@ pub(super) fn gradient<'g>(
         Op::Broadcast { .. } => sum_to(g, own),
         Op::Stretch { .. } => own.shape().into_iter().enumerate().fold(g, |g, (axis, len)| {
             let stretched = g.dim(axis as isize);
-            if stretched == len { g } else { add_at(g, axis, graph.iota(stretched) % len.clone(), len) }
+            if stretched == len { g } else { add_at(g, axis, graph.iota(&len).stretch([stretched]), len) }
         }),
         Op::Slice { axis, ref start, ref len } => {
             let after = own.dim(axis as isize) - start - len;
@@ -56,7 +56,8 @@ pub(super) fn gradient<'g>(
         Op::Pick => {
             let rows = &own.shape()[..own.shape().len() - 1];
             let starts = (graph.iota(Dim::product(rows)) * own.dim(-1)).reshape([rows, &[1.into()]].concat());
-            add_at(g, 0, starts + x[1].cast(DType::I64), own.ty().count()).reshape(own.shape())
+            // The forward op may be pruned, so the gather is what refuses an index out of range.
+            add_at(g, 0, starts + graph.iota(own.dim(-1)).gather(0, x[1]), own.ty().count()).reshape(own.shape())
         }
         Op::Scatter { combine } => scattered(combine, [x[0], x[1], x[2]], y, g, input),
         // Straight through, but for the elements that saturate. The scale's rule is that of Esser and others.
@@ -104,6 +105,8 @@ fn unary<'g>(kind: Unary, x: Value<'g>, y: Value<'g>, g: Value<'g>) -> Result<Va
             g * (below + x * (x * x * -0.5).exp() * root_of_two_over_pi) * 0.5
         }
         Unary::GeluTanh => {
+            // The slope is flat from here on, and the square would overflow a narrow float.
+            let x = x.minimum(10.0).maximum(-10.0);
             let bend = x * x * number(x, 0.044715);
             let (scaled, tanh) = (x * root_of_two_over_pi, (x * root_of_two_over_pi * (1.0 + bend)).tanh());
             g * (1.0 + tanh + scaled * (1.0 - tanh * tanh) * (1.0 + bend * 3.0)) * 0.5
@@ -135,10 +138,10 @@ fn matmul<'g>([a, b]: [Value<'g>; 2], transposed: bool, g: Value<'g>, input: usi
         return sum_to(if transposed { g.matmul(b) } else { g.linear(b) }, a);
     }
     // One matrix that meets a whole stack has one product for its gradient, rather than a sum of many.
-    let rows = |x: Value<'g>| x.reshape([Dim::product(&x.shape()[..x.shape().len() - 1]), x.dim(-1)]);
+    let rows = |x: Value<'g>| x.reshape([Dim::product(x.shape().iter().rev().skip(1)), x.dim(-1)]);
     let (a, g) = if b.shape().len() == 2 { (rows(a), rows(g)) } else { (a, g) };
     let flipped = |x: Value<'g>| {
-        let rank = x.shape().len();
+        let rank = x.shape().len().max(2);
         x.transpose((0..rank - 2).chain([rank - 1, rank - 2]))
     };
     sum_to(if transposed { flipped(g).matmul(a) } else { flipped(a).matmul(g) }, b)

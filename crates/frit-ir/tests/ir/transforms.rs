@@ -167,6 +167,20 @@ fn gradients_stop_and_pass_straight_through_where_told() {
 }
 
 #[test]
+fn a_mapped_fake_quantize_keeps_its_gradient() {
+    for mapped in [1, 2] {
+        let found = evaluate(&[Tensor::vector(vec![0.3f32, 100.0]), Tensor::vector(vec![0.5f32; 2])], |graph, x| {
+            let given = [x[0], if mapped == 2 { x[1] } else { x[1].gather(0, graph.size(0)) }];
+            let faked = graph.vmap(&given[..mapped], &given[mapped..], |x| {
+                vec![x[0].fake_quantize(x[1], x[0].graph().scalar(DType::I8, 0.0), 0)]
+            });
+            faked[0].sum(0).grad(&x[..1])
+        });
+        assert_eq!(found[0].to_f64(), [1.0, 0.0]);
+    }
+}
+
+#[test]
 fn recomputing_changes_no_bit() {
     for case in differentiable(DType::F64) {
         let [kept, again] = [false, true].map(|recompute| {
@@ -190,6 +204,8 @@ fn what_has_no_derivative_is_refused_by_name() {
     assert!(complaint(&|graph, x| _ = graph.vjp(&[x], &[x.sum(0)], &[x])).contains("the cotangents must be"));
     assert!(complaint(&|graph, x| _ = graph.vjp(&[x], &[x], &[graph.iota(2)])).contains("only floats"));
     assert!(complaint(&|graph, x| _ = graph.vmap(&[x, graph.iota(2)], &[], |x| x.to_vec())).contains("of one size"));
+    let stray = complaint(&|graph, x| _ = graph.vmap(&[x], &[], |x| vec![x[0].graph().input("b", DType::F32, [3])]));
+    assert!(stray.contains("cannot declare inputs"), "{stray}");
     let cached = complaint(&|graph, x| {
         let list = graph.input("list", DType::I64, [1]);
         let segments = frit_ir::Segments { slots: list, past: list, lengths: list };

@@ -166,3 +166,13 @@ fn folding_keeps_the_private_symbols_of_two_branches_apart() {
     let before = graph.finish().unwrap();
     assert_same_results(&before, &fold(&before).unwrap(), &[vec![Tensor::scalar(4i64)]], "two branches");
 }
+
+#[test]
+fn a_gradient_whose_forward_op_is_pruned_still_refuses_a_bad_index() {
+    let graph = Graph::new();
+    let (x, indices) = (graph.input("x", DType::F32, [2, 3]), graph.input("i", DType::I64, [2, 1]));
+    graph.output("y", x.pick(indices).sum(0).grad(&[x])[0]);
+    let inputs = [Tensor::new(&[2, 3], vec![0.0f32; 6]).unwrap(), Tensor::new(&[2, 1], vec![3i64, 0]).unwrap()];
+    let error = Interpreter::default().run(&optimize(&graph.finish().unwrap()).unwrap(), &inputs).unwrap_err();
+    assert!(error.to_string().contains("index 3"), "{error}");
+}

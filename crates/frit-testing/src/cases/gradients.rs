@@ -173,6 +173,15 @@ fn control(noise: &mut Noise, dtype: DType) -> Vec<Case> {
             });
             vec![results[1], (results[2] * results[2]).sum(0)]
         }),
+        Case::new("recurrence", floats(&mut Noise::new(4), dtype, &[&[3], &[4, 3]]), |g, x| {
+            let first = g.scalar(DType::I64, 0.0);
+            // The last carried value has an infinite slope, and no part in the result.
+            let results = g.repeat(first.less(4), &[first, x[0], x[0], x[1]], |x| {
+                let next = (x[1] * x[3].gather(0, x[0]) + x[3].gather(0, x[0] % 2)).tanh();
+                vec![x[0].less(3), x[0] + 1, next, (next * 0.0).sqrt()]
+            });
+            vec![results[1]]
+        }),
         Case::with_runs("measured branch", runs(), |g, x| {
             fn first<'b>(x: Value<'b>, len: f64) -> Vec<Value<'b>> {
                 vec![x.slice(0, 0, x.graph().scalar(DType::I64, len).measure("len")).exp()]
