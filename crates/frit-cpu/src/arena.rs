@@ -37,6 +37,11 @@ impl Room {
         cast_mut(&mut self.buffer[..self.len])
     }
 
+    pub fn exchange(&mut self, buffer: &mut Buffer) {
+        std::mem::swap(&mut self.buffer, buffer);
+        self.len = self.buffer.len();
+    }
+
     pub fn poison(&mut self) {
         self.buffer.fill(0xff);
     }

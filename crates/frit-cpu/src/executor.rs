@@ -3,7 +3,7 @@
 use std::sync::PoisonError;
 use std::time::Instant;
 
-use frit_base::{Context, Result, ensure, error};
+use frit_base::{Buffer, Context, Result, bail, ensure, error};
 use frit_ir::step::check_conforms;
 use frit_ir::{Bindings, Executor, Footprint, Function, Span, Type, View, Weight, evaluate};
 
@@ -228,6 +228,16 @@ impl Executor for CpuExecutor {
 
     fn output(&self, index: usize) -> View<'_> {
         self.frame.output(index)
+    }
+
+    fn exchange(&mut self, output: usize, buffer: &mut Buffer) -> Result<()> {
+        let (Operand { place, ty }, values) = (&self.frame.program.outputs[output], &mut self.frame.values);
+        let (&Place::Slot(slot), size) = (place, values.measure(*ty)?) else {
+            bail!(Graph, "the output is a constant")
+        };
+        ensure!([0, size].contains(&buffer.len()), Input, "the output has {size} bytes, not {}", buffer.len());
+        values.slots[slot].exchange(buffer);
+        Ok(())
     }
 
     fn truncate(&mut self, slot: usize, len: usize) -> usize {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use frit_base::{Result, bail};
+use frit_base::{Buffer, Result, bail};
 
 use crate::{Function, View};
 
@@ -29,6 +29,11 @@ pub trait Executor: Send {
     /// If it fails before the last use of any of them, they are still the outputs.
     fn advance(&mut self, _carried: usize, _inputs: &[View<'_>]) -> Result<()> {
         bail!(Unsupported, "this device cannot carry outputs over")
+    }
+
+    /// Exchanges the memory of an output of fixed shape for `buffer`, which is of its size, or empty for the time being.
+    fn exchange(&mut self, _output: usize, _buffer: &mut Buffer) -> Result<()> {
+        bail!(Unsupported, "this device cannot hand over an output")
     }
 
     /// An output of the last run, which must have succeeded, by its place in [`Function::outputs`].

@@ -1,10 +1,11 @@
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use frit_base::{Buffer, Bytes, Context, Result, bail, ensure, error, unknown};
 use frit_cpu::Cpu;
 use frit_engine::{Tensors, in_order, named};
-use frit_ir::{Backend, DType, Executor, Function, Graph, Name, Node, Op, Span, Tensor, Type, View, Weight, Weights};
+use frit_ir::{Backend, DType, Executor, Function, Graph, Name, Node, Op, Span, Tensor, Type, Weight, Weights};
 use frit_package::{Package, WriteOptions};
 
 use crate::options::Settings;
@@ -30,8 +31,7 @@ pub struct Trainer {
     loss: Function,
     frozen: Weights,
     declared: Vec<(Name, Type)>,
-    /// The state, until the executor has taken it over.
-    waiting: Option<Vec<Tensor>>,
+    /// Its first outputs are the state, even before it has run.
     executor: Box<dyn Executor>,
     evaluator: Option<Box<dyn Executor>>,
     controls: Controls,
@@ -76,27 +76,23 @@ impl Trainer {
         let trained = select(&floats, &options.train, &options.freeze)?;
         ensure!(!trained.is_empty(), Input, "there is no param to train");
         let mut frozen = weights.clone();
-        let values = trained.iter().filter_map(|&name| frozen.remove(name)).map(|weight| weight.to_tensor());
-        let mut values: Vec<Tensor> = values.collect::<Result<_>>()?;
-        for (name, value) in trained.iter().zip(&values) {
-            ensure!(
-                value.dtype() == DType::F32,
-                Input,
-                "param '{name}' is {}; make it f32, or freeze it",
-                value.dtype()
-            );
+        let values: Vec<Weight> = trained.iter().filter_map(|&name| frozen.remove(name)).collect();
+        for (name, dtype) in trained.iter().zip(values.iter().map(Weight::dtype)) {
+            ensure!(dtype == DType::F32, Input, "param '{name}' is {dtype}; make it f32, or freeze it");
         }
 
         let loss = freeze(function, &frozen)?;
         let declared = update::state(&loss.params(), &settings);
-        let executor = cpu.compile(&update::step(&loss, &declared, &settings)?)?;
-        for (_, ty) in &declared[values.len()..] {
-            let shape = ty.sizes().unwrap_or_default();
-            let zeros = Buffer::zeroed(shape.iter().product::<usize>() * ty.dtype.size())?;
-            values.push(Tensor::from_bytes(ty.dtype, &shape, Bytes::new(zeros))?);
+        let mut executor = cpu.compile(&update::step(&loss, &declared, &settings)?)?;
+        for (place, (_, ty)) in declared.iter().enumerate() {
+            let mut first = match values.get(place) {
+                Some(value) => Buffer::copy_of(value.to_tensor()?.bytes())?,
+                None => Buffer::zeroed(ty.count().as_size().unwrap_or(0) * ty.dtype.size())?,
+            };
+            executor.exchange(place, &mut first)?;
         }
         let controls = Controls { done: 0, pending: 0 };
-        Ok(Self { cpu, settings, loss, frozen, declared, waiting: Some(values), executor, evaluator: None, controls })
+        Ok(Self { cpu, settings, loss, frozen, declared, executor, evaluator: None, controls })
     }
 
     /// Learns from one batch, which has a value for each of the graph's inputs.
@@ -105,10 +101,8 @@ impl Trainer {
     /// and also drops the gradients that were being accumulated.
     pub fn step(&mut self, batch: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Step> {
         let (batch, controls, count) = (named(batch)?, self.controls.tensors(&self.settings), self.declared.len());
-        let given = self.waiting.iter().flatten().chain(in_order(&self.loss.inputs(), &batch)?).chain(&controls);
-        let given: Vec<_> = given.map(Tensor::view).collect();
-        if self.waiting.is_some() { self.executor.run(&given) } else { self.executor.advance(count, &given) }?;
-        self.waiting = None;
+        let given = in_order(&self.loss.inputs(), &batch)?.into_iter().chain(&controls);
+        self.executor.advance(count, &given.map(Tensor::view).collect::<Vec<_>>())?;
 
         let outputs = outputs(&self.loss, &*self.executor, count + 1)?;
         let (loss, gradient_norm) =
@@ -126,11 +120,14 @@ impl Trainer {
     /// The graph's outputs for a batch, with the params as they now are. Nothing is learnt.
     pub fn evaluate(&mut self, batch: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
         let (batch, count) = (named(batch)?, self.loss.params().len());
-        let compile = || self.cpu.compile(&update::forward(&self.loss, &self.declared[..count])?);
-        let mut evaluator = self.evaluator.take().map_or_else(compile, Ok)?;
-        let inputs = in_order(&self.loss.inputs(), &batch)?.into_iter().map(Tensor::view);
-        evaluator.run(&(0..count).map(|place| self.state(place)).chain(inputs).collect::<Vec<_>>())?;
-        outputs(&self.loss, &**self.evaluator.insert(evaluator), 0)
+        let inputs: Vec<_> = in_order(&self.loss.inputs(), &batch)?.into_iter().map(Tensor::view).collect();
+        let evaluator = match &mut self.evaluator {
+            Some(evaluator) => evaluator,
+            none => none.insert(self.cpu.compile(&update::evaluation(&self.loss, &self.declared[..count])?)?),
+        };
+        hand_over(&mut *self.executor, &mut **evaluator, count)?;
+        let results = evaluator.advance(count, &inputs).and_then(|()| outputs(&self.loss, &**evaluator, count));
+        hand_over(&mut **evaluator, &mut *self.executor, count).and(results)
     }
 
     /// How often the params have moved.
@@ -141,20 +138,23 @@ impl Trainer {
     /// Every param as it now is, the frozen ones too.
     pub fn params(&self) -> Result<Tensors> {
         let frozen = self.frozen.iter().map(|(name, weight)| Ok((name.clone(), weight.to_tensor()?)));
-        frozen.chain(self.trained()?.into_iter().map(Ok)).collect()
+        let trained = self.loss.params().into_iter().enumerate();
+        frozen
+            .chain(trained.map(|(place, (name, _))| Ok((name.to_string(), self.executor.output(place).to_tensor()?))))
+            .collect()
     }
 
-    /// The params that are not frozen.
+    /// The params that are not frozen, uncopied.
     #[doc(hidden)]
-    pub fn trained(&self) -> Result<Tensors> {
-        let names = self.loss.params().into_iter().map(|(name, _)| name.to_string());
-        names.enumerate().map(|(place, name)| Ok((name, self.state(place).to_tensor()?))).collect()
+    pub fn into_trained(mut self) -> Result<Tensors> {
+        let trained = self.loss.params().into_iter().enumerate();
+        trained.map(|(place, (name, ty))| Ok((name.to_string(), tensor(&ty, Bytes::new(self.take(place)?))?))).collect()
     }
 
     /// Writes a checkpoint: the trained params, the optimizer's state and the place in the schedule.
     /// The file keeps what it held until the new one is whole.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        frit_package::write(&self.checkpoint()?, path.as_ref(), &WriteOptions::default()).map(drop)
+    pub fn save(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        self.with_checkpoint(|package| frit_package::write(&package, path.as_ref(), &WriteOptions::default()).map(drop))
     }
 
     /// Goes on from the checkpoint of a trainer with the same params and the same kind of optimizer.
@@ -162,16 +162,27 @@ impl Trainer {
         self.restore(&frit_package::open(path.as_ref(), None)?).at(|| path.as_ref().display())
     }
 
-    /// What [`save`](Self::save) writes.
+    /// Lends `write` what [`save`](Self::save) writes. The state is most of the memory, so it is not copied.
     #[doc(hidden)]
-    pub fn checkpoint(&self) -> Result<Package> {
-        let mut package = Package::default();
-        for (place, (name, _)) in self.declared.iter().enumerate() {
-            package.weights.insert(name.to_string(), self.state(place).to_tensor()?.into());
+    pub fn with_checkpoint(&mut self, write: impl FnOnce(Package) -> Result<()>) -> Result<()> {
+        struct Lent(Arc<Buffer>);
+        impl AsRef<[u8]> for Lent {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
         }
+        let state = (0..self.declared.len()).map(|place| self.take(place).map(Arc::new)).collect::<Result<Vec<_>>>()?;
+        let mut package = Package::default();
         let counts = [self.controls.done, self.controls.pending].map(|count| count.to_string());
         package.card.metadata.extend(COUNTS.map(String::from).into_iter().zip(counts));
-        Ok(package)
+        let parts = self.declared.iter().zip(&state);
+        let weights =
+            parts.map(|((name, ty), part)| Ok((name.to_string(), tensor(ty, Bytes::new(Lent(part.clone())))?.into())));
+        let written = weights.collect::<Result<_>>().and_then(|weights| write(Package { weights, ..package }));
+        for (place, part) in state.into_iter().enumerate() {
+            self.executor.exchange(place, &mut Arc::try_unwrap(part).or_else(|kept| Buffer::copy_of(&kept))?)?;
+        }
+        written
     }
 
     /// What [`resume`](Self::resume) does with the file's contents.
@@ -181,14 +192,16 @@ impl Trainer {
             bail!(Format, "it is not a trainer's checkpoint");
         };
         let take = |(name, ty): &(Name, Type)| match package.weights.get(&**name) {
-            // A copy, since the next checkpoint replaces the file.
-            Some(Weight::Dense(value)) if Weight::from(value.clone()).ty() == *ty => value.view().to_tensor(),
+            Some(Weight::Dense(value)) if Weight::from(value.clone()).ty() == *ty => Ok(value.bytes()),
             _ => Err(error!(Input, "the checkpoint is of another run: it has no '{name}' of {ty}")),
         };
         let state = self.declared.iter().map(take).collect::<Result<Vec<_>>>()?;
         let fits = state.len() == package.weights.len() && pending < self.settings.accumulate && done < u64::MAX / 2;
         ensure!(fits, Input, "the checkpoint is of another run: it trained more params, or with other options");
-        (self.waiting, self.controls) = (Some(state), Controls { done, pending });
+        for (place, part) in state.into_iter().enumerate() {
+            self.executor.exchange(place, &mut Buffer::copy_of(part)?)?;
+        }
+        self.controls = Controls { done, pending };
         Ok(())
     }
 
@@ -197,8 +210,9 @@ impl Trainer {
         self.executor.trace(on)
     }
 
-    fn state(&self, place: usize) -> View<'_> {
-        self.waiting.as_ref().map_or_else(|| self.executor.output(place), |state| state[place].view())
+    fn take(&mut self, place: usize) -> Result<Buffer> {
+        let mut buffer = Buffer::default();
+        self.executor.exchange(place, &mut buffer).map(|()| buffer)
     }
 }
 
@@ -216,7 +230,9 @@ fn check(function: &Function, weights: &Weights) -> Result<()> {
         "a graph with a cache or a recurrent state cannot be trained as it is"
     );
     let (params, outputs) = (function.params(), function.outputs.iter().map(|(name, _)| &**name));
-    if let Some(stray) = weights.keys().find(|&given| !params.iter().any(|(name, _)| **name == **given)) {
+    // Every param has a value, so one is stray only if there are more.
+    let is_stray = |given: &&String| weights.len() > params.len() && !params.iter().any(|(name, _)| **name == ***given);
+    if let Some(stray) = weights.keys().find(is_stray) {
         bail!(Input, "{}", unknown("param", stray, params.iter().map(|(name, _)| name)));
     }
     ensure!(
@@ -243,6 +259,16 @@ pub(crate) fn freeze(function: &Function, frozen: &Weights) -> Result<Function> 
     }
     copy.outputs.clone_from(&function.outputs);
     Ok(copy)
+}
+
+fn tensor(ty: &Type, bytes: Bytes) -> Result<Tensor> {
+    Tensor::from_bytes(ty.dtype, &ty.sizes().unwrap_or_default(), bytes)
+}
+
+/// Moves the first outputs of one executor to another, uncopied.
+fn hand_over(from: &mut dyn Executor, to: &mut dyn Executor, count: usize) -> Result<()> {
+    let buffer = &mut Buffer::default();
+    (0..count).try_for_each(|place| from.exchange(place, buffer).and_then(|()| to.exchange(place, buffer)))
 }
 
 fn outputs(loss: &Function, executor: &dyn Executor, first: usize) -> Result<Tensors> {

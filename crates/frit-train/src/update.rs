@@ -41,7 +41,7 @@ pub fn state(params: &[(Name, Type)], settings: &Settings) -> Vec<(Name, Type)> 
 }
 
 /// `loss` with the `state` as its first inputs. Its params must all be there.
-pub fn forward(loss: &Function, state: &[(Name, Type)]) -> Result<Function> {
+fn forward(loss: &Function, state: &[(Name, Type)]) -> Result<Function> {
     let (mut function, mut inputs, mut copies) = (Function::default(), HashMap::new(), Vec::<Id>::new());
     for (name, ty) in state {
         inputs.insert(&**name, function.push(Node::new(Op::Input { name: name.clone(), ty: ty.clone() }, Vec::new()))?);
@@ -54,6 +54,13 @@ pub fn forward(loss: &Function, state: &[(Name, Type)]) -> Result<Function> {
         });
     }
     function.outputs = loss.outputs.iter().map(|(name, id)| (name.clone(), copy(&copies, *id))).collect();
+    Ok(function)
+}
+
+/// `loss` with the `params` as its first inputs, and unchanged as its first outputs.
+pub fn evaluation(loss: &Function, params: &[(Name, Type)]) -> Result<Function> {
+    let mut function = forward(loss, params)?;
+    function.outputs.splice(..0, params.iter().enumerate().map(|(place, (name, _))| (name.clone(), Id::of(place))));
     Ok(function)
 }
 
