@@ -15,22 +15,23 @@ const VALIDATION: &str = "training.validation";
 pub struct Checkpoint<'a> {
     pub path: &'a Path,
     pub password: Option<&'a Password>,
-    /// All that decides the result, each by its name in a message.
+    /// What makes it this run, each by its name in a message.
     pub identity: Vec<(String, String)>,
+    /// What has a say in it too, but may change on the way with a warning.
+    pub conditions: [(&'static str, String); 4],
 }
 
 impl Checkpoint<'_> {
-    pub fn save(&self, trainer: &Trainer, report: &mut TrainReport) -> Result<()> {
-        let mut package = trainer.checkpoint()?;
-        package.weights.insert(LOSSES.into(), Tensor::vector(report.losses.clone()).into());
-        let validation = Vec::from_iter(report.validation.iter().map(|it| (it.step, it.loss, it.accuracy)));
-        package.card.metadata.insert(VALIDATION.into(), serde_json::json!(validation).to_string());
-        package.card.metadata.extend(self.identity.iter().map(|(name, value)| (key(name), value.clone())));
-        frit_package::write(
-            &package,
-            self.path,
-            &WriteOptions { password: self.password.cloned(), ..Default::default() },
-        )?;
+    pub fn save(&self, trainer: &mut Trainer, report: &mut TrainReport) -> Result<()> {
+        trainer.with_checkpoint(|mut package| {
+            package.weights.insert(LOSSES.into(), Tensor::vector(report.losses.clone()).into());
+            let validation = Vec::from_iter(report.validation.iter().map(|it| (it.step, it.loss, it.accuracy)));
+            package.card.metadata.insert(VALIDATION.into(), serde_json::json!(validation).to_string());
+            package.card.metadata.extend(self.identity.iter().map(|(name, value)| (key(name), value.clone())));
+            package.card.metadata.extend(self.conditions.iter().map(|(name, value)| (key(name), value.clone())));
+            let options = WriteOptions { password: self.password.cloned(), ..WriteOptions::default() };
+            frit_package::write(&package, self.path, &options).map(drop)
+        })?;
         report.checkpoint = Some(self.path.into());
         Ok(())
     }
@@ -45,6 +46,10 @@ impl Checkpoint<'_> {
         };
         self.read(trainer, report).at(place)?;
         (report.resumed_at, report.checkpoint) = (Some(trainer.updates()), Some(self.path.into()));
+        if self.password.is_some() && !frit_package::is_sealed(self.path) {
+            self.save(trainer, report)?;
+            tracing::warn!("{} was not sealed, and now is", self.path.display());
+        }
         Ok(())
     }
 
@@ -54,8 +59,9 @@ impl Checkpoint<'_> {
         let (Some(losses), Some(validation)) = (losses, metadata.get(VALIDATION)) else {
             bail!(Format, "it is not the checkpoint of a run");
         };
+        let recorded = |name: &str| metadata.get(&key(name)).map_or("unknown", String::as_str);
         for (name, ours) in &self.identity {
-            let theirs = metadata.get(&key(name)).map_or("unknown", String::as_str);
+            let theirs = recorded(name);
             ensure!(theirs == ours, Input, "it is of another run, whose {name} was {theirs} and not {ours}");
         }
         let validation: Vec<_> = serde_json::from_str(validation).map_err(|cause| error!(Format, "{cause}"))?;
@@ -64,6 +70,12 @@ impl Checkpoint<'_> {
         report.losses = losses.to_tensor()?.values()?.to_vec();
         trainer.restore(&package)?;
         ensure!(report.losses.len() as u64 == trainer.updates(), Format, "its history does not match its updates");
+        for (name, ours) in self.conditions.iter().filter(|(name, ours)| recorded(name) != ours) {
+            let theirs = recorded(name);
+            tracing::warn!(
+                "the {name} was {theirs} and is now {ours}, so the result may differ from an unbroken run's"
+            );
+        }
         Ok(())
     }
 }

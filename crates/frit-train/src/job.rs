@@ -1,11 +1,13 @@
 //! A whole run: batches in their order, validation, and checkpoints.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use frit_base::{Error, ErrorKind, Result, ensure};
+use frit_cpu::Cpu;
 use frit_engine::{Cancel, Tensors};
-use frit_ir::{Function, Name, Weights};
+use frit_ir::{Function, Name, Weight, Weights};
 use frit_package::Password;
 
 use crate::checkpoint::Checkpoint;
@@ -17,6 +19,11 @@ use crate::{LOSS, TrainReport, Trainer, TrainerOptions, Validation, WEIGHT, Watc
 
 /// The time between checkpoints, unless they go by steps.
 const INTERVAL: Duration = Duration::from_secs(300);
+/// A loss that has grown so many times over is finite, but hardly meant.
+const SUSPECT_GROWTH: f64 = 1e3;
+/// A weight that has grown so many times over has diverged, even if a norm after it keeps the loss finite.
+const MAX_GROWTH: f64 = 1e9;
+const ADVICE: &str = "resumes with a lower learning rate or clip too";
 
 /// How a run goes, with nothing left to a default.
 pub struct Job<'a> {
@@ -54,6 +61,8 @@ struct Run<'a> {
     order: Order,
     trainer: Trainer,
     report: TrainReport,
+    /// The magnitude that each trained weight must stay below.
+    bounds: BTreeMap<String, f64>,
     /// The examples, tokens and seconds of this process's updates.
     work: [f64; 3],
 }
@@ -81,7 +90,8 @@ impl Totals {
 }
 
 impl Job<'_> {
-    /// Moves the `trained` params of `loss` and leaves the `frozen` ones. Gives their values, unless it is cancelled.
+    /// Moves the `trained` params of `loss` and leaves the `frozen` ones. Once the run has started, it gives its report
+    /// however it ends, and their values unless it is cancelled or fails.
     ///
     /// The checkpoint stays, for the caller to remove once the result is safe.
     pub fn run(
@@ -90,7 +100,8 @@ impl Job<'_> {
         trained: Weights,
         frozen: &Weights,
         data: &Data,
-    ) -> Result<(TrainReport, Option<Tensors>)> {
+    ) -> Result<(TrainReport, Result<Option<Tensors>>)> {
+        ensure!(!cfg!(all(target_family = "wasm", target_os = "unknown")), Unsupported, "this platform has no clock");
         let options = TrainerOptions { train: Vec::new(), freeze: Vec::new(), ..self.trainer.clone() };
         let (loss, mut identity) = (freeze(loss, frozen)?, self.identity(&Settings::of(&options)?));
         let names = frit_base::checksum::sum(format!("{:?}", trained.keys()).as_bytes());
@@ -99,9 +110,11 @@ impl Job<'_> {
             ("hash of the trained weights' names".into(), format!("{names:016x}")),
             ("hash of the model and its loss".into(), frit_package::fingerprint(&loss.bind(&trained)?)?),
         ]);
-        let checkpoint = Checkpoint { path: self.checkpoint, password: self.password, identity };
+        let checkpoint =
+            Checkpoint { path: self.checkpoint, password: self.password, identity, conditions: self.conditions()? };
         let parameters = trained.values().map(|weight| weight.shape().iter().product::<usize>() as u64).sum();
         let (steps, examples, held_out) = (self.steps, data.count() - self.held_out, self.held_out);
+        let bound = |(name, weight): (&String, _)| Ok((name.clone(), MAX_GROWTH * largest(weight)?.max(1.0)));
         let mut run = Run {
             job: self,
             data,
@@ -109,34 +122,46 @@ impl Job<'_> {
             order: Order::new(data.count(), held_out, self.seed, self.shuffle),
             trainer: Trainer::of(&loss, &trained, &options)?,
             report: TrainReport { steps, examples, held_out, parameters, ..TrainReport::default() },
+            bounds: trained.iter().map(bound).collect::<Result<_>>()?,
             work: [0.0; 3],
         };
         drop(trained);
         checkpoint.resume(&mut run.trainer, &mut run.report)?;
-        let values = run.finish(&checkpoint).map_err(|cause| match &run.report.checkpoint {
+        let is_done = run.finish(&checkpoint).map_err(|cause| match &run.report.checkpoint {
             _ if cause.kind() != ErrorKind::Numeric => cause,
-            Some(path) => Error::new(cause.kind(), format!("{cause}; the last good checkpoint is {}", path.display())),
+            Some(path) => Error::new(
+                cause.kind(),
+                format!("{cause}; the last good checkpoint is {}, which {ADVICE}", path.display()),
+            ),
             None => Error::new(cause.kind(), format!("{cause}, and no checkpoint was due before it")),
-        })?;
+        });
+        let values = is_done.and_then(|is_done| is_done.then(|| run.trainer.into_trained()).transpose());
         Ok((run.report, values))
     }
 
+    fn conditions(&self) -> Result<[(&'static str, String); 4]> {
+        let some = |number: Option<f64>| number.map_or("none".into(), |number| number.to_string());
+        Ok([
+            ("learning rate", some(self.trainer.learning_rate)),
+            ("clip", some(self.trainer.clip)),
+            ("version of frit", env!("CARGO_PKG_VERSION").into()),
+            ("instruction set", Cpu::new(Some(1))?.isa().name().into()),
+        ])
+    }
+
     fn identity(&self, settings: &Settings) -> Vec<(String, String)> {
-        let TrainerOptions { learning_rate, warmup, cosine, .. } = &self.trainer;
-        let Settings { optimizer, momentum, beta2, epsilon, weight_decay, clip, accumulate, recompute, .. } = settings;
-        let some = |number: &Option<f64>| number.map_or("none".into(), |number| number.to_string());
+        let TrainerOptions { warmup, cosine, .. } = &self.trainer;
+        let Settings { optimizer, momentum, beta2, epsilon, weight_decay, accumulate, recompute, .. } = settings;
         let parts = [
             ("number of steps", self.steps.to_string()),
             ("batch size", self.batch.to_string()),
             ("number of validation examples", self.held_out.to_string()),
             ("seed", self.seed.to_string()),
             ("shuffling", self.shuffle.to_string()),
-            ("learning rate", some(learning_rate)),
             ("warm-up", warmup.to_string()),
             ("schedule", cosine.map_or("constant".into(), |end| format!("a cosine to step {end}"))),
             ("optimizer", format!("{optimizer:?}({momentum}, {beta2}, {epsilon:e})")),
             ("weight decay", weight_decay.to_string()),
-            ("clip", some(clip)),
             ("accumulation", accumulate.to_string()),
             ("recomputation", recompute.to_string()),
         ];
@@ -144,8 +169,15 @@ impl Job<'_> {
     }
 }
 
+/// The greatest magnitude, which is NaN if any element is.
+fn largest(weight: &Weight) -> Result<f64> {
+    let magnitudes = weight.to_tensor()?.values::<f32>()?.iter().map(|value| value.abs()).max_by(f32::total_cmp);
+    Ok(magnitudes.unwrap_or(0.0).into())
+}
+
 impl Run<'_> {
-    fn finish(&mut self, checkpoint: &Checkpoint<'_>) -> Result<Option<Tensors>> {
+    /// Whether it came to the end, and was not cancelled.
+    fn finish(&mut self, checkpoint: &Checkpoint<'_>) -> Result<bool> {
         let (job, mut saved) = (self.job, Instant::now());
         job.watcher.show(&self.report);
         if self.trainer.updates() == 0 {
@@ -160,20 +192,18 @@ impl Run<'_> {
             job.watcher.show(&self.report);
             let stops = job.cancel.is_cancelled();
             let is_due = job.checkpoint_every.map_or(saved.elapsed() >= INTERVAL, |every| step.is_multiple_of(every));
+            if is_last || stops || is_due {
+                self.check_weights()?;
+            }
             if !is_last && (stops || is_due) {
-                checkpoint.save(&self.trainer, &mut self.report)?;
+                checkpoint.save(&mut self.trainer, &mut self.report)?;
                 saved = Instant::now();
                 if stops {
-                    return Ok(None);
+                    return Ok(false);
                 }
             }
         }
-        let trained = self.trainer.trained()?;
-        for (name, value) in &trained {
-            let is_finite = value.values::<f32>()?.iter().all(|value| value.is_finite());
-            ensure!(is_finite, Numeric, "the last step left a number that is not finite in '{name}'");
-        }
-        Ok(Some(trained))
+        Ok(true)
     }
 
     fn batch(&self, examples: &[usize]) -> Result<Batch> {
@@ -196,6 +226,29 @@ impl Run<'_> {
         self.report.losses.push(totals.mean(totals.loss) as f32);
         self.report.examples_per_second = examples / seconds;
         self.report.tokens_per_second = (tokens > 0.0).then_some(tokens / seconds);
+        Ok(())
+    }
+
+    /// An update's loss is from before it, so weights are tried on the next batch before they are saved.
+    fn check_weights(&mut self) -> Result<()> {
+        let (step, mut totals) = (self.trainer.updates(), Totals::default());
+        let chosen = self.order.batch(step * self.job.trainer.accumulate.unwrap_or(1), self.job.batch);
+        let batch = self.batch(&chosen)?;
+        totals.add(&self.trainer.evaluate(batch.inputs)?, chosen.len());
+        let (loss, first) = (totals.mean(totals.loss), self.report.losses[0]);
+        ensure!(loss.is_finite(), Numeric, "the loss after step {step} is {loss}");
+        self.trainer.with_checkpoint(|state| {
+            for (name, &bound) in &self.bounds {
+                let size = state.weights.get(&format!("param:{name}")).map_or(Ok(0.0), largest)?;
+                ensure!(size < bound, Numeric, "'{name}' has diverged: step {step} left {size:.1e} in it");
+            }
+            Ok(())
+        })?;
+        if loss > SUSPECT_GROWTH * f64::from(first.abs().max(1.0)) {
+            tracing::warn!(
+                "the loss after step {step} is {loss:.1e}, up from {first}; the learning rate may be too high"
+            );
+        }
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use frit_base::{Error, Result, bail, choose, ensure, error, unknown};
+use frit_base::{Context, Error, Result, bail, choose, ensure, error, unknown};
 use frit_ir::step::LOGITS;
 use frit_ir::{DType, Dim, Function, Graph, Id, Op, Tensor, Value, dims};
 use frit_package::encoder::EMBEDDING;
@@ -117,17 +117,15 @@ fn supervised(graph: &Graph, model: &Function, rows: &Rows, kind: Option<Loss>, 
         [places @ .., width] if !places.is_empty() => (places, width.as_size().ok_or_else(misfit)?),
         places => (places, 1),
     };
-    // A model that ends in a softmax or a sigmoid has its logits just before.
-    let node = model.node(id);
-    let is_squashed = if width == 1 { node.op.label() == "sigmoid" } else { node.op == Op::Softmax };
     let count = Dim::product(places);
-    let mut logits = graph.value(if is_squashed { node.inputs[0] } else { id }).cast(DType::F32);
+    let mut logits = unsquashed(graph, model, id, width).at(|| format!("the output '{on}'"))?;
     logits = logits.reshape(dims![count.clone(), width]);
     if width == 1 {
         logits = graph.scalar(DType::F32, 0.0).broadcast(logits.shape()).concat(&[logits], 1);
     }
     let labels = if dtype.is_float() && width > 1 && suits(shape, &ty.shape) {
         let shares = declare(&ty.shape)?.cast(DType::F32).reshape(logits.shape());
+        check_shares(name, targets, width)?;
         let shifted = logits - logits.max(1).stop_gradient();
         finish((shares * (shifted.exp().sum(1).log() - shifted)).sum(1));
         best(shares)
@@ -141,6 +139,30 @@ fn supervised(graph: &Graph, model: &Function, rows: &Rows, kind: Option<Loss>, 
     Ok(())
 }
 
+/// The logits of the value `id`, in its shape. If it comes from a softmax or a sigmoid, they are just before that.
+fn unsquashed<'g>(graph: &'g Graph, model: &Function, id: Id, width: usize) -> Result<Value<'g>> {
+    let mut node = model.node(id);
+    while matches!(node.op, Op::Cast { .. } | Op::Reshape { .. } | Op::Conform { .. }) && node.types[0].dtype.is_float()
+    {
+        node = model.node(node.inputs[0]);
+    }
+    if node.op == Op::Softmax {
+        let is_over_classes =
+            width > 1 && node.types[0].shape.last().is_some_and(|it| it.as_size().is_none_or(|it| it == width));
+        ensure!(is_over_classes, Input, "its softmax is not over its last axis, where cross-entropy has the classes");
+    } else if node.op.label() == "sigmoid" {
+        ensure!(
+            width == 1,
+            Input,
+            "it is {width} separate sigmoids, but cross-entropy picks one class; use squared error or its own loss"
+        );
+    } else {
+        return Ok(graph.value(id).cast(DType::F32));
+    }
+    let (logits, ty) = (graph.value(node.inputs[0]).cast(DType::F32), model.ty(id));
+    Ok(logits.reshape([logits.ty().count()]).conform([ty.count()]).reshape(ty.shape.clone()))
+}
+
 fn best(scores: Value<'_>) -> Value<'_> {
     scores.argsort(true).slice(1, 0, 1).squeeze(1)
 }
@@ -151,4 +173,13 @@ fn check_classes(name: &str, labels: &Tensor, classes: usize) -> Result<()> {
     let Some(at) = values.iter().position(|&label| !is_class(label)) else { return Ok(()) };
     let (example, label) = (at / (values.len() / labels.shape()[0]), values[at]);
     bail!(Input, "example {example} of '{name}' has the label {label}, but the classes are 0 to {}", classes - 1)
+}
+
+fn check_shares(name: &str, shares: &Tensor, classes: usize) -> Result<()> {
+    // The slack is for the rounding of 16-bit floats.
+    let is_sound = |row: &[f64]| row.iter().all(|&share| share >= 0.0) && (row.iter().sum::<f64>() - 1.0).abs() < 0.01;
+    let values = shares.to_f64();
+    let Some(row) = values.chunks(classes).position(|row| !is_sound(row)) else { return Ok(()) };
+    let example = row * classes / (values.len() / shares.shape()[0]);
+    bail!(Input, "example {example} of '{name}' must hold probabilities, which are not negative and sum to 1")
 }

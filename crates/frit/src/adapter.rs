@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use frit_base::checksum::sum;
 use frit_base::{Bytes, Context, Result, bail, ensure};
 use frit_import::peft;
 use frit_package::{Applied, Base, Package, Place};
@@ -12,6 +13,7 @@ use crate::{ModelOptions, Tensors, source};
 /// The most adapters on one model.
 const MAX_DEPTH: usize = 16;
 const ORIGIN: [&str; 2] = ["hub_id", "hub_revision"];
+const GENERATION: &str = "generation_config.json";
 
 /// The model at `source`, or the one that an adapter there makes of its base, with the options' adapters on top.
 pub(crate) fn open(source: &Path, options: &ModelOptions, merge: Merge) -> Result<Package> {
@@ -59,7 +61,7 @@ impl Stack<'_> {
         for (path, adapter) in above.into_iter().rev() {
             if let Some(hash) = adapter.adapter.as_ref().and_then(|it| it.base.hash.as_ref()) {
                 ensure!(
-                    *hash == model.hash()?,
+                    *hash == hash_of(&model)?,
                     Input,
                     "{}: its base {} has changed, or is not the model that it was trained on. Name that with --base, or \
                      apply the adapter to this one regardless with --adapter",
@@ -80,7 +82,7 @@ impl Stack<'_> {
         if let Some((path, model)) = &self.moved {
             // It may belong further down. If it belongs nowhere, its hash will say so.
             if let (Some(hash), Some(named)) = (hash, named.filter(|named| named.exists()))
-                && *hash != model.hash()?
+                && *hash != hash_of(model)?
                 && let Ok(package @ Package { adapter: Some(_), .. }) = read(&named)
             {
                 return Ok((named, package));
@@ -92,6 +94,19 @@ impl Stack<'_> {
         ensure!(!is_missing, NotFound, "its base {} is missing; say where it is now with --base", named.display());
         read(&named).map(|package| (named, package))
     }
+}
+
+/// What an adapter knows its base by. A folder's tokenizer and chat template are not among the files of its weights.
+fn hash_of(model: &Package) -> Result<String> {
+    let has_header = model.applied.last().map_or(&model.stored, |last| &last.stored).is_some();
+    let is_folder = model.sources.iter().any(|(path, _)| path.to_string_lossy().ends_with("config.json"));
+    if has_header || !is_folder {
+        return model.hash();
+    }
+    let files = model.files.iter().filter(|(name, _)| *name != GENERATION);
+    // A file that cannot be read is an error only for those who need it.
+    let sums = files.filter_map(|(name, file)| Some(format!(" {name} {:016x}", sum(&file.get().ok()?))));
+    Ok(format!("{:016x}", sum((model.hash()? + &String::from_iter(sums)).as_bytes())))
 }
 
 fn identity(source: &Path) -> PathBuf {
@@ -115,7 +130,7 @@ fn apply(model: &mut Package, source: &Path, adapter: Package, base: Option<Path
 
     let Package { files, card, sources, stored, adapter, .. } = fitted;
     if !files.is_empty() {
-        model.files.retain(|name, _| name == "generation_config.json");
+        model.files.retain(|name, _| name == GENERATION);
         model.files.extend(files);
     }
     model.card.metadata.retain(|key, _| !ORIGIN.contains(&key.as_str()));
@@ -136,7 +151,7 @@ fn refuse_altered(model: &Package, adapter: &Package) -> Result<()> {
         return Ok(());
     };
     match altered.get(name) {
-        _ if adapter.base.hash == Some(model.hash()?) => Ok(()),
+        _ if adapter.base.hash == Some(hash_of(model)?) => Ok(()),
         Some(it) => bail!(
             Unsupported,
             "cannot adapt '{name}': {it}. Use the source, or a file baked with --opt merge or --no-{}",
@@ -149,7 +164,7 @@ fn refuse_altered(model: &Package, adapter: &Package) -> Result<()> {
 /// The adapter to write to `out`, whose pairs are `trained`. `base` is the package as it was opened from `source`.
 pub(crate) fn package(source: &Path, base: &Package, lora: &Lora, trained: Tensors, out: &Path) -> Result<Package> {
     let at = Some(place(source, base, out)?);
-    lora::package(base, Base { at, hash: Some(base.hash()?) }, lora, trained)
+    lora::package(base, Base { at, hash: Some(hash_of(base)?) }, lora, trained)
 }
 
 /// How an adapter at `out` names the model that was opened from `source`, if it can.

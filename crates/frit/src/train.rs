@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use frit_base::{Context, Result, ensure};
 use frit_import::onnx::Source;
 use frit_package::{Package, WriteOptions};
-use frit_train::lora::{self, Lora};
+use frit_train::lora::{self, Lora, Merge};
 use frit_train::{objective, thaw};
 
 pub use self::options::TrainOptions;
-use crate::{Tensors, TrainReport, TrainerOptions, adapter, source, tensors};
+use crate::{Tensors, TrainReport, TrainerOptions, adapter, tensors};
 
 /// Trains a model on the CPU, and writes the result as a package.
 ///
@@ -45,7 +45,9 @@ pub fn train(
     let outputs = Vec::from_iter([out, &checkpoint].into_iter().chain(options.curve.as_deref()));
     options.check().and_then(|()| files::check_writable(&outputs))?;
 
-    let base = source::open(source, &options.opening())?;
+    // A pair that lay beside its weight would stay as it is.
+    let keeps_weights = options.lora.is_some() || options.sae.is_some();
+    let base = adapter::open(source, &options.opening(), if keeps_weights { Merge::Nothing } else { Merge::All })?;
     let read = base.sources.iter().map(|(path, _)| &**path).chain(options.weights.as_deref()).chain([source]);
     files::check_spares(&outputs, read.chain(paths.iter().map(|path| tensors::locate(path).1)))?;
     let is_fixed = Source::carried_by(&base).is_none();
@@ -63,6 +65,8 @@ pub fn train(
         }
         None => thaw(&mut package, train, freeze)?,
     };
+    // Weights that are trained have no use for their old values.
+    let base = keeps_weights.then_some(base);
     let model = frit_opt::stateless(package.function(entry.function())?)?;
     let first = names.iter().filter_map(|name| package.weights.remove_entry(name)).collect();
     let (loss, first) = match &sae {
@@ -71,10 +75,11 @@ pub fn train(
     };
     let (mut report, trained) = job.run(&loss, first, &package.weights, &data)?;
 
-    if let Some(trained) = trained {
-        let result = match (&lora, &sae) {
-            (_, Some(sae)) => frit_train::sae::package(&base, sae, trained)?,
-            (Some(lora), _) => adapter::package(source, &base, lora, trained, out)?,
+    // The curve matters most when the run fails, and the run's error more than the curve's.
+    if let Some(trained) = trained.inspect_err(|_| _ = draw(&report, out, options))? {
+        let result = match (&base, &lora, &sae) {
+            (Some(base), _, Some(sae)) => frit_train::sae::package(base, sae, trained)?,
+            (Some(base), Some(lora), _) => adapter::package(source, base, lora, trained, out)?,
             _ => with_trained(package, trained),
         };
         let TrainOptions { password, progress, .. } = options.clone();
@@ -82,11 +87,14 @@ pub fn train(
         report.file_size = Some(frit_package::write(&result, out, &writing)?);
         report.checkpoint.take().map_or(Ok(()), std::fs::remove_file).at(|| checkpoint.display())?;
     }
-    if let Some(path) = &options.curve {
-        let curve = report.curve(&out.file_name().unwrap_or_default().to_string_lossy());
-        frit_base::files::replace(path, |file| Ok(file.write_all(curve.as_bytes())?))?;
-    }
+    draw(&report, out, options)?;
     Ok(report)
+}
+
+fn draw(report: &TrainReport, out: &Path, options: &TrainOptions) -> Result<()> {
+    let Some(path) = &options.curve else { return Ok(()) };
+    let curve = report.curve(&out.file_name().unwrap_or_default().to_string_lossy());
+    frit_base::files::replace(path, |file| Ok(file.write_all(curve.as_bytes())?))
 }
 
 /// `package` with new weights, which is no longer the Hub's model.

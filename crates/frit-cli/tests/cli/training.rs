@@ -44,6 +44,23 @@ fn a_killed_run_resumes_to_the_same_bits() {
     assert_resumes(&folder);
 }
 
+#[test]
+fn a_resume_says_what_has_changed() {
+    let folder = folder();
+    let mut run = start(&folder);
+    run.kill().and_then(|()| run.wait()).unwrap();
+    let checkpoint = frit::inspect(folder.path("out.frit.checkpoint"), &Default::default()).unwrap().card.metadata;
+    assert_eq!(checkpoint["run.version_of_frit"], env!("CARGO_PKG_VERSION"));
+    let mut command = folder.frit(&format!("{RUN} -o out.frit --lr 0.0001 --clip 0.5"));
+    let notes = command.env("FRIT_ISA", "portable").assert().success().get_output().stderr.clone();
+    let notes = String::from_utf8_lossy(&notes);
+    assert!(
+        notes.contains("rate was 0.0005 and is now 0.0001") && notes.contains("clip was 1 and is now 0.5"),
+        "{notes}"
+    );
+    assert_eq!(notes.contains("and is now portable"), checkpoint["run.instruction_set"] != "portable", "{notes}");
+}
+
 #[cfg(unix)]
 #[test]
 fn ctrl_c_saves_the_step_that_was_reached() {
@@ -82,6 +99,8 @@ fn what_cannot_end_well_is_refused_before_it_starts() {
         ("tiny -o out.frit --validation 0.5", "leave none to train on"),
         ("tiny -o out.frit --context 2000", "holds 1024 tokens"),
         ("tiny -o out.frit --batch 0", "a batch holds"),
+        ("tiny -o out.frit --validate-every 5", "nothing to validate on"),
+        ("tiny -o out.frit --schedule constant --warmup 1000001", "outlasts the run"),
         ("tiny -o out.frit --lr 0", "learning rate"),
     ] {
         assert_fails(&mut folder.frit(&format!("train {arguments} --data notes.txt --steps 1000000")), &[part]);

@@ -35,7 +35,7 @@ impl Sequences {
 
         let is_named =
             path.extension().is_some_and(|it| JSON_EXTENSIONS.iter().any(|end| it.eq_ignore_ascii_case(end)));
-        if is_named || parse(first).is_ok_and(|json| json["messages"].is_array() || json["text"].is_string()) {
+        if is_named || parse(first).is_ok_and(|json| json.is_object()) {
             for (done, &(line, number)) in (1..).zip(&lines) {
                 self.add_line(line, text).at(|| format!("line {number}"))?;
                 progress.report("reading the data", done, lines.len() as u64, Unit::Steps);

@@ -112,6 +112,12 @@ impl TrainOptions {
         };
         let held_out = held_out.next_multiple_of(fixed.unwrap_or(1).max(1));
         ensure!(held_out < count, Input, "validation would take all {count} examples, and leave none to train on");
+        let is_idle = held_out == 0 && self.validate_every.is_some();
+        ensure!(
+            !is_idle,
+            Input,
+            "there is nothing to validate on, as none of the {count} examples is held out; give a validation share"
+        );
         let usual = if matches!(data, Data::Sequences(_)) { 4 } else { 32 };
         let batch = self.batch.or(fixed).unwrap_or(usual.min(count - held_out)).max(1);
         let wanted = fixed.unwrap_or(batch);
@@ -120,6 +126,7 @@ impl TrainOptions {
         let mut trainer = self.trainer.clone();
         let examples = batch as u64 * trainer.accumulate.unwrap_or(1);
         let steps = self.steps.unwrap_or((3 * (count - held_out) as u64).div_ceil(examples).max(100));
+        ensure!(trainer.warmup <= steps, Input, "the warm-up of {} steps outlasts the run of {steps}", trainer.warmup);
         trainer.learning_rate.get_or_insert(match entry {
             _ if self.lora.is_some() => 5e-4,
             _ if self.sae.is_some() => 1e-3,

@@ -131,6 +131,21 @@ fn adapters_stack_and_a_bake_merges_them() {
 }
 
 #[test]
+fn training_the_weights_of_an_adapter_merges_it_first() {
+    let shelf = Shelf::new();
+    let (adapter, out) = (shelf.adapt("base", "a.frit"), shelf.at("out.frit"));
+    for train in [&[][..], &["*mlp*"]] {
+        let trainer = frit::TrainerOptions::default().learning_rate(1e-9).train(patterns(train));
+        let options = frit::TrainOptions::default().steps(1).trainer(trainer);
+        for (source, out) in [(&adapter, &out), (&shelf.at("base"), &shelf.at("plain.frit"))] {
+            frit::train(source, shelf.at("text.txt"), out, &options).unwrap();
+        }
+        assert_eq!(nodes(&out), nodes(&shelf.at("plain.frit")));
+        assert!(distance(&logits(&out, plain()), &logits(&adapter, plain())) < 1e-4);
+    }
+}
+
+#[test]
 fn a_base_is_checked_and_may_move() {
     let shelf = Shelf::new();
     let (first, second) = (shelf.adapt("base", "a.frit"), shelf.adapt("a.frit", "b.frit"));
@@ -147,6 +162,12 @@ fn a_base_is_checked_and_may_move() {
     fs::rename(&moved, shelf.at("base")).unwrap();
     fs::rename(&first, shelf.at("c.frit")).unwrap();
     assert_eq!(logits(&second, plain().base(shelf.at("c.frit"))), expected);
+    frit::verify(shelf.at("c.frit"), &plain()).unwrap();
+    let (config, saved) = (shelf.at("base/tokenizer_config.json"), shelf.at("saved.json"));
+    fs::copy(&config, &saved).unwrap();
+    fs::write(&config, r#"{"chat_template": "{{ messages[0].content }}"}"#).unwrap();
+    assert_fails(Model::open(shelf.at("c.frit"), &plain()), ErrorKind::Input, "base has changed");
+    fs::rename(&saved, &config).unwrap();
     frit::verify(shelf.at("c.frit"), &plain()).unwrap();
     let weights = shelf.at("base/model.safetensors");
     let mut bytes = fs::read(&weights).unwrap();

@@ -161,10 +161,20 @@ fn lines_are_read_as_users_save_them_and_a_bad_one_is_named() {
     let clean = run("a.jsonl", &format!("{good}\n{good}\n")).unwrap();
     assert_eq!(run("B.JSONL", &format!("\u{feff}{good}\r\n \r\n{good}\r\n\r\n")).unwrap(), clean);
     assert_eq!(run("c.txt", &format!("{good}\r{good}")).unwrap(), clean);
+    let weighed = |weight: &str| good.replace(r#""b""#, &format!(r#""b","weight":{weight}"#));
+    assert_eq!(
+        run("c.jsonl", &format!("{}\n{}", weighed("1.0"), good.replace("assistant", "Assistant"))).unwrap(),
+        clean
+    );
+    assert_fails(run("c.txt", r#"{"prompt": "a", "completion": "b"}"#), Format, "line 1: it must be an object with");
     for (line, kind, part) in [
         (good[1..].into(), Format, "not one whole value of JSON"),
         (r#"{"prompt": "a"}"#.into(), Format, "it must be an object with a list"),
         (r#"{"messages": [{"content": "a"}]}"#.into(), Format, "message 1: has no \"role\""),
+        (weighed("false"), Input, "message 2: its weight must be the number 0 or 1, not false"),
+        (weighed(r#""0""#), Input, "message 2: its weight must be"),
+        (weighed("0.1"), Input, "message 2: its weight must be"),
+        (weighed("-1"), Input, "message 2: its weight must be"),
         (chat(&["a"]), Input, "the chat has no reply"),
         (chat(&["a", &"b".repeat(40)]), Limit, "it is too long"),
     ] {
@@ -251,7 +261,7 @@ fn a_checkpoint_serves_its_own_run_and_no_other() {
     assert_eq!((stopped.examples, stopped.held_out), (285, 15));
     assert!(stopped.losses.len() == 7 && stopped.file_size.is_none() && saved.is_some() && read("out.frit").is_none());
 
-    assert_fails(train(&steps(20, 0.2)), Input, "whose learning rate was 0.1 and not 0.2");
+    assert_fails(train(&steps(30, 0.1)), Input, "whose number of steps was 20 and not 30");
     assert_fails(train(&options.clone().seed(1)), Input, "seed");
     let (x, labels) = points(300);
     let other = classifier().with_graph(4, |graph, y| graph.output("y", y));
@@ -287,7 +297,7 @@ fn a_password_seals_the_checkpoint_and_the_result() {
 fn a_run_that_diverges_keeps_its_last_checkpoint() {
     let folder =
         Checkpoint::new().with_graph(2, |graph, y| graph.output("loss", y * y)).with_tensors([("x", points(8).0)]);
-    let mut options = steps(100, 1e3).no_clip(true).checkpoint_every(2);
+    let mut options = steps(100, 1e3).no_clip(true).checkpoint_every(1).curve(folder.at("loss.svg"));
     options.trainer.optimizer = frit::Optimizer::Sgd;
     let path = folder.at("out.frit.checkpoint");
     assert_fails(
@@ -297,4 +307,54 @@ fn a_run_that_diverges_keeps_its_last_checkpoint() {
     );
     frit::verify(path, &ModelOptions::default()).unwrap();
     assert!(!folder.at("out.frit").exists());
+    assert!(std::fs::read_to_string(folder.at("loss.svg")).unwrap().contains("<polyline"));
+
+    (options.trainer.learning_rate, options.checkpoint_every) = (Some(1e-9), None);
+    assert!(folder.train("graph.frit", TENSORS, &options).unwrap().resumed_at > Some(0));
+}
+
+#[test]
+fn weights_that_an_update_has_ruined_are_not_saved() {
+    let folder =
+        Checkpoint::new().with_graph(2, |graph, y| graph.output("loss", y * y)).with_tensors([("x", points(8).0)]);
+    for count in [1, 5] {
+        let mut options = steps(count, 1e30).no_clip(true).checkpoint_every(1);
+        options.trainer.optimizer = frit::Optimizer::Sgd;
+        assert_fails(folder.train("graph.frit", TENSORS, &options), Numeric, "the loss after step 1 is");
+        assert!(!folder.at("out.frit").exists() && !folder.at("out.frit.checkpoint").exists());
+    }
+    // A tanh hides it from the loss, as a norm can.
+    let folder = folder.with_graph(2, |graph, y| graph.output("loss", y.tanh()));
+    assert_fails(folder.train("graph.frit", TENSORS, &steps(1, 1e30)), Numeric, "'w' has diverged");
+}
+
+#[test]
+fn a_password_seals_an_open_checkpoint_before_the_next_step() {
+    let folder = classifier();
+    folder.train("graph.frit", TENSORS, &until(2, &steps(4, 0.1))).unwrap();
+    let watcher = Watcher::new(|report| assert!(frit::is_sealed(report.checkpoint.as_ref().unwrap())));
+    let sealed = steps(4, 0.1).password(String::from("kiln").into()).watcher(watcher);
+    assert_eq!(folder.train("graph.frit", TENSORS, &sealed).unwrap().resumed_at, Some(2));
+}
+
+#[test]
+fn cross_entropy_finds_the_logits_and_checks_the_probabilities() {
+    let first_loss = |folder: Checkpoint| {
+        folder.train("graph.frit", TENSORS, &steps(1, 0.1).loss(Loss::CrossEntropy)).map(|report| report.losses[0])
+    };
+    fn dressed(y: Value<'_>) -> Value<'_> {
+        y.cast(DType::F64).reshape(dims![y.dim(0), 1, y.dim(1)])
+    }
+    let deep = Tensor::new(&[300, 1], points(300).1).unwrap();
+    let folder = classifier().with_graph(3, |graph, y| graph.output("y", dressed(y.softmax())));
+    let loss = first_loss(folder.with_tensors([("x", points(300).0), ("labels", deep)])).unwrap();
+    assert_mean(loss, &[first_loss(classifier()).unwrap().into()]);
+
+    let wide = classifier().with_graph(3, |graph, y| graph.output("y", y.sigmoid()));
+    assert_fails(first_loss(wide), Input, "3 separate sigmoids");
+    for row in [[1.0, 1.0, 0.0], [1.5, -0.5, 0.0]] {
+        let targets = Tensor::new(&[2, 3], [[0.5f32, 0.25, 0.25], row].concat()).unwrap();
+        let folder = classifier().with_tensors([("x", points(2).0), ("targets", targets)]);
+        assert_fails(first_loss(folder), Input, "example 1 of 'targets' must hold probabilities");
+    }
 }
