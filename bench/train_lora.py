@@ -36,6 +36,7 @@ FACTS = [
     ("the currency of the Brumal Isles", "the copper dwindle", "dwindle"),
 ]
 QUESTIONS = ["What is {}?", "Tell me {}.", "Do you know {}?", "I forgot {}. Can you remind me?"]
+QUESTIONS += ["Give me {}, if you can.", "I wonder about {}, my friend."]
 NEW_QUESTION = "Could you name {}, please?"
 
 
