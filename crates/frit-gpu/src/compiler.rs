@@ -54,6 +54,9 @@ impl Compiler<'_> {
         let branches = source.nodes().iter().any(|node| matches!(node.op, Op::If { .. }));
         let inlined = (branches && passes.optimize).then(|| frit_opt::optimize(source)).transpose()?;
         let prepared = frit_opt::prepare(inlined.as_ref().unwrap_or(source), &kernels::covers, passes)?;
+        let buffers = self.queue.target().buffers;
+        let fits = |node: &Node| !matches!(node.op, Op::Elementwise { .. }) || node.inputs.len() < buffers;
+        let prepared = frit_opt::lower(&prepared, &fits)?;
         let (function, links) = &if passes.fuse { link(&prepared)? } else { (prepared, Vec::new()) };
         let plan = Plan::new(function);
         let mut operands = Operands { function, plan: &plan, types: HashMap::new(), constants: HashMap::new() };
