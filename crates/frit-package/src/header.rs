@@ -15,9 +15,13 @@ pub const MAGIC: &[u8; 8] = b"FRITPACK";
 pub const VERSION: u32 = 1;
 pub const LINKED_WEIGHTS: &str = "linked_weights";
 pub const ENCODERS: &str = "encoders";
+pub const IMAGE_EMBEDDERS: &str = "image_embedders";
+pub const HEARING: &str = "hearing";
+pub const SPLICES: &str = "splices";
+pub const VOICES: &str = "voices";
 pub const ADAPTER: &str = "adapter";
 /// The features that this reader implements.
-const FEATURES: [&str; 3] = [ADAPTER, ENCODERS, LINKED_WEIGHTS];
+const FEATURES: [&str; 7] = [ADAPTER, ENCODERS, IMAGE_EMBEDDERS, HEARING, LINKED_WEIGHTS, SPLICES, VOICES];
 
 const MAX_HEADER: u64 = 128 << 20;
 const MAX_ITEMS: usize = 1 << 20;
@@ -219,12 +223,9 @@ impl Header {
             ensure!(name.split('/').all(is_plain), Format, "'{name}' is not a valid name for a part");
         }
         for (name, entry) in &self.entries {
-            let function = entry.function();
-            ensure!(
-                self.functions.contains_key(function),
-                Format,
-                "the entry '{name}' lacks its function '{function}'"
-            );
+            if let Some(function) = entry.functions().into_iter().find(|it| !self.functions.contains_key(*it)) {
+                bail!(Format, "the entry '{name}' lacks its function '{function}'");
+            }
         }
         let declared = self.sources.is_empty() || self.features.iter().any(|feature| feature == LINKED_WEIGHTS);
         ensure!(declared, Format, "links to other files without the feature '{LINKED_WEIGHTS}'");

@@ -7,6 +7,10 @@ use frit_ir::{Function, Weights};
 use serde::{Deserialize, Serialize};
 
 use crate::encoder::Reading;
+use crate::hearing::Hearing;
+use crate::sight::{Matching, Sight};
+use crate::splice::Tiling;
+use crate::voice::Voice;
 use crate::{Adapter, Applied, Lineage, SavedPrefix};
 
 /// Everything that is needed to run a model.
@@ -91,6 +95,13 @@ pub enum Entry {
         /// The most tokens that one sequence may hold.
         context: usize,
     },
+    /// What turns the tiles of an image into [rows](crate::splice) for the language model beside it.
+    See {
+        /// The function to call.
+        function: String,
+        /// How it takes an image.
+        tiling: Tiling,
+    },
     /// An [encoder](crate::encoder) that gives a vector for each text.
     Embed {
         /// The function to call.
@@ -98,12 +109,37 @@ pub enum Entry {
         /// How it reads text.
         reading: Reading,
     },
+    /// A [tower](crate::sight) that gives a vector for each image.
+    EmbedImages {
+        /// The function to call.
+        function: String,
+        /// How it takes an image.
+        sight: Sight,
+        /// How its vectors compare with those of texts.
+        matching: Matching,
+    },
     /// An [encoder](crate::encoder) that gives a score for each pair of a query and a text.
     Rerank {
         /// The function to call.
         function: String,
         /// How it reads text.
         reading: Reading,
+    },
+    /// A model that [transcribes](crate::hearing) speech.
+    Transcribe {
+        /// The function that takes a window of sound.
+        encoder: String,
+        /// The function that takes a step of text.
+        decoder: String,
+        /// How it takes sound, and its control tokens.
+        hearing: Hearing,
+    },
+    /// A [voice](crate::voice) that gives the sound of a sentence.
+    Speak {
+        /// The function to call.
+        function: String,
+        /// How it reads text.
+        voice: Voice,
     },
 }
 
@@ -157,11 +193,27 @@ pub enum Fidelity {
 }
 
 impl Entry {
-    /// The name of the function that it calls.
+    /// The tasks that an entry may have. The main entry of a package is the one whose task comes first.
+    pub const TASKS: [&str; 8] =
+["generate", "see", "embed", "embed_images", "rerank", "transcribe", "speak", "run"];
+
+    /// The names of all functions that it calls.
+    pub fn functions(&self) -> Vec<&str> {
+        match self {
+            Self::Transcribe { encoder, decoder, .. } => vec![encoder, decoder],
+            _ => vec![self.function()],
+        }
+    }
+
+    /// The name of the function that it calls, or of the foremost of several.
     pub fn function(&self) -> &str {
         let (Self::Run { function }
         | Self::Generate { function, .. }
+        | Self::See { function, .. }
         | Self::Embed { function, .. }
+        | Self::EmbedImages { function, .. }
+        | Self::Transcribe { encoder: function, .. }
+        | Self::Speak { function, .. }
         | Self::Rerank { function, .. }) = self;
         function
     }
@@ -171,9 +223,19 @@ impl Entry {
         match self {
             Self::Run { .. } => "run",
             Self::Generate { .. } => "generate",
+            Self::See { .. } => "see",
             Self::Embed { .. } => "embed",
+            Self::EmbedImages { .. } => "embed_images",
             Self::Rerank { .. } => "rerank",
+            Self::Transcribe { .. } => "transcribe",
+            Self::Speak { .. } => "speak",
         }
+    }
+
+    /// How its vectors compare with those of texts, if it embeds images.
+    pub fn matching(&self) -> Option<Matching> {
+        let Self::EmbedImages { matching, .. } = self else { return None };
+        Some(*matching)
     }
 
     /// How it reads text, if it is an encoder.
@@ -186,11 +248,19 @@ impl Entry {
 impl Package {
     /// The entry that is compiled when the package is opened.
     pub fn main_entry(&self) -> Result<&Entry> {
-        let entry = ["generate", "embed", "rerank", "run"].into_iter().find_map(|task| self.entries.get(task));
+        let entry = Entry::TASKS.into_iter().find_map(|task| self.entries.get(task));
         entry.ok_or_else(|| match self.prefixes.is_empty() {
             true => error!(Unsupported, "the model has nothing to run"),
             false => error!(Input, "this is a saved prompt, not a model; open its model and restore it there"),
         })
+    }
+
+    /// Without the entries for other tasks, or the functions that only they call.
+    pub fn only(mut self, task: &str) -> Self {
+        self.entries.retain(|_, entry| entry.task() == task);
+        let called = Vec::from_iter(self.entries.values().flat_map(Entry::functions));
+        self.functions.retain(|name, _| called.contains(&name.as_str()));
+        self
     }
 
     /// Drops what was computed with the weights, which are about to change.

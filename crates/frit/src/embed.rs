@@ -33,15 +33,15 @@ impl Cut {
     }
 }
 
-/// The result of [`Model::embed`].
+/// The result of [`Model::embed`] and [`Model::embed_images`].
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Embeddings {
-    /// One for each text, in order.
+    /// One for each text or image, in order.
     pub vectors: Vec<Vec<f32>>,
     /// The texts that were cut to fit.
     pub cut: Vec<Cut>,
-    /// How many tokens the model read in all.
+    /// How many tokens or patches the model read in all.
     pub tokens: usize,
 }
 
@@ -99,7 +99,7 @@ impl Model {
     pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Embeddings> {
         let (encoder, mut result) = (self.encoder("embed")?, Embeddings::default());
         encoder.width(EMBEDDING)?;
-        let reader = Reader::new(self.tokenizer().0.tokenizer()?, encoder.reading(), options.overrides())?;
+        let reader = Reader::new(self.tokenizer_for("embed")?.0.tokenizer()?, encoder.reading(), options.overrides())?;
         let sequences = numbered(texts, |index, text| reader.read(index, text));
         encoder.encode(sequences, TEXT, options.batch_tokens, &mut |sequence, output, vector| {
             if output == EMBEDDING {
@@ -125,7 +125,7 @@ impl Model {
         options: &EmbedOptions,
     ) -> Result<EmbeddedFile> {
         let (path, out, encoder) = (texts.as_ref(), out.as_ref(), self.encoder("embed")?);
-        let reader = Reader::new(self.tokenizer().0.tokenizer()?, encoder.reading(), options.overrides())?;
+        let reader = Reader::new(self.tokenizer_for("embed")?.0.tokenizer()?, encoder.reading(), options.overrides())?;
         let is_source = out.canonicalize().is_ok_and(|out| path.canonicalize().is_ok_and(|path| path == out));
         ensure!(!is_source, Input, "will not replace {}, which the texts are read from", out.display());
         let lines = || Lines::open(path, options.field.as_deref());
@@ -165,7 +165,7 @@ impl Model {
         let (encoder, mut result) = (self.encoder("rerank")?, Scores::default());
         let labels = encoder.width(SCORES)?;
         ensure!(labels == 1, Unsupported, "the model has {labels} labels, not one score; `run` gives their logits");
-        let reader = Reader::new(self.tokenizer().0.tokenizer()?, encoder.reading(), options.overrides())?;
+        let reader = Reader::new(self.tokenizer_for("rerank")?.0.tokenizer()?, encoder.reading(), options.overrides())?;
         let sequences = numbered(texts, reader.asking(query)?);
         encoder.encode(sequences, TEXT, options.batch_tokens, &mut |sequence, output, score| {
             if output == SCORES {

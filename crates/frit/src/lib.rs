@@ -52,19 +52,24 @@ mod choices;
 mod compare;
 mod device;
 mod embed;
+mod embed_images;
+mod entries;
 mod generate;
 mod inspect;
 mod lines;
 mod model;
 mod options;
 mod prefix;
+mod runner;
 mod sae;
 mod session;
 mod source;
+mod speak;
 mod specialize;
 pub mod tensors;
 mod tokenizer;
 mod train;
+mod transcribe;
 
 pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
 pub use choices::{Container, KvCache, Quant};
@@ -73,11 +78,13 @@ pub use embed::{Cut, EmbeddedFile, Embeddings, Scores};
 pub use frit_bake::{BakeReport, Budget, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
 pub use frit_engine::trial::{Fault, FaultKind};
-pub use frit_engine::{Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Tensors};
+pub use frit_engine::{Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Sentence, SpeakOptions, Tensors};
 pub use frit_ir::{
     Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Reduction, Segments, Span, Tensor, Type, Value,
     Window, dims,
 };
+pub use frit_media::{Audio, Image};
+pub use frit_package::sight::Matching;
 pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
 pub use frit_train::{Loss, Optimizer, Step, TrainReport, Trainer, TrainerOptions, Validation, Watcher};
@@ -90,5 +97,7 @@ pub use options::{
 };
 pub use prefix::Prefix;
 pub use session::Session;
+pub use speak::Speech;
 pub use tokenizer::Tokenizer;
 pub use train::{TrainOptions, train};
+pub use transcribe::{Segment, TranscribeOptions, Transcript};

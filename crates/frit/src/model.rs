@@ -2,94 +2,32 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use frit_bake::{Profile, Recipe};
-use frit_base::{Context, Error, ErrorKind, Result, bail, ensure, error, parallel};
-use frit_engine::{Encoder, LanguageModel, Serving, Session, Text, lock, median_time};
+use frit_base::{Error, ErrorKind, Result, bail, error, parallel};
+use frit_engine::{Encoder, LanguageModel, lock, median_time, named};
 use frit_import::onnx::Source;
-use frit_ir::{Backend, Function, Limits, Span, StateKind};
-use frit_package::{Entry, Package};
+use frit_ir::{Backend, Limits, Span};
 
 use crate::device::Placer;
+use crate::entries::{Entries, Opened};
 use crate::prefix::Provenance;
+use crate::runner::Runner;
 use crate::specialize::Specializer;
 use crate::{Benchmark, ModelOptions, Placement, Tensor, Tensors, Tokenizer, source};
-use frit_engine::named;
 
 /// A trained model, compiled and ready to run.
 ///
 /// Threads can share one. Generations under way at once share their steps, and each gives what it gives alone. A
 /// prompt that starts like an earlier one, as the next turn of a conversation does, computes only its new tokens.
+///
+/// If it holds several entries, such as a chat model and an embedder, each task goes to the entry of its kind. The main
+/// one is compiled at once, and each other at its first use.
 pub struct Model {
-    runner: Runner,
+    pub(crate) entries: Entries,
     /// For an ONNX file, what runs inputs whose shapes are at odds with its names for them.
     fallback: Option<Mutex<Specializer>>,
     backend: Arc<Placer>,
     tokenizer: Tokenizer,
     pub(crate) provenance: Provenance,
-}
-
-enum Runner {
-    Language(Arc<LanguageModel>),
-    /// With the name of its task.
-    Encoder(&'static str, Box<Encoder>),
-    Graph(Box<Mutex<Session>>),
-    Specializing(Box<Mutex<Specializer>>),
-}
-
-impl Runner {
-    fn compile(mut package: Package, text: &Text, backend: Arc<dyn Backend>, options: &ModelOptions) -> Result<Self> {
-        let ModelOptions { context, cache_memory, max_batch, .. } = *options;
-        let entry = package.main_entry().cloned();
-        if let Ok(Entry::Generate { context: own, .. }) = entry {
-            let open = |draft: &Path| open_draft(draft, text, options).at(|| "the draft model");
-            let draft = options.draft.as_deref().map(open).transpose()?;
-            let serving = Serving { draft: draft.as_ref(), cache_memory, max_batch };
-            let function = prepare(&mut package, options)?;
-            let model = LanguageModel::compile(&*backend, &function, context.unwrap_or(own), serving)?;
-            return Ok(Self::Language(Arc::new(model)));
-        }
-        let is_encoder = entry.as_ref().is_ok_and(|entry| entry.reading().is_some());
-        let advice = if is_encoder { "; texts are cut to a maximum length instead" } else { "" };
-        ensure!(context.is_none(), Input, "only a language model takes a context{advice}");
-        let serves = options.draft.is_some() || cache_memory.is_some() || max_batch.is_some();
-        ensure!(!serves, Input, "only a language model takes a draft, or a limit on its cache or its batch");
-        if let Some(source) = Source::carried_by(&package) {
-            ensure!(options.kv.is_none(), Input, "only a language model takes a type for its cache");
-            return Ok(Self::Specializing(Mutex::new(Specializer::new(source, backend, options)).into()));
-        }
-        let (entry, function) = (entry?, prepare(&mut package, options)?);
-        let has_cache = function.states.iter().any(|state| state.kind != StateKind::Recurrent);
-        ensure!(has_cache || options.kv.is_none(), Input, "the model has no cache of keys and values to give a type");
-        Ok(match entry.reading() {
-            Some(reading) => Self::Encoder(entry.task(), Encoder::compile(backend, function, reading.clone())?.into()),
-            None => Self::Graph(Box::new(Mutex::new(Session::new(backend, function)?))),
-        })
-    }
-}
-
-/// Bakes a package that is not baked yet, or that is to be quantized, and binds its main function.
-fn prepare(package: &mut Package, options: &ModelOptions) -> Result<Function> {
-    if package.stored.is_none() || options.quant.is_some() {
-        let profile = if package.stored.is_some() { Profile::Fold } else { Profile::Exact };
-        Recipe { profile, quant: options.quant.map(|quant| quant.0), ..Recipe::default() }.apply(package)?;
-    }
-    let mut function = package.function(package.main_entry()?.function())?.bind(&package.weights)?;
-    function.set_cache_storage(options.kv.unwrap_or_default().storage());
-    Ok(function)
-}
-
-/// The function of a model that is to guess the tokens of one with this `text`.
-fn open_draft(source: &Path, text: &Text, options: &ModelOptions) -> Result<Function> {
-    /// Models of one family may differ in their control tokens, which come first or last.
-    const SAMPLE: std::ops::Range<u32> = 256..4096;
-    let password = options.password.clone().filter(|_| frit_package::is_sealed(source));
-    let mut package = source::open(source, &ModelOptions { password, ..options.for_another() })?;
-    ensure!(matches!(package.main_entry()?, Entry::Generate { .. }), Input, "it is not a language model");
-    let (ours, theirs) = (text.tokenizer()?.spellings()?, Text::new(package.files.clone()).tokenizer()?.spellings()?);
-    if let Some(id) = SAMPLE.into_iter().find(|&id| ours.get(id) != theirs.get(id)) {
-        bail!(Input, "it has another tokenizer, in which token {id} is other text");
-    }
-    prepare(&mut package, options)
 }
 
 impl Model {
@@ -110,16 +48,16 @@ impl Model {
         let fallback = fallback.map(|source| Specializer::new(source, backend.clone(), options).into());
         let provenance = Provenance::new(source, &package, options);
         let (prefixes, is_as_baked) = (package.prefixes.clone(), package.stored.is_some() && options.quant.is_none());
-        let runner = std::thread::scope(|scope| {
+        let entries = std::thread::scope(|scope| {
             let preload = || tokenizer.0.preload();
             let preload_beside =
                 || parallel::ENABLED && std::thread::Builder::new().spawn_scoped(scope, preload).is_ok();
             if !options.lazy_tokenizer && !preload_beside() {
                 preload();
             }
-            Runner::compile(package, &tokenizer.0, backend.clone(), options)
+            Entries::new(package, &tokenizer, backend.clone(), options)
         });
-        let model = Self { runner: runner?, fallback, backend, tokenizer, provenance };
+        let model = Self { entries: entries?, fallback, backend, tokenizer, provenance };
         model.restore_baked(&prefixes, is_as_baked)?;
         Ok(model)
     }
@@ -133,9 +71,9 @@ impl Model {
     /// gives `sentence_embedding` and `last_hidden_state`, or if it reranks, `logits` and `scores`.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
         let inputs = named(inputs)?;
-        match &self.runner {
+        match self.runner("run")? {
             Runner::Language(model) => model.run(&inputs, None),
-            Runner::Encoder(_, encoder) => encoder.run(&inputs),
+            Runner::Encoder(encoder) => encoder.run(&inputs),
             Runner::Graph(session) => match (lock(session).run(&inputs), &self.fallback) {
                 (Err(cause), Some(fallback)) if cause.kind() == ErrorKind::Input => {
                     lock(fallback).retry(&inputs, cause)
@@ -143,6 +81,8 @@ impl Model {
                 (outputs, _) => outputs,
             },
             Runner::Specializing(model) => lock(model).run(&inputs),
+            Runner::Images(_) | Runner::Transcriber(_) => Err(self.lacks("run")),
+            Runner::Voice(speaker) => lock(&speaker.session).run(&inputs),
         }
     }
 
@@ -160,7 +100,7 @@ impl Model {
         self.tokenizer.encode(text)
     }
 
-    /// The tokenizer. If the model has none, using it says so.
+    /// The tokenizer of the main entry. If the model has none, using it says so.
     pub fn tokenizer(&self) -> &Tokenizer {
         &self.tokenizer
     }
@@ -175,14 +115,9 @@ impl Model {
         self.backend.placement()
     }
 
-    /// What it can do, of `chat`, `generate`, `embed`, `rerank` and `run`.
-    pub fn tasks(&self) -> &'static [&'static str] {
-        match &self.runner {
-            Runner::Language(_) => &["chat", "generate", "run"],
-            Runner::Encoder("embed", _) => &["embed", "run"],
-            Runner::Encoder(..) => &["rerank", "run"],
-            Runner::Graph(_) | Runner::Specializing(_) => &["run"],
-        }
+    /// What it can do, of `chat`, `generate`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and `run`.
+    pub fn tasks(&self) -> &[&'static str] {
+        self.entries.tasks()
     }
 
     /// A language model's median speed, in tokens a second.
@@ -212,29 +147,43 @@ impl Model {
 
     /// Times each step of one [run](Self::run) of a graph.
     pub fn profile_run(&self, inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Vec<Span>> {
-        let Runner::Graph(session) = &self.runner else {
-            bail!(Unsupported, "only the run of a plain graph, which no input's value changes, can be profiled");
+        let session = match self.runner("run")? {
+            Runner::Graph(session) => session,
+            Runner::Voice(speaker) => &speaker.session,
+            _ => bail!(Unsupported, "only the run of a plain graph, which no input's value changes, can be profiled"),
         };
         lock(session).profile(&named(inputs)?)
     }
 
+    /// What does `task`, which is compiled if this is its first use.
+    pub(crate) fn runner(&self, task: &str) -> Result<&Runner> {
+        Ok(&self.opened(task)?.runner)
+    }
+
+    /// The tokenizer and the other files of the entry that does `task`.
+    pub(crate) fn tokenizer_for(&self, task: &str) -> Result<&Tokenizer> {
+        Ok(&self.opened(task)?.tokenizer)
+    }
+
+    fn opened(&self, task: &str) -> Result<&Opened> {
+        self.entries.open(task).ok_or_else(|| self.lacks(task))?
+    }
+
     pub(crate) fn language(&self) -> Result<&Arc<LanguageModel>> {
-        let Runner::Language(model) = &self.runner else { return Err(self.lacks("generate")) };
+        let Runner::Language(model) = self.runner("generate")? else { return Err(self.lacks("generate")) };
         Ok(model)
     }
 
     pub(crate) fn encoder(&self, task: &str) -> Result<&Encoder> {
-        match &self.runner {
-            Runner::Encoder(own, encoder) if *own == task => Ok(encoder),
-            _ => Err(self.lacks(task)),
-        }
+        let Runner::Encoder(encoder) = self.runner(task)? else { return Err(self.lacks(task)) };
+        Ok(encoder)
     }
 
-    fn lacks(&self, task: &str) -> Error {
+    pub(crate) fn lacks(&self, task: &str) -> Error {
         let kind = if task == "generate" { ", as it is not a language model" } else { "" };
         let tasks = match self.tasks() {
             [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-            _ => "only run".into(),
+            only => format!("only {}", only.concat()),
         };
         error!(Unsupported, "the model cannot {task}{kind}; it can {tasks}")
     }
