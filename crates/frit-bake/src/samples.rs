@@ -6,8 +6,8 @@ use frit_base::{Context, Files, Result, bail, ensure, files};
 use frit_engine::{LanguageModel, Overrides, Reader, Tensors, Text, batch_inputs};
 use frit_ir::step::INPUTS;
 use frit_ir::{DType, Dim, Function, Name, StateKind, Tensor, Type};
-use frit_package::Entry;
 use frit_package::encoder::Reading;
+use frit_package::{Entry, splice};
 use frit_text::Tokenizing;
 
 use crate::study::{Meter, Study, Subject};
@@ -71,13 +71,14 @@ impl Samples {
             deal(texts(study, subject, files, count + count.div_ceil(8), len, meter)?)?;
         // A probe runs once for each part of the model, so it is kept short.
         probe.iter_mut().for_each(|sequence| sequence.truncate(SEQUENCE / PROBES));
-        Ok(Self { calibration: steps(&calibration), probe: steps(&probe), held_out: steps(&held_out) })
+        let [calibration, probe, held_out] = [calibration, probe, held_out].map(|it| steps(&subject.function, &it));
+        Ok(Self { calibration, probe, held_out })
     }
 
     /// A few runs, for a bake that calibrates on nothing.
     pub fn for_measuring(study: &Study, subject: &Subject, files: &Files, meter: Meter<'_>) -> Result<Vec<Tensors>> {
         match subject.context {
-            Some(_) => texts(study, subject, files, 8, STEP / 8, meter).map(|sequences| steps(&sequences)),
+            Some(_) => texts(study, subject, files, 8, STEP / 8, meter).map(|it| steps(&subject.function, &it)),
             None => given(study, subject, files),
         }
     }
@@ -135,14 +136,19 @@ fn excerpts(whole: &str, text: &Text, count: usize, len: usize) -> Result<Vec<Ve
 }
 
 /// The steps that read some sequences from their starts, and want every token's logits.
-fn steps(sequences: &[Vec<u32>]) -> Vec<Tensors> {
+fn steps(function: &Function, sequences: &[Vec<u32>]) -> Vec<Tensors> {
     let longest = sequences.iter().map(Vec::len).max().unwrap_or(1);
     let step = |sequences: &[Vec<u32>]| {
         let lengths: Vec<i64> = sequences.iter().map(|sequence| sequence.len() as i64).collect();
         let tokens: Vec<i64> = sequences.iter().flatten().map(|&token| token.into()).collect();
         let (positions, rows) = (lengths.iter().flat_map(|&len| 0..len).collect(), (0..tokens.len() as i64).collect());
         let lists = [tokens, positions, (0..lengths.len() as i64).collect(), vec![0; lengths.len()], lengths, rows];
-        INPUTS.map(String::from).into_iter().zip(lists.map(Tensor::vector)).collect()
+        INPUTS
+            .map(String::from)
+            .into_iter()
+            .zip(lists.map(Tensor::vector))
+            .chain(splice::nothing(splice::width(function)))
+            .collect()
     };
     sequences.chunks((STEP / longest).max(1)).map(step).collect()
 }

@@ -3,7 +3,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use frit::{Cancel, Conversation, GenerateOptions, Message, Model, Result, Tokenizer, ToolCall, ToolChoice};
+use frit::{Cancel, Conversation, GenerateOptions, Image, Message, Model, Result, Tokenizer, ToolCall, ToolChoice};
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 use serde_json::{Value, json};
@@ -20,6 +20,12 @@ pub struct Chat {
     source: Source,
     /// What to ask. Without it or a conversation that awaits a reply, each line of standard input is a turn
     prompt: Option<String>,
+    /// A picture to show before the next question; may be repeated
+    #[arg(long = "image", value_name = "FILE")]
+    images: Vec<PathBuf>,
+    /// The most pixels along a picture's longer edge. Fewer make fewer tiles, down to one, and save time
+    #[arg(long, value_name = "PIXELS")]
+    image_size: Option<usize>,
     #[command(flatten)]
     opening: Opening,
     /// Whether a reply calls a tool: auto, none, required, or the name of the one to call
@@ -75,23 +81,37 @@ fn variable(argument: &str) -> Result<(String, Value), &'static str> {
 impl Chat {
     pub fn run(self, global: &Global) -> Result<()> {
         let mut conversation = self.opening.conversation()?;
-        conversation.messages.extend(self.prompt.map(Message::user));
+        let mut images = self.images.iter().map(Image::open).collect::<Result<Vec<_>>>()?;
+        let converses = self.prompt.is_none() && !self.show_prompt && !awaits_reply(&conversation);
+        if self.prompt.is_some() || !converses && !images.is_empty() {
+            conversation.messages.push(question(&mut images, &self.prompt.unwrap_or_default()));
+        }
         if self.show_prompt {
             let origin = &self.source.origin;
             let prompt = Tokenizer::open(&origin.model, &origin.options()?)?.render(conversation)?;
             return if global.json { output::line(json!(prompt)) } else { output::write(prompt) };
         }
-        let options = self.generating.options()?.tool_choice(self.tool_choice).single_tool_call(self.single_tool_call);
+        let mut options =
+            self.generating.options()?.tool_choice(self.tool_choice).single_tool_call(self.single_tool_call);
+        options.image_size = self.image_size;
         let model = self.source.open_to_generate(global, &self.engine)?;
         let json = global.json || options.logprobs.is_some();
-        match conversation.messages.last().map(|message| &*message.role) {
-            // A model that cannot chat says so before anything is typed.
-            None | Some("system" | "developer" | "assistant") if model.context().is_some() => {
-                converse(&model, conversation, &options, json)
-            }
-            _ => Reply::show(model.chat(conversation, &options)?, json).map(drop),
+        // A model that cannot chat or see says so before anything is typed.
+        if converses && model.context().is_some() && (images.is_empty() || model.tasks().contains(&"see")) {
+            return converse(&model, conversation, images, &options, json);
         }
+        conversation.messages.extend(converses.then(|| question(&mut images, "")));
+        Reply::show(model.chat(conversation, &options)?, json).map(drop)
     }
+}
+
+fn awaits_reply(conversation: &Conversation) -> bool {
+    conversation.messages.last().is_some_and(|last| !["system", "developer", "assistant"].contains(&&*last.role))
+}
+
+/// A user's turn, which takes the `images` that wait to be shown.
+fn question(images: &mut Vec<Image>, text: &str) -> Message {
+    images.drain(..).fold(Message::user(""), Message::image).text(text)
 }
 
 impl Opening {
@@ -116,7 +136,13 @@ fn under_way() -> MutexGuard<'static, Option<Cancel>> {
     REPLY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn converse(model: &Model, mut conversation: Conversation, options: &GenerateOptions, json: bool) -> Result<()> {
+fn converse(
+    model: &Model,
+    mut conversation: Conversation,
+    mut images: Vec<Image>,
+    options: &GenerateOptions,
+    json: bool,
+) -> Result<()> {
     let interactive = std::io::stdin().is_terminal();
     let mut editor = DefaultEditor::new().map_err(std::io::Error::other)?;
     if interactive {
@@ -144,7 +170,7 @@ fn converse(model: &Model, mut conversation: Conversation, options: &GenerateOpt
         let answered = calls.pop_front();
         conversation.messages.push(match &answered {
             Some(call) => Message::new("tool", line).field("tool_call_id", &*call.id).field("name", &*call.name),
-            None => Message::user(line),
+            None => question(&mut images, line),
         });
         if !calls.is_empty() {
             continue;
@@ -167,7 +193,7 @@ fn converse(model: &Model, mut conversation: Conversation, options: &GenerateOpt
                         "Try a shorter message, or leave with Ctrl-D and start again with a larger --context.",
                     );
                 }
-                conversation.messages.pop();
+                images.extend(conversation.messages.pop().into_iter().flat_map(|it| it.images).map(|(_, image)| image));
                 calls.extend(answered);
             }
             Err(error) => return Err(error),

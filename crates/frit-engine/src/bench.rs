@@ -81,7 +81,7 @@ impl LanguageModel {
                 let wanted = (start + len == count).into();
                 let segments = slots.iter().zip(fresh.chunks(len));
                 // As a greedy reply does, it asks for the best token and its runner-up.
-                decoder.narrow_step(segments.map(|(&slot, tokens)| Segment { slot, tokens, wanted }), Some(2))?;
+                decoder.narrow_step(segments.map(|(&slot, tokens)| Segment::new(slot, tokens, wanted)), Some(2))?;
             }
             Result::<()>::Ok(())
         };

@@ -11,7 +11,7 @@ use crate::mailbox::Mailbox;
 use crate::request::Ends;
 use crate::schedule::{Chooser, Job, Scheduler};
 use crate::writer::Writer;
-use crate::{Cancel, Finish, LanguageModel, Logprobs, Request};
+use crate::{Cancel, Finish, LanguageModel, Logprobs, Request, Run};
 
 /// Text as a model writes it: an iterator over pieces, none of them empty, that join to the whole.
 ///
@@ -61,9 +61,9 @@ pub struct Reply {
 }
 
 impl Generation {
-    /// Checks the request. No step runs yet.
+    /// Checks the request. No step runs yet. The `runs` take the place of some of the prompt's tokens.
     #[doc(hidden)]
-    pub fn new(model: Arc<LanguageModel>, plan: Plan, request: Request) -> Result<Self> {
+    pub fn new(model: Arc<LanguageModel>, plan: Plan, runs: Vec<Run>, request: Request) -> Result<Self> {
         let Plan { prompt, end_tokens, constraint, reader } = plan;
         model.check_tokens("the prompt", &prompt)?;
         request.logit_bias.iter().try_for_each(|&(id, _)| model.check_id("the logit bias", id.into()).map(drop))?;
@@ -86,7 +86,7 @@ impl Generation {
         mailbox.open().end = (limit.0 == 0).then_some(Ok(Finish::MaxTokens));
         Ok(Self {
             model,
-            job: (limit.0 > 0).then(|| Job::new(prompt.clone(), chooser, speculates, mailbox.clone())),
+            job: (limit.0 > 0).then(|| Job::new(prompt.clone(), runs, chooser, speculates, mailbox.clone())),
             mailbox,
             prompt_len: prompt.len(),
             tokens: prompt,

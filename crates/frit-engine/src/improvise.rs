@@ -34,11 +34,7 @@ impl LanguageModel {
                 while group[0].0.len() < len {
                     progress(done * len + group[0].0.len(), groups * len);
                     let held = decoder.held(slots[0]);
-                    let segments = group.iter().zip(slots).map(|((ids, _), &slot)| Segment {
-                        slot,
-                        tokens: &ids[held..],
-                        wanted: 1,
-                    });
+                    let segments = group.iter().zip(slots).map(|((ids, _), &slot)| Segment::new(slot, &ids[held..], 1));
                     let logits = decoder.step(segments)?;
                     for ((ids, sampler), logits) in group.iter_mut().zip(logits.chunks(self.vocab())) {
                         ids.push(sampler.sample(logits)?);

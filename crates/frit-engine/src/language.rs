@@ -110,7 +110,8 @@ impl LanguageModel {
         tokens.iter().try_for_each(|&id| self.check_id(what, id.into()).map(drop))
     }
 
-    pub(crate) fn check_length(&self, what: &str, len: usize) -> Result<()> {
+    /// Refuses `what` if its `len` tokens are more than the context holds.
+    pub fn check_length(&self, what: &str, len: usize) -> Result<()> {
         ensure!(len <= self.context, Limit, "{what} has {len} tokens, but the context holds {}", self.context);
         Ok(())
     }
@@ -180,7 +181,7 @@ impl LanguageModel {
             for start in (0..len).step_by(chunk) {
                 let wanted = chunk.min(len - start);
                 let segments = ids.chunks(len).zip(slots);
-                decoder.step(segments.map(|(ids, &slot)| Segment { slot, tokens: &ids[start..][..wanted], wanted }))?;
+                decoder.step(segments.map(|(ids, &slot)| Segment::new(slot, &ids[start..][..wanted], wanted)))?;
                 for (index, output) in outputs.iter_mut().enumerate() {
                     let Some(Rows { width, values, .. }) = output else { continue };
                     let (width, rows) = (*width, decoder.output(index).values::<f32>()?);

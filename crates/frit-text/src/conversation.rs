@@ -1,10 +1,12 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use frit_base::{Context, Result, bail, ensure, error, files};
+use frit_base::{Context, Result, bail, ensure, files};
+use frit_media::Image;
 use serde_json::{Map, Value, json};
 
 use crate::config::parse_json;
+use crate::content::{self, PartReader};
 
 const ROLES: [&str; 5] = ["system", "developer", "user", "assistant", "tool"];
 
@@ -16,6 +18,8 @@ pub struct Message {
     pub role: String,
     /// What is said.
     pub content: String,
+    /// What is shown, in order, each after so many bytes of the content.
+    pub images: Vec<(usize, Image)>,
     /// The tools that an assistant calls in this turn.
     pub tool_calls: Vec<ToolCall>,
     /// Further fields for the chat template, such as `tool_call_id` or `reasoning_content`. One that has
@@ -26,7 +30,13 @@ pub struct Message {
 impl Message {
     /// A turn in any role that the model's template knows.
     pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into(), tool_calls: Vec::new(), fields: Map::new() }
+        Self {
+            role: role.into(),
+            content: content.into(),
+            images: Vec::new(),
+            tool_calls: Vec::new(),
+            fields: Map::new(),
+        }
     }
 
     /// Instructions that govern the conversation.
@@ -44,6 +54,20 @@ impl Message {
         Self::new("assistant", content)
     }
 
+    /// Adds an image after what has been said so far.
+    #[must_use]
+    pub fn image(mut self, image: Image) -> Self {
+        self.images.push((self.content.len(), image));
+        self
+    }
+
+    /// Adds text after the images so far.
+    #[must_use]
+    pub fn text(mut self, text: impl AsRef<str>) -> Self {
+        self.content += text.as_ref();
+        self
+    }
+
     /// Adds a call of a tool.
     #[must_use]
     pub fn tool_call(mut self, call: ToolCall) -> Self {
@@ -58,7 +82,7 @@ impl Message {
         self
     }
 
-    fn from_json(message: Value) -> Result<Self> {
+    fn from_json(message: Value, reader: &mut PartReader) -> Result<Self> {
         let Value::Object(mut fields) = message else { bail!(Format, "not an object with a role and content") };
         let Some(Value::String(role)) = fields.shift_remove("role") else { bail!(Format, "has no \"role\"") };
         ensure!(fields.contains_key("content") || fields.contains_key("tool_calls"), Format, "has no \"content\"");
@@ -66,8 +90,11 @@ impl Message {
         let role = ROLES.into_iter().find(|usual| usual.eq_ignore_ascii_case(role.trim())).unwrap_or(&role);
         // Clients send back the empty fields of a reply, and templates ask only whether a key is there.
         fields.retain(|name, value| !value.is_null() && (name != "tool_calls" || *value != json!([])));
-        let content = fields.get("content").map(plain_text).transpose()?.flatten();
-        if content.is_some() {
+        let said = match fields.get("content") {
+            Some(Value::Array(parts)) => Some(reader.read(parts, Self::new(role, ""))?),
+            other => other.and_then(Value::as_str).map(|text| Self::new(role, text)),
+        };
+        if said.is_some() {
             fields.shift_remove("content");
         }
         for call in fields.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
@@ -78,13 +105,14 @@ impl Message {
                     parse_json(if text.trim().is_empty() { "{}" } else { text }).at(|| "a call's arguments")?;
             }
         }
-        Ok(Self { fields, ..Self::new(role, content.unwrap_or_default()) })
+        Ok(Self { fields, ..said.unwrap_or_else(|| Self::new(role, "")) })
     }
 
-    fn to_json(&self) -> Value {
+    fn to_json(&self, in_parts: bool) -> Value {
+        let in_parts = in_parts || !self.images.is_empty();
         let mut message = Map::new();
         message.insert("role".into(), json!(self.role));
-        message.insert("content".into(), json!(self.content));
+        message.insert("content".into(), if in_parts { content::parts(self) } else { json!(self.content) });
         // Templates ask whether the key is there, not whether the list is empty.
         if !self.tool_calls.is_empty() {
             message.insert("tool_calls".into(), self.tool_calls.iter().map(ToolCall::to_json).collect());
@@ -147,14 +175,16 @@ impl Conversation {
     ///
     /// OpenAI's form becomes the one that templates expect: arguments in a string are parsed, parts of text are
     /// joined by line breaks, and null fields are left out. All but a message's role and text is kept in
-    /// [`Message::fields`], tool calls too. A part that is not text, such as an image, is an error.
+    /// [`Message::fields`], tool calls too. An `image_url` part must hold its file in a `data:` URL. There may be 32
+    /// of them, with as many pixels together as one image may have.
     pub fn from_json(json: Value) -> Result<Self> {
         let (messages, mut variables) = match json {
             Value::Object(mut variables) => (variables.shift_remove("messages"), variables),
             messages => (Some(messages), Map::new()),
         };
         let Some(Value::Array(messages)) = messages else { bail!(Format, "has no list of messages") };
-        let read = |(message, number)| Message::from_json(message).at(|| format!("message {number}"));
+        let mut reader = PartReader::default();
+        let read = |(message, number)| Message::from_json(message, &mut reader).at(|| format!("message {number}"));
         let mut messages = messages.into_iter().zip(1..).map(read).collect::<Result<Vec<_>>>()?;
         name_results(&mut messages);
         let tools = variables.shift_remove("tools").filter(|tools| !tools.is_null()).map(tools).transpose()?;
@@ -189,10 +219,15 @@ impl Conversation {
         self
     }
 
-    /// The variables that a template sees, as `transformers` names them.
-    pub(crate) fn to_json(&self) -> Value {
+    /// The images of all turns, in order.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.messages.iter().flat_map(|message| &message.images).map(|(_, image)| image)
+    }
+
+    /// The variables that a template sees, as `transformers` names them. Text alone is a string, unless `in_parts`.
+    pub(crate) fn to_json(&self, in_parts: bool) -> Value {
         let mut variables = json!({
-            "messages": self.messages.iter().map(Message::to_json).collect::<Value>(),
+            "messages": self.messages.iter().map(|message| message.to_json(in_parts)).collect::<Value>(),
             "tools": (!self.tools.is_empty()).then_some(&self.tools),
             "documents": null,
             "add_generation_prompt": true,
@@ -202,17 +237,6 @@ impl Conversation {
         }
         variables
     }
-}
-
-/// The text of a message's content, if that is a string or a list of parts.
-fn plain_text(content: &Value) -> Result<Option<String>> {
-    let Value::Array(parts) = content else { return Ok(content.as_str().map(str::to_owned)) };
-    let texts = parts.iter().map(|part| {
-        // A template would leave out an image without a word, or write a token for which there are no pixels.
-        ensure!(part["type"] == "text", Unsupported, "a part has the type {}, but only text is read", part["type"]);
-        part["text"].as_str().ok_or_else(|| error!(Format, "a part of text has no string as its \"text\""))
-    });
-    Ok(Some(texts.collect::<Result<Vec<_>>>()?.join("\n")))
 }
 
 /// Some templates label a tool's result with its name, where OpenAI's form has only the call's id.

@@ -8,6 +8,7 @@
 mod calls;
 mod config;
 mod constraint;
+mod content;
 mod conversation;
 mod detokenize;
 mod dialect;
@@ -37,7 +38,7 @@ pub use plan::{Format, Plan, Shape, ToolChoice};
 pub use reader::{Piece, ReplyReader};
 pub use sample::{Sampler, Sampling};
 pub use stop::StopStrings;
-pub use template::ChatTemplate;
+pub use template::{ChatTemplate, Expansion};
 pub use text::Text;
 pub use tokenizer::{Tokenizer, Tokenizing};
 pub use transcript::Exchange;

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::calls::{Syntax, Tool};
 use crate::dialect::Thinking;
 use crate::grammar::Grammar;
-use crate::{Constraint, Conversation, Detokenizer, ReplyReader, Spellings, StopStrings, Text, marker};
+use crate::{Constraint, Conversation, Detokenizer, Expansion, ReplyReader, Spellings, StopStrings, Text, marker};
 
 /// How many tokens at the end of a prompt are searched for a marker of thinking.
 const PROMPT_TAIL: usize = 64;
@@ -119,6 +119,16 @@ impl Shape {
 impl Text {
     /// Plans the next reply in `conversation`.
     pub fn plan_chat(&self, conversation: &Conversation, shape: &Shape) -> Result<Plan> {
+        self.plan_chat_with(conversation, shape, None)
+    }
+
+    /// The same, for a conversation that may have images if there is an `expansion`.
+    pub fn plan_chat_with(
+        &self,
+        conversation: &Conversation,
+        shape: &Shape,
+        expansion: Option<Expansion>,
+    ) -> Result<Plan> {
         let (tokenizer, dialect) = (self.tokenizer()?, self.dialect()?);
         let mut layout =
             Layout { format: shape.format.as_ref().filter(|_| !shape.forces_a_call()), ..Layout::default() };
@@ -129,7 +139,7 @@ impl Text {
                 _ => layout.calling = Some(shape.calling(dialect.calls.clone()?, &conversation.tools)?),
             }
         }
-        let prompt = self.template()?.encode(conversation, tokenizer)?;
+        let prompt = self.template()?.encode_with(conversation, tokenizer, expansion)?;
         let tail = marker::spell(&*tokenizer.spellings()?, &prompt[prompt.len().saturating_sub(PROMPT_TAIL)..], &[]);
         let ends_with = |marker: &String| tail.trim_end().ends_with(marker);
         layout.thinking = dialect.thinking.clone().filter(|thinking| !ends_with(&thinking.close));

@@ -1,4 +1,5 @@
 use frit_base::{Error, ErrorKind, Files, Result, ensure, error};
+use frit_media::Image;
 use minijinja::Environment;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -14,6 +15,17 @@ pub struct ChatTemplate {
     environment: Environment<'static>,
     default: String,
     for_tools: Option<String>,
+    /// Whether it reads text only from a list of parts, as some templates for images do.
+    needs_parts: bool,
+}
+
+/// How a model that sees writes images into a prompt.
+#[derive(Clone, Copy)]
+pub struct Expansion<'a> {
+    /// The control token that the template writes for an image.
+    pub placeholder: &'a str,
+    /// The text that takes its place.
+    pub text: &'a dyn Fn(&Image) -> String,
 }
 
 impl ChatTemplate {
@@ -36,12 +48,21 @@ impl ChatTemplate {
         for (name, spelling) in config.named_tokens() {
             environment.add_global(name.to_owned(), spelling);
         }
-        Ok(Self { environment, default, for_tools: named("tool_use") })
+        let template = Self { environment, default, for_tools: named("tool_use"), needs_parts: false };
+        let needs_parts =
+            template.default.contains("image") && !template.shows_text(false) && template.shows_text(true);
+        Ok(Self { needs_parts, ..template })
+    }
+
+    fn shows_text(&self, in_parts: bool) -> bool {
+        const PROBE: &str = "\u{e000}";
+        let question = Conversation::from(PROBE);
+        self.fill(&question, question.to_json(in_parts)).is_ok_and(|prompt| prompt.contains(PROBE))
     }
 
     /// The prompt for the next reply, as text.
     pub fn render(&self, conversation: &Conversation) -> Result<String> {
-        self.fill(conversation, conversation.to_json())
+        self.fill(conversation, conversation.to_json(self.needs_parts))
     }
 
     /// The prompt for the next reply, as ids. Its only control tokens are the template's own.
@@ -49,8 +70,32 @@ impl ChatTemplate {
         tokenizer.encode_prompt(&self.quoted(conversation, tokenizer)?)
     }
 
+    /// [`encode`](Self::encode), for a conversation that may have images if there is an `expansion`.
+    pub fn encode_with(
+        &self,
+        chat: &Conversation,
+        tokenizer: &Tokenizer,
+        expansion: Option<Expansion>,
+    ) -> Result<Vec<u32>> {
+        let Some(Expansion { placeholder, text }) = expansion else { return self.encode(chat, tokenizer) };
+        // Quoting has broken any placeholder that a message spells.
+        let quoted = self.fill_quoted(chat, tokenizer)?;
+        let (places, images) = (quoted.matches(placeholder).count(), chat.images().count());
+        ensure!(places == images, Input, "the chat template writes {places} of '{placeholder}' for {images} images");
+        let texts = chat.images().map(text).chain([String::new()]);
+        tokenizer.encode_prompt(&String::from_iter(
+            quoted.split(placeholder).zip(texts).flat_map(|(before, text)| [before.into(), text]),
+        ))
+    }
+
     pub(crate) fn quoted(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<String> {
-        self.fill(conversation, tokenizer.quoter.quote_json(conversation.to_json()))
+        let is_text = conversation.images().next().is_none();
+        ensure!(is_text, Unsupported, "only a chat takes images; a saved prompt and training data hold text alone");
+        self.fill_quoted(conversation, tokenizer)
+    }
+
+    fn fill_quoted(&self, conversation: &Conversation, tokenizer: &Tokenizer) -> Result<String> {
+        self.fill(conversation, tokenizer.quoter.quote_json(conversation.to_json(self.needs_parts)))
     }
 
     pub(crate) fn source(&self) -> &str {

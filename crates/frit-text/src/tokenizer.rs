@@ -62,6 +62,13 @@ impl Tokenizer {
         self.end_token
     }
 
+    /// The id of the control token that is spelled so.
+    pub fn control(&self, spelling: &str) -> Result<u32> {
+        let is_control = self.inner.get_added_vocabulary().is_special_token(spelling);
+        let id = self.inner.token_to_id(spelling).filter(|_| is_control);
+        id.ok_or_else(|| error!(Format, "the tokenizer has no control token '{spelling}'"))
+    }
+
     /// What the vocabulary calls `id`.
     pub(crate) fn name(&self, id: u32) -> Option<String> {
         self.inner.id_to_token(id)

@@ -1,9 +1,10 @@
 //! The tasks of a language model.
 
-use frit_base::{Context, Result, ensure};
-use frit_engine::Request;
-use frit_text::{Plan, Sampling, Shape, Tokenizing};
+use frit_base::{Context, Result, ensure, error};
+use frit_engine::{Request, Run, Viewer};
+use frit_text::{Expansion, Plan, Sampling, Shape, Tokenizing};
 
+use crate::runner::Runner;
 use crate::{Activity, Batch, Conversation, GenerateOptions, Generation, Model, Reply};
 
 /// The most generations of a batch that are in line at once.
@@ -11,12 +12,23 @@ const IN_LINE: usize = 1024;
 
 impl Model {
     /// Replies to a [`Conversation`], or to one question. What a message says is never read as a control token.
+    ///
+    /// Messages may [have images](crate::Message::image) if the model can `see`.
     pub fn chat(&self, conversation: impl Into<Conversation>, options: &GenerateOptions) -> Result<Generation> {
         let (room, mut conversation) = (self.room_for_prompt(options)?, conversation.into());
+        let (text, viewer) = (&self.tokenizer().0, conversation.images().next().map(|_| self.viewer()).transpose()?);
+        let spell = |image: &_| viewer.map(|viewer| viewer.text(image, options.image_size)).unwrap_or_default();
+        let expansion = viewer.map(|viewer| Expansion { placeholder: viewer.placeholder(), text: &spell });
         if options.truncate {
-            conversation = self.latest_turns(&conversation, room)?;
+            conversation = self.latest_turns(&conversation, room, expansion)?;
         }
-        self.start(self.tokenizer().0.plan_chat(&conversation, &options.shape())?, options)
+        let plan = text.plan_chat_with(&conversation, &options.shape(), expansion)?;
+        let Some(viewer) = viewer else { return self.start(plan, Vec::new(), options) };
+        // This comes before the work of resizing, and bounds it.
+        self.language()?.check_length("the prompt", plan.prompt.len())?;
+        let placeholder = text.tokenizer()?.control(viewer.placeholder())?;
+        let runs = viewer.runs(&plan.prompt, placeholder, conversation.images(), options.image_size)?;
+        self.start(plan, runs, options)
     }
 
     /// Continues `prompt`, with no chat template. Control tokens in it count.
@@ -33,7 +45,7 @@ impl Model {
             let kept = if prompt.starts_with(&opening) { opening.len().min(room - 1) } else { 0 };
             prompt.drain(kept..kept + prompt.len() - room);
         }
-        self.start(self.tokenizer().0.plan_completion(prompt, &options.shape())?, options)
+        self.start(self.tokenizer().0.plan_completion(prompt, &options.shape())?, Vec::new(), options)
     }
 
     /// [`generate`](Self::generate)s for all prompts together. Each gets what it gets alone, but sooner.
@@ -51,8 +63,15 @@ impl Model {
         self.language().ok().map(|model| model.activity())
     }
 
-    fn start(&self, plan: Plan, options: &GenerateOptions) -> Result<Generation> {
-        Generation::new(self.language()?.clone(), plan, options.request(self.tokenizer().0.defaults()?.sampling)?)
+    fn viewer(&self) -> Result<&Viewer> {
+        match self.tasks().contains(&"see").then(|| self.runner("see")).transpose()? {
+            Some(Runner::Viewer(viewer)) => Ok(viewer),
+            _ => Err(error!(Unsupported, "the model cannot see images; it reads only text")),
+        }
+    }
+
+    fn start(&self, plan: Plan, runs: Vec<Run>, options: &GenerateOptions) -> Result<Generation> {
+        Generation::new(self.language()?.clone(), plan, runs, options.request(self.tokenizer().0.defaults()?.sampling)?)
     }
 
     /// The tokens that a prompt is cut to, which leaves the reply its own, up to half of the context.
@@ -63,7 +82,12 @@ impl Model {
 
     /// The conversation without as many of its oldest exchanges as it takes to fit. The instructions and the last
     /// exchange always stay.
-    fn latest_turns(&self, conversation: &Conversation, room: usize) -> Result<Conversation> {
+    fn latest_turns(
+        &self,
+        conversation: &Conversation,
+        room: usize,
+        expansion: Option<Expansion>,
+    ) -> Result<Conversation> {
         let (text, messages) = (&self.tokenizer().0, &conversation.messages);
         let (template, tokenizer) = (text.template()?, text.tokenizer()?);
         let opening = messages.iter().take_while(|message| ["system", "developer"].contains(&&*message.role)).count();
@@ -74,7 +98,8 @@ impl Model {
             shorter.messages.drain(opening..start);
             shorter
         };
-        let overflows = |&start: &usize| template.encode(&from(start), tokenizer).is_ok_and(|ids| ids.len() > room);
+        let overflows =
+            |&start: &usize| template.encode_with(&from(start), tokenizer, expansion).is_ok_and(|ids| ids.len() > room);
         Ok(from(starts[starts[..starts.len() - 1].partition_point(overflows)]))
     }
 }

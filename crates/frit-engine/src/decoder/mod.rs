@@ -1,14 +1,18 @@
 //! A compiled decoder, and the sequences whose state it holds.
 
+mod given;
 mod prefixes;
 mod snapshot;
 
 use frit_base::{Result, ensure, error};
 use frit_ir::step::{INPUTS, LOGITS, MAX_SLOTS};
 use frit_ir::{Backend, Executor, Footprint, Function, Span, StateKind, View};
+use frit_package::splice;
 
+use self::given::Given;
 pub(crate) use self::prefixes::common_prefix;
 pub use self::snapshot::Snapshot;
+use crate::splice::{FIRST_ID, Run};
 
 /// The most tokens in one step of a prompt: enough for the matmuls to reach their peak.
 pub(crate) const CHUNK: usize = 512;
@@ -21,6 +25,15 @@ pub(crate) struct Segment<'a> {
     pub tokens: &'a [u32],
     /// How many of them, counted from the end, need logits.
     pub wanted: usize,
+    /// The runs of given rows in the whole sequence.
+    pub runs: &'a [Run],
+}
+
+impl<'a> Segment<'a> {
+    /// Part of a sequence that has only tokens.
+    pub fn new(slot: usize, tokens: &'a [u32], wanted: usize) -> Self {
+        Self { slot, tokens, wanted, runs: &[] }
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -55,18 +68,18 @@ pub(crate) struct Decoder {
     ticks: u64,
     /// The values of [`INPUTS`], kept for their memory.
     inputs: [Vec<i64>; INPUTS.len()],
+    given: Given,
 }
 
 impl Decoder {
     /// Compiles a function that takes a [step](frit_ir::step).
     pub fn compile(backend: &dyn Backend, function: &Function) -> Result<Self> {
         function.verify()?;
-        let takes_a_step = function.inputs().iter().map(|(name, _)| &**name).eq(INPUTS);
-        ensure!(takes_a_step, Graph, "a language model's inputs must be {}", INPUTS.join(", "));
+        ensure!(splice::takes_steps(function), Graph, "a language model's inputs must be {}", INPUTS.join(", "));
         let find_logits = || {
             let index = function.outputs.iter().position(|(name, _)| &**name == LOGITS)?;
             let [_, vocab] = &function.ty(function.outputs[index].1).shape[..] else { return None };
-            Some((index, vocab.as_size().filter(|&vocab| (1..=u32::MAX as usize).contains(&vocab))?))
+            Some((index, vocab.as_size().filter(|&vocab| (1..=FIRST_ID as usize).contains(&vocab))?))
         };
         let (logits, vocab) = find_logits()
             .ok_or_else(|| error!(Graph, "a language model must give '{LOGITS}' as [rows, vocabulary]"))?;
@@ -79,6 +92,7 @@ impl Decoder {
             slots: Vec::new(),
             ticks: 0,
             inputs: Default::default(),
+            given: Given::new(splice::width(function)),
         })
     }
 
@@ -171,6 +185,7 @@ impl Decoder {
         keep: Option<usize>,
     ) -> Result<&[f32]> {
         let segments = segments.into_iter();
+        self.given.gather(segments.clone().map(|segment| (self.slots[segment.slot].tokens.len(), segment)))?;
         self.executor.narrow(self.logits, keep);
         self.inputs.iter_mut().for_each(Vec::clear);
         let [tokens, positions, slots, past, lengths, rows] = &mut self.inputs;
@@ -184,9 +199,13 @@ impl Decoder {
             rows.extend((tokens.len() - segment.wanted) as i64..tokens.len() as i64);
             sequence.extend(segment.tokens);
         }
+        self.given.blank(tokens);
         let (wanted, shapes) = (rows.len(), self.inputs.each_ref().map(|values| [values.len()]));
-        let views: [View; INPUTS.len()] = std::array::from_fn(|index| View::new(&shapes[index], &self.inputs[index]));
-        if let Err(error) = self.executor.run(&views) {
+        let views: [View; INPUTS.len() + splice::INPUTS.len()] = std::array::from_fn(|at| match self.inputs.get(at) {
+            Some(values) => View::new(&shapes[at], values),
+            None => self.given.view(at - INPUTS.len()),
+        });
+        if let Err(error) = self.executor.run(if self.given.is_taken() { &views } else { &views[..INPUTS.len()] }) {
             // Some layers may have taken the tokens and others not.
             segments.for_each(|segment| self.truncate(segment.slot, 0));
             return Err(error);

@@ -17,7 +17,7 @@ impl Decoder {
     pub fn snapshot(&mut self, tokens: &[u32]) -> Result<Snapshot> {
         let slot = self.acquire(tokens)?;
         let mut chunks = tokens[self.held(slot)..].chunks(CHUNK);
-        let read = chunks.try_for_each(|tokens| self.step([Segment { slot, tokens, wanted: 0 }]).map(drop));
+        let read = chunks.try_for_each(|tokens| self.step([Segment::new(slot, tokens, 0)]).map(drop));
         let save = |state| self.executor.save(state, slot).map(Bytes::new);
         let states = read.and_then(|()| (0..self.states).map(save).collect());
         self.keep(slot);

@@ -11,6 +11,7 @@ use crate::beams::Search;
 use crate::decoder::{Decoder, Segment, common_prefix};
 use crate::mailbox::Mailbox;
 use crate::speculate::{Drafting, Lookup, MAX_GUESSES, Price};
+use crate::splice::Run;
 use crate::writer::Writer;
 
 /// How far before its end a recurrent model keeps a copy of a prompt's state. Prompts tend to differ late.
@@ -39,6 +40,7 @@ struct Lane {
 pub(crate) struct Job {
     lanes: Vec<Lane>,
     prompt_len: usize,
+    runs: Vec<Run>,
     chooser: Chooser,
     mailbox: Arc<Mailbox>,
     lookup: Option<Lookup>,
@@ -57,11 +59,20 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub fn new(prompt: Vec<u32>, chooser: Chooser, speculates: bool, mailbox: Arc<Mailbox>) -> Self {
+    pub fn new(
+        mut prompt: Vec<u32>,
+        runs: Vec<Run>,
+        chooser: Chooser,
+        speculates: bool,
+        mailbox: Arc<Mailbox>,
+    ) -> Self {
+        runs.iter().for_each(|run| prompt[run.place.clone()].fill(run.content.id));
         Self {
             prompt_len: prompt.len(),
             lookup: speculates.then(|| Lookup::new(&prompt)),
-            drafting: speculates.then(Drafting::default),
+            // The rows are made for the main model, and mean nothing to a draft.
+            drafting: (speculates && runs.is_empty()).then(Drafting::default),
+            runs,
             lanes: vec![Lane { tokens: prompt, ..Lane::default() }],
             chooser,
             mailbox,
@@ -202,7 +213,7 @@ impl Job {
     pub fn segments(&self) -> impl Iterator<Item = Segment<'_>> + Clone {
         self.lanes.iter().filter(|lane| lane.fed > 0).filter_map(
             |&Lane { ref tokens, slot, held, fed, wanted, .. }| {
-                Some(Segment { slot: slot?, tokens: &tokens[held..][..fed], wanted })
+                Some(Segment { slot: slot?, tokens: &tokens[held..][..fed], wanted, runs: &self.runs })
             },
         )
     }

@@ -77,13 +77,13 @@ impl Draft {
         for index in 0..count {
             let unread = &tokens[self.decoder.held(slot)..];
             if unread.len() > chunk {
-                return self.decoder.step([Segment { slot, tokens: &unread[..chunk], wanted: 0 }]).map(drop);
+                return self.decoder.step([Segment::new(slot, &unread[..chunk], 0)]).map(drop);
             }
             if index == 1 {
                 self.decoder.bookmark(slot)?;
             }
             let keep = (self.vocab == self.decoder.vocab).then_some(1);
-            let logits = self.decoder.narrow_step([Segment { slot, tokens: unread, wanted: 1 }], keep)?;
+            let logits = self.decoder.narrow_step([Segment::new(slot, unread, 1)], keep)?;
             tokens.push(self.greedy.sample(&logits[..self.vocab])?);
         }
         Ok(())

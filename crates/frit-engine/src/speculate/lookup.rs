@@ -1,6 +1,7 @@
 //! Prompt lookup: a sequence that ends as it did once before may go on as it did then.
 
 use super::{Odds, Price};
+use crate::splice::FIRST_ID;
 
 /// What is believed at first of a match of 1 token, of 2 or 3, of 4 to 7, and so on.
 const BELIEFS: [f32; 5] = [0.1, 0.25, 0.45, 0.7, 0.9];
@@ -57,7 +58,13 @@ impl Lookup {
         if self.matched > 0 {
             let chances = (self.matched..).map(|matched| self.odds[Self::odds_of(matched)].chance());
             // A match may run on into the guesses themselves, as a repeating pattern does.
-            (self.cursor..).take(price.worthwhile(chances.take(most))).for_each(|at| tokens.push(tokens[at]));
+            for at in (self.cursor..).take(price.worthwhile(chances.take(most))) {
+                // A model never writes given rows.
+                if tokens[at] >= FIRST_ID {
+                    break;
+                }
+                tokens.push(tokens[at]);
+            }
         }
     }
 }
@@ -78,6 +85,12 @@ mod tests {
         assert_eq!(guesses(&mut Lookup::new(&tokens), &tokens, 1), Vec::from_iter(20..29));
         assert_eq!(guesses(&mut Lookup::new(&tokens), &tokens, 32), [0u32; 0]);
         assert_eq!(guesses(&mut Lookup::new(&tokens[..41]), &tokens[..41], 1), [0u32; 0]);
+    }
+
+    #[test]
+    fn guesses_stop_before_given_rows() {
+        let tokens: Vec<u32> = (0..22).chain([FIRST_ID; 4]).chain(0..20).collect();
+        assert_eq!(guesses(&mut Lookup::new(&tokens), &tokens, 1), [20, 21]);
     }
 
     #[test]

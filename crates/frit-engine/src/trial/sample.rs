@@ -3,6 +3,7 @@
 use frit_base::Result;
 use frit_ir::{Executor, Function, Id, Op, Tensor, step};
 use frit_package::encoder::{SEQUENCE_INPUTS, TOKEN_INPUTS};
+use frit_package::splice;
 use frit_text::Passage;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -23,7 +24,7 @@ impl Sample {
     }
 
     /// A decoder's steps through sequences of `len` tokens: a token of each, a prompt, and a few more single tokens.
-    pub fn of_tokens(ids: &[i64], len: usize) -> Self {
+    pub fn of_tokens(function: &Function, ids: &[i64], len: usize) -> Self {
         let mut cuts = Vec::from_iter([0].into_iter().chain([1]).chain(len.saturating_sub(DECODED).max(1)..=len));
         cuts.dedup();
         let step = |cut: &[usize]| {
@@ -36,14 +37,15 @@ impl Sample {
                 slots.clone().map(|_| length).collect(),
                 slots.map(|slot| (slot + 1) * length - 1).collect(),
             ];
-            inputs.map(Tensor::vector).into()
+            let rest = splice::nothing(splice::width(function)).map(|(_, empty)| empty);
+            inputs.map(Tensor::vector).into_iter().chain(rest).collect()
         };
         Self(cuts.windows(2).map(step).collect())
     }
 
     /// Whether `function` is a decoder's.
     pub fn takes_steps(function: &Function) -> bool {
-        function.inputs().iter().map(|(name, _)| &**name).eq(step::INPUTS)
+        splice::takes_steps(function)
     }
 
     /// So many sequences of `len` random tokens, if `function` is a decoder's or an encoder's.
@@ -51,7 +53,7 @@ impl Sample {
         let (vocabulary, mut random) = (vocabulary(function)?, ChaCha8Rng::seed_from_u64(0));
         let ids = Vec::from_iter((0..sequences * len).map(|_| random.random_range(0..vocabulary)));
         if Self::takes_steps(function) {
-            return Some(Self::of_tokens(&Vec::from_iter(ids.into_iter().map(i64::from)), len));
+            return Some(Self::of_tokens(function, &Vec::from_iter(ids.into_iter().map(i64::from)), len));
         }
         let declared = function.inputs();
         let encodes = declared.iter().map(|(name, _)| &**name).eq(TOKEN_INPUTS.into_iter().chain(SEQUENCE_INPUTS));

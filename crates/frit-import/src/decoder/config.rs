@@ -17,6 +17,8 @@ pub struct Config {
     /// The width of the residual stream.
     pub width: usize,
     pub embedding_scale: f32,
+    /// Whether a step may give rows that take the place of some tokens' embeddings.
+    pub splices: bool,
     /// Without it, a table of positions is added to the embedding.
     pub rope: Option<Rope>,
     /// That of the layers with a window, if it differs.

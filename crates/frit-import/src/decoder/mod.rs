@@ -6,8 +6,8 @@ mod rope;
 
 use frit_base::Result;
 use frit_ir::step::{LOGITS, Step};
-use frit_ir::{Attention, Graph, Tensor, Value, dims};
-use frit_package::{Entry, Lineage, Package};
+use frit_ir::{Attention, DType, Graph, Tensor, Value, dims};
+use frit_package::{Entry, Lineage, Package, splice};
 
 pub use self::config::{Activation, Biases, Config, DeltaNet, Experts, Layer, Mixer, Norm, check_heads};
 pub use self::names::{Names, Parts};
@@ -71,6 +71,11 @@ impl<'g> Decoder<'g> {
         let mut x = table.gather(0, self.step.tokens).named("token embedding");
         if embedding_scale != 1.0 {
             x = x * embedding_scale;
+        }
+        if self.config.splices {
+            let [places, given] = splice::INPUTS;
+            let places = self.graph.input(places, DType::I64, [given]);
+            x = x.scatter(places, self.graph.input(given, DType::F32, dims![given, width]), None);
         }
         if rope.is_none() {
             let table = self.params.get(&format!("{}.weight", self.names.positions), &[context, width])?;

@@ -69,6 +69,7 @@ fn plain(width: usize, heads: usize, head_dim: usize, parts: Parts) -> Config {
         layers: Vec::new(),
         width,
         embedding_scale: 1.0,
+        splices: false,
         rope: None,
         window_rope: None,
         heads,

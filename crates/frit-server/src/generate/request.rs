@@ -72,10 +72,13 @@ pub struct Job {
 
 impl Job {
     pub fn chat(mut fields: Fields, server: &ServerOptions) -> Outcome<(Self, Share)> {
-        let (conversation, tool_choice) = conversation(&mut fields)?;
+        let messages: Vec<Value> = fields.need("messages")?;
+        let image_size = fields.take("image_size")?.or(wants_little_detail(&messages).then_some(1));
+        let (conversation, tool_choice) = conversation(messages, &mut fields)?;
         let mut job = Self::new(vec![Prompt::Chat(conversation)], &mut fields, server)?;
         let options = &mut job.options;
         options.tool_choice = tool_choice;
+        options.image_size = image_size;
         options.single_tool_call = fields.take("parallel_tool_calls")? == Some(false);
         options.max_tokens = fields.take("max_completion_tokens")?.or(options.max_tokens);
         let rivals = fields.within("top_logprobs", 0..=MAX_RIVALS)?.unwrap_or(0);
@@ -188,16 +191,15 @@ fn format(fields: &mut Fields) -> Outcome<Option<Format>> {
     Ok(formats.into_iter().flatten().next())
 }
 
-fn conversation(fields: &mut Fields) -> Outcome<(Conversation, ToolChoice)> {
-    let messages: Vec<Value> = fields.need("messages")?;
+/// Whether there are images, and each asks for little detail.
+fn wants_little_detail(messages: &[Value]) -> bool {
+    let parts = messages.iter().filter_map(|message| message["content"].as_array()).flatten();
+    let mut images = parts.filter_map(|part| part.get("image_url")).peekable();
+    images.peek().is_some() && images.all(|image| image["detail"] == "low")
+}
+
+fn conversation(messages: Vec<Value>, fields: &mut Fields) -> Outcome<(Conversation, ToolChoice)> {
     require(!messages.is_empty(), "messages", "there must be at least one")?;
-    let mut parts = messages.iter().filter_map(|message| message["content"].as_array()).flatten();
-    if let Some(part) = parts.find(|part| part["type"] != "text") {
-        return Err(Failure::param(
-            "messages",
-            format_args!("a part has the type {}, but only text is read", part["type"]),
-        ));
-    }
     let mut tools: Vec<Value> = fields.take("tools")?.unwrap_or_default();
     let are_functions = tools.iter().all(|tool| tool["type"] == "function" && tool_name(tool).is_some());
     require(are_functions, "tools", r#"each must be {"type": "function", "function": {"name": ...}}"#)?;

@@ -6,6 +6,7 @@ use frit_base::{Context, Result, bail, ensure, error, unknown};
 use frit_engine::Tensors;
 use frit_ir::Tensor;
 use frit_ir::step::INPUTS;
+use frit_package::splice;
 
 use super::{Batch, LABELS};
 
@@ -23,6 +24,8 @@ pub struct Limits {
     pub context: usize,
     /// The tokens that it reads of each piece of a long text.
     pub window: usize,
+    /// The width of the given rows that its step takes, if it takes any.
+    pub splice: Option<usize>,
 }
 
 /// Tokens, each with whether it is to be predicted.
@@ -128,6 +131,7 @@ impl Sequences {
         }
         let (count, slots, past) = (tokens.len(), (0..lengths.len() as i64).collect(), vec![0; lengths.len()]);
         let values = [tokens, positions, slots, past, lengths, rows, labels].map(Tensor::vector);
-        Batch { inputs: INPUTS.into_iter().chain([LABELS]).map(String::from).zip(values).collect(), tokens: count }
+        let inputs = INPUTS.into_iter().chain([LABELS]).map(String::from).zip(values);
+        Batch { inputs: inputs.chain(splice::nothing(self.limits.splice)).collect(), tokens: count }
     }
 }

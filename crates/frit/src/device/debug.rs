@@ -126,7 +126,9 @@ fn observe(source: &Path, options: &ModelOptions, input: &DebugOptions, cpu: Cpu
     ensure!(given <= 1, Input, "give a prompt, a number of random tokens or inputs, but only one of them");
     let observer = Arc::new(Observer { cpu, function: Mutex::default(), sample: Mutex::default() });
     let options = ModelOptions { draft: None, lazy_tokenizer: true, ..options.clone() };
-    let model = Model::open_on(source, &options, Placer::standing_in(observer.clone()))?;
+    let package = crate::source::open(source, &options)?;
+    package.require_alone("be debugged")?;
+    let model = Model::compile(source, package, &options, Placer::standing_in(observer.clone()))?;
     let takes_text = model.tasks() != ["run"];
     ensure!(takes_text || prompt.is_none() && tokens.is_none(), Input, "the model takes no tokens; give it inputs");
 
@@ -147,7 +149,7 @@ fn observe(source: &Path, options: &ModelOptions, input: &DebugOptions, cpu: Cpu
     }
     let Some(function) = lock(&observer.function).take() else { bail!(Graph, "the model has compiled nothing") };
     let sample = match inputs.get("input_ids").filter(|_| model.context().is_some()) {
-        Some(ids) => Some(Sample::of_tokens(ids.values()?, ids.shape()[1])),
+        Some(ids) => Some(Sample::of_tokens(&function, ids.values()?, ids.shape()[1])),
         None if is_random => Sample::random(&function, 1, count),
         None => lock(&observer.sample).take(),
     };

@@ -7,7 +7,7 @@ use frit_base::{Context, Result, bail, ensure, error, files};
 use frit_engine::{Text, named};
 use frit_ir::Dim;
 use frit_ir::step::LOGITS;
-use frit_package::{Entry, Package};
+use frit_package::{Entry, Package, splice};
 use frit_train::{Data, Limits, Rows, Sequences};
 
 use crate::{TrainOptions, tensors};
@@ -42,7 +42,8 @@ pub fn read_data(paths: &[PathBuf], package: &Package, options: &TrainOptions) -
     let vocab = vocab.ok_or_else(|| error!(Graph, "the model gives no {LOGITS} of a fixed width"))?;
     let context = options.context.unwrap_or(own);
     ensure!(context <= own, Limit, "the model's context holds {own} tokens, not {context}");
-    let limits = Limits { vocab, context, window: options.context.unwrap_or(own.min(WINDOW)) };
+    let limits =
+        Limits { vocab, context, window: options.context.unwrap_or(own.min(WINDOW)), splice: splice::width(function) };
     Ok(Data::Sequences(if paths.iter().any(holds_tensors) {
         Sequences::from_tensors(&read_tensors()?, limits).at(place)?
     } else {
