@@ -31,6 +31,11 @@ impl<'g> Params<'g> {
         Ok(self.declare(name, || self.take(name, shape))?.0.cast(DType::F32))
     }
 
+    /// The same for a tensor that is used whole, and not by its rows.
+    pub fn dense(&self, name: &str, shape: &[usize]) -> Result<Value<'g>> {
+        Ok(self.declare(name, || Ok(self.take(name, shape)?.to_tensor()?.into()))?.0.cast(DType::F32))
+    }
+
     /// `x` through the projection whose tensors are `name.weight` and, if `biased`, `name.bias`.
     pub fn linear(&self, x: Value<'g>, name: &str, outputs: usize, biased: bool) -> Result<Value<'g>> {
         let (tensor, shape) = (format!("{name}.weight"), [outputs, self.width(x)?]);
@@ -95,6 +100,11 @@ impl<'g> Params<'g> {
             start += len;
         }
         Ok(())
+    }
+
+    /// Makes the weights of a convolution, which have this `shape`, those of a projection.
+    pub fn flatten(&self, name: &str, shape: &[usize]) -> Result<()> {
+        self.store.borrow_mut().flatten(name, shape)
     }
 
     /// The size of the last axis.

@@ -69,6 +69,20 @@ impl Store {
         self.0.retain(|name, _| keep(name));
     }
 
+    /// Takes out the tensors whose names start with `prefix`.
+    pub fn split_off(&mut self, prefix: &str) -> Self {
+        Self(self.0.extract_if(.., |name, _| name.starts_with(prefix)).collect())
+    }
+
+    /// Makes a matrix of a tensor, with a row for each index of its first axis.
+    pub fn flatten(&mut self, name: &str, expected: &[usize]) -> Result<()> {
+        self.shaped(name, expected)?;
+        if let (Some(Ok(stored)), [rows, rest @ ..]) = (self.0.get_mut(name), expected) {
+            stored.shape = vec![*rows, rest.iter().product()];
+        }
+        Ok(())
+    }
+
     pub fn rename(&mut self, new_name: impl Fn(&str) -> String) -> Result<()> {
         std::mem::take(&mut self.0).into_iter().try_for_each(|(name, stored)| self.insert(new_name(&name), stored))
     }
@@ -90,15 +104,19 @@ impl Store {
             }
     }
 
-    /// Takes a tensor out.
-    pub fn take(&mut self, name: &str, expected: &[usize]) -> Result<Weight> {
+    fn shaped(&self, name: &str, expected: &[usize]) -> Result<&Stored> {
         let stored @ Stored { shape, .. } = self.get(name)?;
         ensure!(
             shape == expected,
             Format,
             "the tensor '{name}' has the shape {shape:?}, but the model needs {expected:?}"
         );
-        let weight = stored.weight().and_then(|weight| match weight {
+        Ok(stored)
+    }
+
+    /// Takes a tensor out.
+    pub fn take(&mut self, name: &str, expected: &[usize]) -> Result<Weight> {
+        let weight = self.shaped(name, expected)?.weight().and_then(|weight| match weight {
             Weight::Packed(packed) if [Format::NVFP4, Format::F8_E4M3].contains(packed.format()) => {
                 self.scaled(name, packed).map(Weight::from)
             }

@@ -1,6 +1,6 @@
 //! The calling convention of an encoder, and how it reads text.
 //!
-//! A batch has one flat token axis and no padding. Its sequences lie end to end.
+//! A batch has one flat token axis and no padding for its own sake. Its sequences lie end to end.
 
 use std::collections::BTreeMap;
 
@@ -38,4 +38,7 @@ pub struct Reading {
     pub default_prompt: Option<String>,
     /// Whether a prompt's tokens are pooled with those of the text.
     pub pools_prompt: bool,
+    /// The token that fills each text up to `context`, for a model that was trained to read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub padding: Option<String>,
 }

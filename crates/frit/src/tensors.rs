@@ -1,8 +1,10 @@
 //! Tensors in files: safetensors and NumPy's `.npy`.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use frit_base::{Result, bail};
+use frit_base::{Result, bail, ensure, files};
+use frit_import::tensors::npy_header;
 pub use frit_import::tensors::{read_npy, read_safetensors, write_safetensors};
 
 use crate::Tensor;
@@ -22,6 +24,16 @@ pub fn read_inputs(files: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
         }
     }
     Ok(inputs)
+}
+
+/// Writes vectors of one length as the rows of a `.npy` file.
+pub fn write_rows(path: &Path, rows: &[Vec<f32>]) -> Result<()> {
+    let width = rows.first().map_or(0, Vec::len);
+    ensure!(rows.iter().all(|row| row.len() == width), Input, "the rows of a matrix must have one length");
+    files::replace(path, |file| {
+        file.write_all(&npy_header(rows.len(), width))?;
+        Ok(rows.iter().flatten().try_for_each(|value| file.write_all(&value.to_le_bytes()))?)
+    })
 }
 
 /// The name and the file in `NAME=FILE`. A path that exists is a path, whatever is in its name.

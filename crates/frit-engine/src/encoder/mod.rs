@@ -14,7 +14,7 @@ pub use self::reader::{Overrides, Reader, Sequence, batch_inputs};
 use crate::Session;
 
 /// Enough rows to keep matmuls busy, and few enough for their activations to stay small.
-const BATCH_TOKENS: usize = 2048;
+pub(crate) const BATCH_TOKENS: usize = 2048;
 
 /// Receives a sequence, the name of an output, and the sequence's rows of it.
 type Sink<'a> = dyn FnMut(&Sequence, &str, &[f32]) -> Result<()> + 'a;

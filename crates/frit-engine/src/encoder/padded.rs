@@ -21,6 +21,8 @@ impl Encoder {
     pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
         let sequences = unpad(inputs, self.reading.context)?;
         let (batch, len) = (sequences.len(), inputs[IDS].shape()[1]);
+        let suits = self.reading.padding.is_none() || sequences.iter().all(|it| it.passage.ids.len() == len);
+        ensure!(suits, Input, "the model was trained to read its padding, so input '{MASK}' must be all ones");
 
         let mut outputs = BTreeMap::new();
         for (name, width) in &self.outputs {

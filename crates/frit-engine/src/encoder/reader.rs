@@ -1,6 +1,6 @@
 //! From text to the inputs of an encoder.
 
-use frit_base::{Result, ensure, error, unknown};
+use frit_base::{Result, bail, ensure, error, unknown};
 use frit_ir::Tensor;
 use frit_package::encoder::{Reading, SEQUENCE_INPUTS, TOKEN_INPUTS};
 use frit_text::{Framer, Passage, Tokenizer};
@@ -35,6 +35,8 @@ pub struct Reader<'a, const N: usize> {
     prompt: &'a str,
     skipped: usize,
     token_types: bool,
+    /// The id that fills a sequence up, and to what length.
+    padding: Option<(u32, usize)>,
 }
 
 impl<'a, const N: usize> Reader<'a, N> {
@@ -54,7 +56,16 @@ impl<'a, const N: usize> Reader<'a, N> {
         let framer = Framer::new(tokenizer, length, reading.lowercase)?;
         let is_pooled = reading.pools_prompt || prompt.is_empty();
         let skipped = if is_pooled { 0 } else { framer.opening() + framer.ids(prompt)?.len() };
-        Ok(Self { framer, prompt, skipped, token_types: reading.token_types })
+        let padding = reading.padding.as_deref().map(|token| {
+            ensure!(
+                length == context,
+                Input,
+                "the model was trained on texts padded to {context} tokens, not {length}"
+            );
+            let [id] = framer.ids(token)?[..] else { bail!(Format, "the padding '{token}' is not one token") };
+            Ok((id, context))
+        });
+        Ok(Self { padding: padding.transpose()?, framer, prompt, skipped, token_types: reading.token_types })
     }
 
     /// The ids of the first text of a sequence, with the prompt in front.
@@ -64,6 +75,10 @@ impl<'a, const N: usize> Reader<'a, N> {
 
     fn sequence(&self, number: usize, texts: [&[u32]; N]) -> Result<Sequence> {
         let mut passage = self.framer.frame(texts);
+        if let Some((id, length)) = self.padding {
+            passage.ids.resize(length, id);
+            passage.types.resize(length, 0);
+        }
         ensure!(!passage.ids.is_empty(), Input, "it has no tokens");
         if !self.token_types {
             passage.types.fill(0);

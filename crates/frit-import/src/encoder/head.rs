@@ -10,6 +10,11 @@ use super::{Batch, Encoder};
 /// The shortest length that a vector is divided by.
 const MIN_LENGTH: f32 = 1e-12;
 
+/// Each row over its length.
+pub fn unit_length(x: Value<'_>) -> Value<'_> {
+    x / (x * x).sum(1).sqrt().maximum(MIN_LENGTH)
+}
+
 impl<'g> Encoder<'g> {
     /// Declares the outputs.
     pub(super) fn head(&self, x: Value<'g>, head: &Head, pools_prompt: bool) -> Result<()> {
@@ -36,7 +41,7 @@ impl<'g> Encoder<'g> {
             Stage::Dense { ref folder, outputs, bias, squash } => {
                 squash.apply(self.params.linear(x, &format!("{folder}/linear"), outputs, bias)?)
             }
-            Stage::Normalize => x / (x * x).sum(1).sqrt().maximum(MIN_LENGTH),
+            Stage::Normalize => unit_length(x),
             Stage::Truncate(dimensions) => x.slice(1, 0, dimensions.min(self.params.width(x)?)),
         })
     }

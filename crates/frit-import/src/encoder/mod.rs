@@ -9,6 +9,7 @@ use frit_ir::{Attention, DType, Graph, Value, dims};
 use frit_package::encoder::{SEQUENCE_INPUTS, TOKEN_INPUTS};
 use frit_package::{Entry, Package};
 
+pub use self::head::unit_length;
 use self::pipeline::{Head, Pipeline};
 use crate::decoder::Activation;
 use crate::params::Params;

@@ -137,7 +137,7 @@ fn modules(folder: &Path) -> Result<Vec<Module>> {
 }
 
 /// What `read` makes of a file of settings, with errors that name the file. A file that is not there has none.
-fn with_settings<T>(path: &Path, read: impl FnOnce(Settings) -> Result<T>) -> Result<T> {
+pub fn with_settings<T>(path: &Path, read: impl FnOnce(Settings) -> Result<T>) -> Result<T> {
     read(if path.exists() { Settings::read(path)? } else { Settings::default() }).at(|| path.display())
 }
 
@@ -217,6 +217,7 @@ fn reading(folder: &Path, config: &Config, tokenizer: &Rules) -> Result<Reading>
             prompts: BTreeMap::new(),
             default_prompt: None,
             pools_prompt: true,
+            padding: None,
         })
     })
 }

@@ -121,6 +121,17 @@ fn an_encoder_is_whole_only_with_its_modules() {
 }
 
 #[test]
+fn a_model_of_images_comes_with_its_preprocessor() {
+    let fixture = Fixture::new();
+    frit_testing::models::Siglip::write_checkpoint(fixture.served.path());
+    let folder = fixture.fetch("tiny/llama", Need::Model).unwrap().path;
+    assert!(checkpoint::import(&folder).unwrap().entries.contains_key("embed_images"));
+    fixture.asked();
+    fixture.fetch("tiny/llama", Need::Model).unwrap();
+    assert_eq!(fixture.asked(), [""; 0]);
+}
+
+#[test]
 fn half_a_download_is_completed() {
     for file in [TOKENIZER, WEIGHTS] {
         let fixture = Fixture::new();
