@@ -95,14 +95,17 @@ impl Image {
     /// The image stretched to this size.
     #[doc(hidden)]
     pub fn resized(&self, width: usize, height: usize, filter: Filter) -> Result<Self> {
+        check_size(width, height)?;
         let kernel = match filter {
             Filter::Nearest => return self.sampled(width, height),
             Filter::Bilinear => FilterType::Bilinear,
             Filter::Bicubic => FilterType::CatmullRom,
             Filter::Lanczos => FilterType::Lanczos3,
         };
-        // Overshoot is clipped between the passes, so their order shows. This is Pillow's.
-        self.convolved(width, self.height, kernel)?.convolved(width, height, kernel)
+        // Overshoot is clipped between the passes, so their order shows. This is that of Pillow 13.
+        let rows_first = self.height.saturating_sub(height) > 2 * self.width.saturating_sub(width);
+        let (between_width, between_height) = if rows_first { (self.width, height) } else { (width, self.height) };
+        self.convolved(between_width, between_height, kernel)?.convolved(width, height, kernel)
     }
 
     /// A part of the image.
@@ -135,7 +138,6 @@ impl Image {
     }
 
     fn sampled(&self, width: usize, height: usize) -> Result<Self> {
-        check_size(width, height)?;
         // The steps are summed, as in Pillow: their rounding decides a centre that lies between two pixels.
         let centres = |old: usize, new: usize| {
             let step = old as f64 / new as f64;

@@ -1,7 +1,9 @@
 //! Sound, decoded a piece at a time.
 
 mod container;
+mod mp4;
 mod resample;
+mod riff;
 mod stream;
 
 use std::fmt;

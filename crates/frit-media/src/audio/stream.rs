@@ -12,7 +12,8 @@ use symphonia::core::packet::Packet;
 use symphonia::core::units::TimeBase;
 
 use super::check_rate;
-use super::container::{Container, Edit};
+use super::container::Container;
+use super::mp4::Edit;
 
 const FORMATS: &str = "frit reads WAV, FLAC, MP3, Ogg Vorbis and M4A";
 
@@ -33,12 +34,14 @@ pub(super) struct Stream {
     given: u64,
     /// When the next packet should start.
     due: Option<i64>,
+    flattened: usize,
+    /// Samples that are not yet mixed, because their frame goes on in the next packet.
     interleaved: Vec<f32>,
     pending: Vec<f32>,
 }
 
 impl Stream {
-    pub fn new(Container { bytes, edits }: Container) -> Result<Self> {
+    pub fn new(Container { bytes, edits, flattened }: Container) -> Result<Self> {
         let bytes = MediaSourceStream::new(bytes, Default::default());
         let reader =
             symphonia::default::get_probe().probe(&Default::default(), bytes, Default::default(), Default::default());
@@ -51,7 +54,7 @@ impl Stream {
         let (track, decoder) = open_track(&*reader)?;
         let mut stream = Self {
             rate: 0,
-            seconds: track.duration.and_then(|ticks| seconds(ticks.get(), track.time_base)),
+            seconds: track.duration.and_then(|ticks| seconds(ticks.get() / flattened as u64, track.time_base)),
             reader,
             track,
             decoder,
@@ -61,6 +64,7 @@ impl Stream {
             decoded: 0,
             given: 0,
             due: None,
+            flattened,
             interleaved: Vec::new(),
             pending: Vec::new(),
         };
@@ -75,7 +79,7 @@ impl Stream {
     /// Finds what the file says of its length and its padding.
     fn measure(&mut self, edit: Option<&Edit>) {
         match self.reader.format_info().format {
-            FORMAT_ID_WAVE | FORMAT_ID_FLAC => self.stated = self.track.num_frames,
+            FORMAT_ID_WAVE | FORMAT_ID_FLAC => self.stated = self.track.num_frames.map(|it| it / self.flattened as u64),
             // Without an encoder's header the length is a guess.
             FORMAT_ID_MP3 => {
                 if let (Some(delay), Some(padding)) = (self.track.delay, self.track.padding) {
@@ -125,16 +129,18 @@ impl Stream {
             Failure::Unsupported(_) => failure(cause),
             cause => error!(Format, "the audio is damaged at {time:.2} seconds: {cause}"),
         })?;
-        let (rate, channels) = (sound.spec().rate(), sound.num_planes().max(1));
+        let (rate, channels) = (sound.spec().rate(), sound.num_planes().max(1) * self.flattened);
         check_rate(rate)?;
         let same_rate = self.rate == 0 || self.rate == rate;
         ensure!(same_rate, Unsupported, "the rate changes from {} to {rate} Hz at {time:.2} seconds", self.rate);
         self.rate = rate;
-        sound.copy_to_vec_interleaved(&mut self.interleaved);
+        let (carried, old) = (self.interleaved.len(), self.pending.len());
+        self.interleaved.resize(carried + sound.samples_interleaved(), 0.0);
+        sound.copy_to_slice_interleaved(&mut self.interleaved[carried..]);
         let frames = self.interleaved.chunks_exact(channels);
-        let old = self.pending.len();
         self.decoded += frames.len() as u64;
         self.pending.extend(frames.map(|frame| frame.iter().sum::<f32>() / channels as f32));
+        self.interleaved.drain(..(self.pending.len() - old) * channels);
         let finite = self.pending[old..].iter().all(|sample| sample.is_finite());
         ensure!(finite, Format, "a sample near {time:.2} seconds is not a finite number");
         Ok(true)
