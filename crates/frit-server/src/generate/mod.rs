@@ -24,8 +24,11 @@ use crate::failure::{Failure, Outcome, blocking};
 use crate::fields::{Fields, Share};
 use crate::models::Served;
 
+/// The most requests that hold decoded images at once.
+pub const DECODING: usize = 2;
+
 /// Ends work when its client leaves, which drops the handler or the body that holds this.
-struct CancelOnDrop(Vec<Cancel>);
+pub struct CancelOnDrop(pub Vec<Cancel>);
 
 impl Drop for CancelOnDrop {
     fn drop(&mut self) {
@@ -48,7 +51,9 @@ enum News {
 
 pub async fn chat(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<Response> {
     let served = app.models.choose(&mut fields, "chat")?;
-    respond(served, blocking(move || Job::chat(fields, &app.options)).await?).await
+    let sees = served.model.tasks().contains(&"see");
+    let turn = if sees { app.decoding.clone().acquire_owned().await.ok() } else { None };
+    respond(served, blocking(move || Job::chat(fields, &app.options, turn)).await?).await
 }
 
 pub async fn complete(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<Response> {
@@ -95,7 +100,7 @@ async fn respond(served: Arc<Served>, (job, share): (Job, Share)) -> Outcome<Res
     blocking(move || Ok(([(header::CONTENT_TYPE, "application/json")], wire.whole(updates)?).into_response())).await
 }
 
-fn broken_off() -> Failure {
+pub fn broken_off() -> Failure {
     Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the reply broke off")
 }
 

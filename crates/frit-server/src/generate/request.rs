@@ -68,14 +68,20 @@ pub struct Job {
     pub streams: bool,
     pub streams_usage: bool,
     pub echoes: bool,
+    /// Its turn at holding decoded images.
+    _turn: Option<Share>,
 }
 
 impl Job {
-    pub fn chat(mut fields: Fields, server: &ServerOptions) -> Outcome<(Self, Share)> {
+    /// It may have images only if it has a `turn` for them.
+    pub fn chat(mut fields: Fields, server: &ServerOptions, turn: Option<Share>) -> Outcome<(Self, Share)> {
         let messages: Vec<Value> = fields.need("messages")?;
-        let image_size = fields.take("image_size")?.or(wants_little_detail(&messages).then_some(1));
+        let parts = messages.iter().filter_map(|message| message["content"].as_array()).flatten();
+        let details = Vec::from_iter(parts.filter_map(|part| Some(&part.get("image_url")?["detail"])));
+        require(details.is_empty() || turn.is_some(), "messages", "the model cannot see images; it reads only text")?;
+        let image_size = fields.take("image_size")?.or(details.iter().all(|&it| it == "low").then_some(1));
         let (conversation, tool_choice) = conversation(messages, &mut fields)?;
-        let mut job = Self::new(vec![Prompt::Chat(conversation)], &mut fields, server)?;
+        let mut job = Self { _turn: turn, ..Self::new(vec![Prompt::Chat(conversation)], &mut fields, server)? };
         let options = &mut job.options;
         options.tool_choice = tool_choice;
         options.image_size = image_size;
@@ -149,7 +155,7 @@ impl Job {
         require(n == 1 || options.beams.is_none_or(|beams| beams < 2), "n", "a search with 'beams' has one result")?;
         let streams_usage =
             fields.take("stream_options")?.is_some_and(|it: StreamOptions| it.include_usage == Some(true));
-        Ok(Self { prompts, n, options, streams: fields.flag("stream")?, streams_usage, echoes: false })
+        Ok(Self { prompts, n, options, streams: fields.flag("stream")?, streams_usage, echoes: false, _turn: None })
     }
 
     pub fn choices(&self) -> usize {
@@ -189,13 +195,6 @@ fn format(fields: &mut Fields) -> Outcome<Option<Format>> {
     let formats = [json, fields.take("regex")?.map(Format::Regex), fields.take("grammar")?.map(Format::Grammar)];
     require(formats.iter().flatten().count() < 2, "response_format", "give only one of it, 'regex' and 'grammar'")?;
     Ok(formats.into_iter().flatten().next())
-}
-
-/// Whether there are images, and each asks for little detail.
-fn wants_little_detail(messages: &[Value]) -> bool {
-    let parts = messages.iter().filter_map(|message| message["content"].as_array()).flatten();
-    let mut images = parts.filter_map(|part| part.get("image_url")).peekable();
-    images.peek().is_some() && images.all(|image| image["detail"] == "low")
 }
 
 fn conversation(messages: Vec<Value>, fields: &mut Fields) -> Outcome<(Conversation, ToolChoice)> {

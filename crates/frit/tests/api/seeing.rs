@@ -64,7 +64,8 @@ fn company_preemption_a_draft_and_beams_change_nothing() {
     }
     assert!(model.activity().unwrap().preemptions > 0);
 
-    let (model, search) = (checkpoint.open(ModelOptions::default().draft(checkpoint.0.path())), options(8).beams(3));
+    let (model, search) =
+        (checkpoint.open(ModelOptions::default().draft(checkpoint.0.path().to_owned())), options(8).beams(3));
     for options in [search, options(8)] {
         for (question, got) in questions.iter().zip(model.chat_batch(&questions, &options).unwrap()) {
             assert_eq!(got.logprobs, alone(question, &options));

@@ -247,7 +247,7 @@ fn narrow_rows_give_the_tokens_of_whole_ones() {
         ] {
             let [narrow, whole] = models.each_ref().map(|model| {
                 let plan = text.plan_completion(tokens(1, 5).repeat(3), &Default::default()).unwrap();
-                Generation::new(model.clone(), plan, request.clone()).unwrap().reply().unwrap().ids
+                Generation::new(model.clone(), plan, Vec::new(), request.clone()).unwrap().reply().unwrap().ids
             });
             assert_eq!(narrow, whole, "{request:?}");
             // After one second run, every row is whole.
@@ -263,7 +263,9 @@ fn a_device_that_is_full_gives_up_its_prefixes() {
     let model = Arc::new(LanguageModel::compile(&small, &function, 500, Default::default()).unwrap());
     let reply = |seed, len| {
         let plan = text.plan_completion(tokens(seed, len), &Default::default()).unwrap();
-        Generation::new(model.clone(), plan, Request { max_tokens: Some(2), ..Request::default() }).unwrap().reply()
+        Generation::new(model.clone(), plan, Vec::new(), Request { max_tokens: Some(2), ..Request::default() })
+            .unwrap()
+            .reply()
     };
     (1..5).for_each(|seed| assert_eq!(reply(seed, 100).unwrap().ids.len(), 2));
     assert_fails(reply(5, 200), ErrorKind::Limit, "out of memory");
