@@ -21,6 +21,9 @@ pub struct Bake {
     /// The file to write
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
+    /// A model for another task, such as an embedder, to go in the same file; may be repeated
+    #[arg(long, value_name = "MODEL")]
+    with: Vec<PathBuf>,
     /// merge only packages, fold cleans up, exact adds the passes on weights' values, size adds q8_0
     #[arg(long, value_name = "PROFILE", default_value = "exact")]
     opt: Profile,
@@ -118,7 +121,9 @@ impl Bake {
         options.calibration_tokens = self.calibration_tokens;
         options.threads = global.threads.map(usize::from);
         // What was sealed stays sealed; `decrypt` is the way out.
-        options.password = if frit::is_sealed(&model) { secret.to_open(&model) } else { secret.to_seal() }?;
+        let sealed = [&model].into_iter().chain(&self.with).find(|source| frit::is_sealed(source));
+        options.password = if let Some(source) = sealed { secret.to_open(source) } else { secret.to_seal() }?;
+        options.with = self.with;
         output::clean_up_on_interrupt()?;
         let report = frit::bake(model, &self.output, &options)?;
         if global.json {

@@ -1,7 +1,7 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use frit::{EntryInfo, Inspection, Result, Type};
+use frit::{EntryInfo, Inspection, Result, StageInfo, Type};
 use serde_json::{Value, json};
 
 use crate::arguments::{Global, Origin};
@@ -99,12 +99,28 @@ fn show(model: &Inspection) -> Result<()> {
     for entry in &model.entries {
         let context = entry.context.map(|tokens| format!(", context of {tokens} tokens")).unwrap_or_default();
         output::line("")?;
-        row("entry", format_args!("{}: function '{}', {} nodes{context}", entry.name, entry.function, entry.nodes))?;
+        let what = match &entry.pipeline {
+            Some(_) => "pipeline".into(),
+            None => format!("function '{}'", entry.function),
+        };
+        row("entry", format_args!("{}: {what}, {} nodes{context}", entry.name, entry.nodes))?;
+        if let Some(card) = &entry.card {
+            card.name.iter().try_for_each(|name| row("  name", name))?;
+            card.license.iter().try_for_each(|license| row("  licence", license))?;
+        }
         entry.inputs.iter().try_for_each(|(name, ty)| row("  input", format_args!("{name}: {ty}")))?;
         entry.outputs.iter().try_for_each(|(name, ty)| row("  output", format_args!("{name}: {ty}")))?;
+        if let Some(frit::Matching { scale, bias, .. }) = entry.matching {
+            row("  logits", format_args!("scale {scale}, bias {bias}"))?;
+        }
         if !entry.symbols.is_empty() {
             row("  symbols", entry.symbols.join(", "))?;
         }
+        let Some(pipeline) = &entry.pipeline else { continue };
+        for StageInfo { name, reads, writes, .. } in &pipeline.stages {
+            row("  stage", format_args!("{name}: {} -> {}", reads.join(", "), writes.join(", ")))?;
+        }
+        pipeline.repeat.iter().try_for_each(|repeat| row("  loop", repeat))?;
     }
     output::line(format_args!("\n{:<18}{:>8}{:>12}{:>10}{:>7}", "encoding", "tensors", "parameters", "bytes", "bits"))?;
     model.weights.iter().try_for_each(|group| {
@@ -121,11 +137,16 @@ fn typed(values: &[(String, Type)]) -> Value {
 }
 
 fn as_json(model: &Inspection) -> Value {
+    let stage =
+        |it: &StageInfo| json!({"name": it.name, "function": it.function, "reads": it.reads, "writes": it.writes});
     let entry = |it: &EntryInfo| {
+        let pipeline = it.pipeline.as_ref();
+        let pipeline =
+            pipeline.map(|it| json!({"stages": it.stages.iter().map(stage).collect::<Value>(), "loop": it.repeat}));
         let (inputs, outputs) = (typed(&it.inputs), typed(&it.outputs));
         json!({
             "name": it.name, "function": it.function, "context": it.context, "nodes": it.nodes,
-            "inputs": inputs, "outputs": outputs, "symbols": it.symbols,
+            "inputs": inputs, "outputs": outputs, "symbols": it.symbols, "card": it.card, "pipeline": pipeline, "matching": it.matching,
         })
     };
     let file = model.file.as_ref().map(|it| {

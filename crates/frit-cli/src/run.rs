@@ -12,6 +12,7 @@ use crate::output;
 ///
 /// A language model takes input_ids (i64 of the shape batch, tokens) and gives logits. An encoder also
 /// takes attention_mask and token_type_ids, and gives sentence_embedding and last_hidden_state, or logits and scores.
+/// A pipeline, baked or as its .json file, takes and gives what it declares.
 #[derive(clap::Args)]
 pub struct Run {
     #[command(flatten)]

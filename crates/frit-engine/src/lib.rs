@@ -15,12 +15,18 @@ mod improvise;
 mod language;
 mod logprobs;
 mod mailbox;
+mod pipeline;
 mod request;
 mod schedule;
 mod session;
+mod speak;
+mod sight;
 mod speculate;
+mod transcribe;
+mod splice;
 pub mod trial;
 mod turns;
+mod viewer;
 mod writer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -34,9 +40,15 @@ pub use generation::{Generation, Reply};
 pub use language::{LanguageModel, Serving};
 pub use logprobs::Logprobs;
 pub use mailbox::Cancel;
+pub use pipeline::Stages;
 pub use request::{Finish, Request};
 pub use schedule::Activity;
 pub use session::{Session, Tensors, in_order, named};
+pub use sight::ImageEncoder;
+pub use speak::{Recital, Sentence, SpeakOptions, Speaker};
+pub use transcribe::{Dictation, Heard, Transcriber, Utterance};
+pub use splice::Run;
+pub use viewer::Viewer;
 
 /// Locks what stays usable even if another thread panicked with it.
 pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {

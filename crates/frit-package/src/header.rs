@@ -1,6 +1,6 @@
 //! The preamble and the header, which say what a package holds and where.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -19,9 +19,12 @@ pub const IMAGE_EMBEDDERS: &str = "image_embedders";
 pub const HEARING: &str = "hearing";
 pub const SPLICES: &str = "splices";
 pub const VOICES: &str = "voices";
+pub const COMPANIONS: &str = "companions";
+pub const PIPELINES: &str = "pipelines";
 pub const ADAPTER: &str = "adapter";
 /// The features that this reader implements.
-const FEATURES: [&str; 7] = [ADAPTER, ENCODERS, IMAGE_EMBEDDERS, HEARING, LINKED_WEIGHTS, SPLICES, VOICES];
+const FEATURES: &[&str] =
+    &[ADAPTER, COMPANIONS, PIPELINES, ENCODERS, IMAGE_EMBEDDERS, HEARING, LINKED_WEIGHTS, SPLICES, VOICES];
 
 const MAX_HEADER: u64 = 128 << 20;
 const MAX_ITEMS: usize = 1 << 20;
@@ -87,12 +90,26 @@ pub struct Header {
     pub lineage: Lineage,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adapter: Option<Adapter>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub companions: Vec<Member>,
     /// The files that linked weights lie in, by relative path.
     pub sources: BTreeMap<String, Part>,
     pub parts: BTreeMap<String, Part>,
     /// Of the bytes that it was read from.
     #[serde(skip)]
     pub checksum: u64,
+}
+
+/// The fields of a header that each model in it has for itself.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Member {
+    pub card: Card,
+    pub entries: BTreeMap<String, Entry>,
+    pub functions: BTreeMap<String, String>,
+    pub files: BTreeMap<String, File>,
+    pub weights: Vec<Record>,
+    #[serde(default, skip_serializing_if = "Lineage::is_empty")]
+    pub lineage: Lineage,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -148,7 +165,7 @@ pub struct Span {
 }
 
 /// A run of bytes with its checksums.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Part {
     /// Where it starts in a flat file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -181,6 +198,27 @@ impl Record {
     }
 }
 
+impl Member {
+    /// The names of the parts that it uses.
+    pub fn parts(&self) -> impl Iterator<Item = &String> {
+        let files = self.files.values().filter_map(|file| match file {
+            File::Part(part) | File::Deflated(part) => Some(part),
+            File::Unsupported(_) => None,
+        });
+        let weights = self.weights.iter().filter_map(|record| match &record.data {
+            Data::Dense { part, .. } | Data::Panels { part, .. } => Some(part),
+            Data::LinkedDense { .. } | Data::LinkedRows { .. } => None,
+        });
+        self.functions.values().chain(files).chain(weights)
+    }
+}
+
+impl From<Member> for Header {
+    fn from(Member { card, entries, functions, files, weights, lineage }: Member) -> Self {
+        Self { card, entries, functions, files, weights, lineage, ..Self::default() }
+    }
+}
+
 impl Header {
     pub fn encode(&self, pretty: bool) -> Result<Vec<u8>> {
         self.check()?;
@@ -210,11 +248,12 @@ impl Header {
     }
 
     fn check(&self) -> Result<()> {
+        let weights = || self.weights.iter().chain(self.companions.iter().flat_map(|it| &it.weights));
         let counts = [
             ("parts", self.parts.len(), MAX_ITEMS),
-            ("weights", self.weights.iter().flat_map(Record::names).count(), MAX_ITEMS),
+            ("weights", weights().flat_map(Record::names).count(), MAX_ITEMS),
             ("linked files", self.sources.len(), MAX_SOURCES),
-            ("axes in a weight", self.weights.iter().map(|record| record.shape.len()).max().unwrap_or(0), MAX_RANK),
+            ("axes in a weight", weights().map(|record| record.shape.len()).max().unwrap_or(0), MAX_RANK),
         ];
         for (what, count, limit) in counts {
             ensure!(count <= limit, Limit, "has {count} {what}; the limit is {limit}");
@@ -222,11 +261,19 @@ impl Header {
         for name in self.parts.keys() {
             ensure!(name.split('/').all(is_plain), Format, "'{name}' is not a valid name for a part");
         }
-        for (name, entry) in &self.entries {
-            if let Some(function) = entry.functions().into_iter().find(|it| !self.functions.contains_key(*it)) {
-                bail!(Format, "the entry '{name}' lacks its function '{function}'");
+        let companions = self.companions.iter().map(|it| (&it.entries, &it.functions));
+        let mut tasks = BTreeSet::new();
+        for (entries, functions) in [(&self.entries, &self.functions)].into_iter().chain(companions) {
+            ensure!(self.companions.is_empty() || !entries.is_empty(), Format, "one of its models has no entry");
+            for (name, entry) in entries {
+                ensure!(tasks.insert(entry.task()), Format, "has two entries for '{}'", entry.task());
+                if let Some(function) = entry.functions().into_iter().find(|it| !functions.contains_key(*it)) {
+                    bail!(Format, "the entry '{name}' lacks its function '{function}'");
+                }
             }
         }
+        let declared = self.companions.is_empty() || self.features.iter().any(|feature| feature == COMPANIONS);
+        ensure!(declared, Format, "holds several models without the feature '{COMPANIONS}'");
         let declared = self.sources.is_empty() || self.features.iter().any(|feature| feature == LINKED_WEIGHTS);
         ensure!(declared, Format, "links to other files without the feature '{LINKED_WEIGHTS}'");
         let Some(Adapter { base, .. }) = &self.adapter else { return Ok(()) };

@@ -18,19 +18,26 @@
 #![forbid(unsafe_code)]
 
 mod adapter;
+mod companion;
 mod container;
 pub mod encoder;
 mod header;
+pub mod hearing;
 mod lineage;
 mod link;
 mod package;
+pub mod pipeline;
 mod prefix;
 mod read;
 mod seal;
+pub mod sight;
+pub mod splice;
 mod tally;
+pub mod voice;
 mod write;
 
 pub use adapter::{Adapter, Applied, Base, Pair, Place};
+pub use companion::Companion;
 pub use container::is_package;
 pub use lineage::{Alteration, Change, Lineage, named_floats};
 pub use package::{Card, Container, Entry, Fidelity, Package, Stored};

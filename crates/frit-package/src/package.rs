@@ -2,16 +2,17 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use frit_base::{Bytes, Files, Result, error, unknown};
+use frit_base::{Bytes, Files, Result, ensure, error, unknown};
 use frit_ir::{Function, Weights};
 use serde::{Deserialize, Serialize};
 
 use crate::encoder::Reading;
 use crate::hearing::Hearing;
+use crate::pipeline::Pipeline;
 use crate::sight::{Matching, Sight};
 use crate::splice::Tiling;
 use crate::voice::Voice;
-use crate::{Adapter, Applied, Lineage, SavedPrefix};
+use crate::{Adapter, Applied, Companion, Lineage, SavedPrefix};
 
 /// Everything that is needed to run a model.
 #[derive(Clone, Debug, Default)]
@@ -20,8 +21,10 @@ pub struct Package {
     pub functions: BTreeMap<String, Function>,
     /// The values of the functions' params.
     pub weights: Weights,
-    /// The tasks that the model can do, by name: `generate`, `embed`, `rerank` or `run`.
+    /// The tasks that the model can do, by the names of [`Entry::TASKS`].
     pub entries: BTreeMap<String, Entry>,
+    /// The models that do its other tasks.
+    pub companions: Vec<Companion>,
     /// The tokenizer, the chat template and the generation defaults, under their Hugging Face names.
     pub files: Files,
     /// Openings of prompts that are already computed. A saved prompt is a package with one and nothing else.
@@ -88,6 +91,8 @@ pub enum Entry {
         /// The function to call.
         function: String,
     },
+    /// The same, through several functions.
+    Pipeline(Pipeline),
     /// A language model, whose function takes one [step](frit_ir::step).
     Generate {
         /// The function to call.
@@ -194,34 +199,36 @@ pub enum Fidelity {
 
 impl Entry {
     /// The tasks that an entry may have. The main entry of a package is the one whose task comes first.
-    pub const TASKS: [&str; 8] =
-["generate", "see", "embed", "embed_images", "rerank", "transcribe", "speak", "run"];
+    pub const TASKS: [&str; 8] = ["generate", "see", "embed", "embed_images", "rerank", "transcribe", "speak", "run"];
 
     /// The names of all functions that it calls.
     pub fn functions(&self) -> Vec<&str> {
         match self {
             Self::Transcribe { encoder, decoder, .. } => vec![encoder, decoder],
+            Self::Pipeline(pipeline) => pipeline.stages.iter().map(|stage| &*stage.function).collect(),
             _ => vec![self.function()],
         }
     }
 
     /// The name of the function that it calls, or of the foremost of several.
     pub fn function(&self) -> &str {
-        let (Self::Run { function }
-        | Self::Generate { function, .. }
-        | Self::See { function, .. }
-        | Self::Embed { function, .. }
-        | Self::EmbedImages { function, .. }
-        | Self::Transcribe { encoder: function, .. }
-        | Self::Speak { function, .. }
-        | Self::Rerank { function, .. }) = self;
-        function
+        match self {
+            Self::Run { function }
+            | Self::Generate { function, .. }
+            | Self::See { function, .. }
+            | Self::Embed { function, .. }
+            | Self::EmbedImages { function, .. }
+            | Self::Transcribe { encoder: function, .. }
+            | Self::Speak { function, .. }
+            | Self::Rerank { function, .. } => function,
+            Self::Pipeline(pipeline) => pipeline.stages.first().map_or("", |stage| &stage.function),
+        }
     }
 
     /// The name of its task.
     pub fn task(&self) -> &'static str {
         match self {
-            Self::Run { .. } => "run",
+            Self::Run { .. } | Self::Pipeline(_) => "run",
             Self::Generate { .. } => "generate",
             Self::See { .. } => "see",
             Self::Embed { .. } => "embed",
@@ -253,6 +260,26 @@ impl Package {
             true => error!(Unsupported, "the model has nothing to run"),
             false => error!(Input, "this is a saved prompt, not a model; open its model and restore it there"),
         })
+    }
+
+    /// Its own entries, and then those of its companions.
+    pub fn all_entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values().chain(self.companions.iter().flat_map(|it| it.entries.values()))
+    }
+
+    /// Refuses a pipeline for a `deed` that needs one function.
+    pub fn refuse_pipeline(&self, deed: &str) -> Result<()> {
+        let is_pipeline = matches!(self.main_entry(), Ok(Entry::Pipeline(_)));
+        ensure!(!is_pipeline, Unsupported, "a pipeline cannot {deed}; use the model of one of its stages");
+        Ok(())
+    }
+
+    /// Refuses a pipeline, and a package of several models, for a `deed` that needs one model.
+    pub fn require_alone(&self, deed: &str) -> Result<()> {
+        let tasks = Vec::from_iter(self.all_entries().map(Entry::task)).join(", ");
+        let is_alone = self.companions.is_empty();
+        ensure!(is_alone, Unsupported, "a package of several models ({tasks}) cannot {deed}; use one of their sources");
+        self.refuse_pipeline(deed)
     }
 
     /// Without the entries for other tasks, or the functions that only they call.

@@ -10,8 +10,8 @@ use frit_quant::Packed;
 use frit_quant::ggml::Encoding;
 
 use crate::container::{Contents, dir, flat, zip};
-use crate::header::{Data, File, Header, MAX_INFLATED, Prefix, Record, Span, VERSION};
-use crate::{Container, Package, Password, SavedPrefix, Stored, all_threads, link, seal};
+use crate::header::{Data, File, Header, MAX_INFLATED, Member, Prefix, Record, Span, VERSION};
+use crate::{Companion, Container, Package, Password, SavedPrefix, Stored, all_threads, link, seal};
 
 /// Opens the package at `path`. Its packed weights and its files are mapped, and checked as they are used.
 ///
@@ -28,6 +28,7 @@ pub fn verify(path: &Path, password: Option<&Password>, progress: &Progress) -> 
         done += part.all(all_threads())?.len() as u64;
         progress.report("verifying", done, total, Unit::Bytes);
     }
+    package.companions.iter().try_for_each(|companion| companion.package().map(drop))?;
     match (container, file) {
         (Container::Flat, Some(file)) => flat::verify(&file, &header),
         (Container::Zip, Some(file)) => zip::verify(&file),
@@ -51,9 +52,11 @@ fn load(path: &Path, password: Option<&Password>) -> Result<Loaded> {
     let sealed = file.as_ref().is_some_and(|file| file.starts_with(seal::MAGIC));
     let loaded = || {
         let file = file.map(|file| if sealed { seal::unseal(&file, password) } else { Ok(file) }).transpose()?;
-        let Contents { container, header, parts } = file.as_ref().map_or_else(|| dir::read(path), Contents::of_file)?;
+        let Contents { container, mut header, parts } =
+            file.as_ref().map_or_else(|| dir::read(path), Contents::of_file)?;
         let source = |(name, part): (&String, _)| Ok((name.clone(), link::open(path, name, part)?));
         let sources = header.sources.iter().map(source).collect::<Result<_>>()?;
+        let members = std::mem::take(&mut header.companions);
         let mut reader = Reader { path, header: &header, unclaimed: parts, claimed: Vec::new(), sources };
         let stored = Stored {
             version: VERSION,
@@ -64,7 +67,8 @@ fn load(path: &Path, password: Option<&Password>) -> Result<Loaded> {
             linked: !header.sources.is_empty(),
             checksum: header.checksum,
         };
-        let package = Package { stored: Some(stored), ..reader.package()? };
+        let companions = members.into_iter().map(|member| reader.companion(member, &stored)).collect::<Result<_>>()?;
+        let package = Package { stored: Some(stored), companions, ..reader.package()? };
         Result::<_>::Ok(Loaded { package, parts: reader.finish()?, header, container, file })
     };
     loaded().at(|| path.display())
@@ -111,6 +115,22 @@ impl Reader<'_> {
         package.prefixes = header.prefixes.iter().map(|prefix| self.prefix(prefix)).collect::<Result<_>>()?;
         package.sources = self.sources.values().cloned().collect();
         Ok(package)
+    }
+
+    /// Sets the parts of `member` aside for a reader of its own, which starts at its first use.
+    fn companion(&mut self, member: Member, stored: &Stored) -> Result<Companion> {
+        let (mut unclaimed, mut parts) = (BTreeMap::new(), BTreeMap::new());
+        for name in member.parts() {
+            let bytes = self.claim(name, format!("the part '{name}' in {}", self.path.display()))?;
+            unclaimed.insert(name.clone(), bytes.unchecked().clone());
+            parts.extend(self.header.parts.get(name).map(|part| (name.clone(), part.clone())));
+        }
+        let (path, sources, stored) = (self.path.to_owned(), self.sources.clone(), Some(stored.clone()));
+        let header = Header { parts, ..member.into() };
+        Ok(Companion::new(header.entries.clone(), move || {
+            let mut reader = Reader { path: &path, header: &header, unclaimed, claimed: Vec::new(), sources };
+            Ok(Package { stored, ..reader.package().at(|| path.display())? })
+        }))
     }
 
     fn weight(&mut self, name: &str, Record { shape, data, .. }: &Record) -> Result<Weight> {

@@ -11,12 +11,13 @@ use miniz_oxide::deflate::compress_to_vec;
 
 use crate::container::{Sink, dir, flat, zip};
 use crate::header::{
-    ADAPTER, Data, ENCODERS, File, Header, LINKED_WEIGHTS, MAX_INFLATED, Part, Prefix, Record, is_plain_char,
+    ADAPTER, COMPANIONS, Data, ENCODERS, File, HEARING, Header, IMAGE_EMBEDDERS, LINKED_WEIGHTS, MAX_INFLATED, Member,
+    PIPELINES, Part, Prefix, Record, SPLICES, VOICES, is_plain_char,
 };
 use crate::link::Linker;
 use crate::seal::Sealer;
 use crate::tally::Tally;
-use crate::{Container, Package, Password, SavedPrefix, all_threads};
+use crate::{Container, Entry, Package, Password, SavedPrefix, all_threads};
 
 /// Bytes of a dense weight between two reports of progress.
 const PIECE: usize = 8 << 20;
@@ -110,14 +111,52 @@ impl<'a> Writer<'a> {
         Ok(Self { package, options, linker, threads, blank: false })
     }
 
-    fn run(self, sink: &mut dyn Sink) -> Result<Header> {
-        let Self { package, options, mut linker, threads, blank } = self;
+    fn run(mut self, sink: &mut dyn Sink) -> Result<Header> {
+        let Self { package, threads, .. } = self;
         let mut parts = Parts { sink, header: Header::default(), taken: HashSet::new() };
+        let own = self.member(package, &mut parts)?;
+        let companions = package.companions.iter().map(|it| self.member(it.package()?, &mut parts));
+        let companions = companions.collect::<Result<Vec<_>>>()?;
+        for (number, prefix) in package.prefixes.iter().enumerate() {
+            parts.add_prefix(&format!("prefixes/{number}"), prefix, threads)?;
+        }
+        let sources = self.linker.finish(threads)?;
+        let encodes = package.all_entries().any(|entry| entry.reading().is_some());
+        let pads_or_sees =
+            |entry: &crate::Entry| entry.matching().is_some() || entry.reading().is_some_and(|it| it.padding.is_some());
+        let features = [
+            package.adapter.as_ref().map(|_| ADAPTER),
+            (!companions.is_empty()).then_some(COMPANIONS),
+            encodes.then_some(ENCODERS),
+            package.all_entries().any(pads_or_sees).then_some(IMAGE_EMBEDDERS),
+            package.all_entries().any(|entry| entry.task() == "transcribe").then_some(HEARING),
+            (!sources.is_empty()).then_some(LINKED_WEIGHTS),
+            package.all_entries().any(|entry| matches!(entry, Entry::Pipeline(_))).then_some(PIPELINES),
+            package.all_entries().any(|entry| entry.task() == "see").then_some(SPLICES),
+            package.all_entries().any(|entry| entry.task() == "speak").then_some(VOICES),
+        ];
+        Ok(Header {
+            writer: concat!("frit ", env!("CARGO_PKG_VERSION")).into(),
+            features: features.into_iter().flatten().map(String::from).collect(),
+            prefixes: parts.header.prefixes,
+            adapter: package.adapter.clone(),
+            companions,
+            sources,
+            parts: parts.header.parts,
+            ..own.into()
+        })
+    }
+
+    /// Writes the functions, files and weights of one model.
+    fn member(&mut self, package: &Package, parts: &mut Parts<'_>) -> Result<Member> {
+        let Self { options, threads, blank, .. } = *self;
+        let (card, entries, lineage) = (package.card.clone(), package.entries.clone(), package.lineage.clone());
+        let mut member = Member { card, entries, lineage, ..Member::default() };
         let mut table = package.weights.clone();
         for (name, function) in &package.functions {
             let part =
                 parts.add_bytes("functions", &format!("{name}.txt"), text::print(function, &mut table).as_bytes())?;
-            parts.header.functions.insert(name.clone(), part);
+            member.functions.insert(name.clone(), part);
         }
         for (name, file) in &package.files {
             let file = match file.get() {
@@ -133,10 +172,10 @@ impl<'a> Writer<'a> {
                 }
                 bytes => File::Part(parts.add_bytes("files", name, &bytes.at(|| name)?)?),
             };
-            parts.header.files.insert(name.clone(), file);
+            member.files.insert(name.clone(), file);
         }
         let weights: Vec<_> =
-            distinct(&table).into_iter().map(|(weight, names)| (weight, names, linker.link(weight))).collect();
+            distinct(&table).into_iter().map(|(weight, names)| (weight, names, self.linker.link(weight))).collect();
         let stored = weights.iter().filter(|(.., link)| link.is_none());
         let (mut done, total) = (0, stored.map(|(weight, ..)| weight.size() as u64).sum());
         for (weight, names, link) in weights {
@@ -162,28 +201,9 @@ impl<'a> Writer<'a> {
                 }
             };
             let (params, constants) = names.into_iter().partition(|name| package.weights.contains_key(name));
-            parts.header.weights.push(Record { params, constants, shape, data });
+            member.weights.push(Record { params, constants, shape, data });
         }
-        for (number, prefix) in package.prefixes.iter().enumerate() {
-            parts.add_prefix(&format!("prefixes/{number}"), prefix, threads)?;
-        }
-        let sources = linker.finish(threads)?;
-        let encodes = package.entries.values().any(|entry| entry.reading().is_some());
-        let features = [
-            package.adapter.as_ref().map(|_| ADAPTER),
-            encodes.then_some(ENCODERS),
-            (!sources.is_empty()).then_some(LINKED_WEIGHTS),
-        ];
-        Ok(Header {
-            writer: concat!("frit ", env!("CARGO_PKG_VERSION")).into(),
-            features: features.into_iter().flatten().map(String::from).collect(),
-            card: package.card.clone(),
-            entries: package.entries.clone(),
-            lineage: package.lineage.clone(),
-            adapter: package.adapter.clone(),
-            sources,
-            ..parts.header
-        })
+        Ok(member)
     }
 }
 

@@ -9,7 +9,7 @@ use frit_import::onnx::Source;
 use frit_package::{Package, WriteOptions};
 use frit_train::lora::Merge;
 
-use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, adapter, prefix};
+use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, adapter, bundle, prefix};
 use frit_engine::named;
 
 /// Merges a model's graph and weights into one optimized file, which opens at once.
@@ -44,13 +44,19 @@ pub fn bake(source: impl AsRef<Path>, out: impl AsRef<Path>, options: &BakeOptio
         || options.budget.is_some()
         || options.profile == Profile::Size
         || options.weights_policy == WeightsPolicy::F32;
-    let package = adapter::open(source, &opening, if converts { Merge::All } else { Merge::Floats })?;
+    let merge = if converts { Merge::All } else { Merge::Floats };
+    let mut models = vec![(source, adapter::open(source, &opening, merge)?)];
+    for other in &options.with {
+        models.push((other, adapter::open(other, &opening.for_another(), merge)?));
+    }
     // Only a baked file holds all that its own bake needs.
-    let needed = package.sources.iter().map(|(path, _)| path).chain(&options.calibrate).map(|path| path.as_path());
-    let needed = needed.chain(package.stored.is_none().then_some(source));
+    let needed = models.iter().flat_map(|(source, package)| {
+        package.sources.iter().map(|(path, _)| &**path).chain(package.stored.is_none().then_some(*source))
+    });
+    let needed = needed.chain(options.calibrate.iter().map(|path| &**path));
     let is_needed = out.canonicalize().is_ok_and(|out| needed.flat_map(Path::canonicalize).any(|path| path == out));
     ensure!(!is_needed, Input, "will not replace {}, which the model is read from", out.display());
-    write(package, out, options)
+    write(bundle::join(models)?, out, options)
 }
 
 /// [`bake`]s a graph built in code, with a value for each of its params.
@@ -61,6 +67,7 @@ pub fn bake_graph(
     options: &BakeOptions,
 ) -> Result<BakeReport> {
     let weights = named(params)?.into_iter().map(|(name, tensor)| (name, tensor.into())).collect();
+    ensure!(options.with.is_empty(), Input, "only `bake` adds other models; bake the graph, and then name its file");
     write(frit_import::graph::package(graph.finish()?, weights)?, out.as_ref(), options)
 }
 
@@ -80,6 +87,20 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
         Unsupported,
         "the model's graph depends on its inputs' values, so its weights can be neither rounded nor linked in a bake"
     );
+    let hears = package.main_entry().is_ok_and(|entry| entry.task() == "transcribe");
+    ensure!(
+        !hears || !budgeted && options.calibrate.is_empty(),
+        Unsupported,
+        "a model that transcribes cannot be calibrated, so it takes no budget; give it a type to quantize to"
+    );
+    if hears && calibrates && !options.skip_measuring {
+        tracing::warn!("what rounding loses is not measured for a model that transcribes");
+    }
+    if budgeted {
+        package.require_alone("be baked to a budget")?;
+    } else if !options.calibrate.is_empty() {
+        package.refuse_pipeline("be measured on files")?;
+    }
     package.prefixes = prefix::blanks(&package, options)?;
     let recipe =
         Recipe { profile, skip, quant, budgeted, weights_policy, linked: link_weights, progress: progress.clone() };
@@ -95,6 +116,11 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
     }
     prefix::fill(&mut package, options)?;
     report.fidelity = package.card.fidelity.filter(|_| report.is_lossy());
+    for companion in &mut package.companions {
+        let mut model = companion.package()?.clone();
+        bundle::add(&mut report, recipe.apply(&mut model)?);
+        *companion = model.into();
+    }
     report.file_size = frit_package::write(&package, out, &writing)?;
     Ok(report)
 }

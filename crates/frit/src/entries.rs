@@ -34,10 +34,19 @@ impl Entries {
         options: &ModelOptions,
     ) -> Result<Self> {
         let main = if Source::carried_by(&package).is_some() { "run" } else { package.main_entry()?.task() };
-        let (matching, mut others) = (package.entries.values().find_map(Entry::matching), Vec::new());
+        let all = package.entries.values().chain(package.companions.iter().flat_map(|it| it.entries.values()));
+        let (matching, mut others) = (all.flat_map(Entry::matching).next(), Vec::new());
         for task in package.entries.values().map(Entry::task).filter(|&task| task != main) {
             let (package, tokenizer) = (package.clone().only(task), tokenizer.clone());
             others.push((task, later(task, move || Ok((package, tokenizer)), backend.clone(), options)));
+        }
+        for companion in &package.companions {
+            for task in companion.entries.values().map(Entry::task) {
+                let companion = companion.clone();
+                let read =
+                    move || companion.package().map(|it| (it.clone().only(task), Tokenizer::lazy(it.files.clone())));
+                others.push((task, later(task, read, backend.clone(), options)));
+            }
         }
         let (package, options) = match others.is_empty() {
             true => (package, options.clone()),

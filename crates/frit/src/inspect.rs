@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use frit_base::Result;
+use frit_base::{Context, Result};
 use frit_ir::{Function, Weight, text};
+use frit_package::pipeline::{Pipeline, Stage};
 use frit_package::{Applied, Entry, Package, SavedPrefix};
 
 use crate::{Card, ModelOptions, Type, source};
@@ -19,7 +20,7 @@ pub struct Inspection {
     pub file: Option<FileInfo>,
     /// The adapters that are part of it, the first one first.
     pub adapters: Vec<AdapterInfo>,
-    /// The ways to use it.
+    /// The ways to use it, the main one first.
     pub entries: Vec<EntryInfo>,
     /// Its weights by encoding, the most bytes first.
     pub weights: Vec<WeightGroup>,
@@ -66,18 +67,48 @@ pub struct AdapterInfo {
 pub struct EntryInfo {
     /// What it is called.
     pub name: String,
-    /// The function that it calls.
+    /// The function that it calls, or the first of several. A companion's starts with its task, as `embed:main` does.
     pub function: String,
+    /// The card of its model, if that is a companion: one that was baked [with](crate::BakeOptions::with) the main one.
+    pub card: Option<Card>,
+    /// Its stages, if it is a pipeline. The inputs and outputs are then those that it declares.
+    pub pipeline: Option<PipelineInfo>,
     /// The most tokens in a language model's sequence, or the length that an encoder cuts a text to.
     pub context: Option<usize>,
+    /// How its vectors compare with those of texts, if it embeds images.
+    pub matching: Option<crate::Matching>,
     /// The function's inputs.
     pub inputs: Vec<(String, Type)>,
     /// The function's outputs.
     pub outputs: Vec<(String, Type)>,
     /// The sizes that may vary.
     pub symbols: Vec<String>,
-    /// Nodes in the function.
+    /// Nodes in its functions.
     pub nodes: usize,
+}
+
+/// What a pipeline runs.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PipelineInfo {
+    /// Its stages, from first to last.
+    pub stages: Vec<StageInfo>,
+    /// Its loop, in words.
+    pub repeat: Option<String>,
+}
+
+/// One stage of a pipeline.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StageInfo {
+    /// What it is called.
+    pub name: String,
+    /// The function that it calls.
+    pub function: String,
+    /// The values that it reads.
+    pub reads: Vec<String>,
+    /// The values that it writes.
+    pub writes: Vec<String>,
 }
 
 /// The stored state of a [`Prefix`](crate::Prefix).
@@ -111,7 +142,14 @@ pub struct WeightGroup {
 /// Describes anything that [`Model::open`](crate::Model::open) takes, as it is stored. No weight is converted.
 pub fn inspect(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Inspection> {
     let package = source::open(source.as_ref(), options)?;
-    let describe = |(name, entry): (&String, &Entry)| Ok(entry_info(name, entry, package.function(entry.function())?));
+    let (models, mut entries) = (models(&package)?, Vec::new());
+    for (prefix, model) in &models {
+        for (name, entry) in &model.entries {
+            entries.push(entry_info(name, entry, model, prefix).at(|| format!("the entry '{name}'"))?);
+        }
+    }
+    entries.sort_by_key(|entry| Entry::TASKS.iter().position(|&task| task == entry.name));
+    let files = models.iter().flat_map(|(prefix, it)| it.files.keys().map(move |name| format!("{prefix}{name}")));
     let own = package.applied.iter().rfind(|it| it.base.is_some());
     let adapter = |it: &Applied| AdapterInfo { source: it.source.clone(), base: it.base.clone(), weights: it.pairs };
     let file = own.map_or(&package.stored, |it| &it.stored).clone().map(|stored| FileInfo {
@@ -126,18 +164,38 @@ pub fn inspect(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Inspe
         card: package.card.clone(),
         file,
         adapters: package.applied.iter().map(adapter).collect(),
-        entries: package.entries.iter().map(describe).collect::<Result<_>>()?,
-        weights: weight_groups(&package),
-        files: package.files.keys().cloned().collect(),
+        entries,
+        weights: weight_groups(models.iter().flat_map(|(_, model)| frit_bake::weights(model))),
+        files: files.collect(),
         prefixes: package.prefixes.iter().map(prefix_info).collect(),
         package,
     })
 }
 
-fn entry_info(name: &str, entry: &Entry, function: &Function) -> EntryInfo {
-    let inputs: Vec<_> = function.inputs().into_iter().map(|(name, ty)| (name.to_string(), ty)).collect();
-    let outputs: Vec<_> =
-        function.outputs.iter().map(|(name, id)| (name.to_string(), function.ty(*id).clone())).collect();
+/// The package and its companions, each with what goes in front of the names of its functions, files and weights.
+fn models(package: &Package) -> Result<Vec<(String, &Package)>> {
+    let mut models = vec![(String::new(), package)];
+    for companion in &package.companions {
+        let model = companion.package()?;
+        models.push((format!("{}:", model.main_entry()?.task()), model));
+    }
+    Ok(models)
+}
+
+fn entry_info(name: &str, entry: &Entry, model: &Package, prefix: &str) -> Result<EntryInfo> {
+    let (inputs, outputs, pipeline) = match entry {
+        Entry::Pipeline(pipeline) => {
+            let plan = pipeline.plan(&model.functions)?;
+            (plan.inputs, plan.outputs, Some(pipeline_info(pipeline, prefix)))
+        }
+        _ => {
+            let function = model.function(entry.function())?;
+            let outputs = function.outputs.iter().map(|(name, id)| (name.clone(), function.ty(*id).clone()));
+            (function.inputs(), outputs.collect(), None)
+        }
+    };
+    let [inputs, outputs] =
+        [inputs, outputs].map(|values| Vec::from_iter(values.into_iter().map(|(name, ty)| (name.to_string(), ty))));
     let mut symbols = BTreeSet::new();
     for dim in inputs.iter().chain(&outputs).flat_map(|(_, ty)| &ty.shape) {
         dim.for_each_symbol(&mut |symbol| _ = symbols.insert(symbol.to_string()));
@@ -147,8 +205,32 @@ fn entry_info(name: &str, entry: &Entry, function: &Function) -> EntryInfo {
     } else {
         entry.reading().map(|it| it.max_length)
     };
-    let (symbols, nodes) = (symbols.into_iter().collect(), function.nodes().len());
-    EntryInfo { name: name.into(), function: entry.function().into(), context, inputs, outputs, symbols, nodes }
+    let functions = BTreeSet::from_iter(entry.functions());
+    Ok(EntryInfo {
+        name: name.into(),
+        function: format!("{prefix}{}", entry.function()),
+        card: (!prefix.is_empty()).then(|| model.card.clone()),
+        pipeline,
+        context,
+        matching: entry.matching(),
+        inputs,
+        outputs,
+        symbols: symbols.into_iter().collect(),
+        nodes: functions.into_iter().flat_map(|name| model.function(name)).map(|it| it.nodes().len()).sum(),
+    })
+}
+
+fn pipeline_info(pipeline: &Pipeline, prefix: &str) -> PipelineInfo {
+    let stage = |Stage { name, function, inputs, outputs }: &Stage| StageInfo {
+        name: name.clone(),
+        function: format!("{prefix}{function}"),
+        reads: inputs.values().cloned().collect(),
+        writes: outputs.values().cloned().collect(),
+    };
+    PipelineInfo {
+        stages: pipeline.stages.iter().map(stage).collect(),
+        repeat: pipeline.repeat.as_ref().map(ToString::to_string),
+    }
 }
 
 fn prefix_info(prefix: &SavedPrefix) -> PrefixInfo {
@@ -157,9 +239,9 @@ fn prefix_info(prefix: &SavedPrefix) -> PrefixInfo {
     PrefixInfo { tokens, bytes, cache, fingerprint: model }
 }
 
-fn weight_groups(package: &Package) -> Vec<WeightGroup> {
+fn weight_groups<'a>(weights: impl Iterator<Item = &'a Weight>) -> Vec<WeightGroup> {
     let mut groups = BTreeMap::<String, WeightGroup>::new();
-    for weight in frit_bake::weights(package) {
+    for weight in weights {
         let encoding = match weight {
             Weight::Dense(tensor) => tensor.dtype().to_string(),
             Weight::Packed(packed) => packed.format().to_string(),
@@ -176,23 +258,39 @@ fn weight_groups(package: &Package) -> Vec<WeightGroup> {
 
 impl Inspection {
     /// Every weight that has a name, with packed ones decoded to `f32`. A bake may have folded or dropped some.
+    ///
+    /// A companion's start with its task, and a pipeline's with their function, each followed by a colon.
     pub fn tensors(&self) -> Result<crate::Tensors> {
-        let nodes = self.package.functions.values().flat_map(Function::nodes);
-        let constants = nodes.filter_map(|node| match &node.op {
-            frit_ir::Op::Constant { value } => Some((&**node.name.as_ref()?, value)),
-            _ => None,
-        });
-        let params = self.package.weights.iter().map(|(name, value)| (&**name, value));
-        constants.chain(params).map(|(name, value)| Ok((name.to_owned(), value.to_tensor()?))).collect()
+        let mut weights = BTreeMap::new();
+        for (prefix, model) in models(&self.package)? {
+            let is_pipeline = matches!(model.main_entry(), Ok(Entry::Pipeline(_)));
+            for (name, function) in &model.functions {
+                let prefix = if is_pipeline { format!("{prefix}{name}:") } else { prefix.clone() };
+                weights.extend(function.nodes().iter().filter_map(|node| match &node.op {
+                    frit_ir::Op::Constant { value } => Some((format!("{prefix}{}", node.name.as_ref()?), value)),
+                    _ => None,
+                }));
+            }
+            weights.extend(model.weights.iter().map(|(name, value)| (format!("{prefix}{name}"), value)));
+        }
+        weights.into_iter().map(|(name, value)| Ok((name, value.to_tensor()?))).collect()
     }
 
     /// A function in text form.
     pub fn graph(&self, function: &str) -> Result<String> {
-        Ok(text::print(self.package.function(function)?, &mut self.package.weights.clone()))
+        let (model, function) = self.function(function)?;
+        Ok(text::print(function, &mut model.weights.clone()))
     }
 
     /// A function as a Graphviz drawing.
     pub fn dot(&self, function: &str) -> Result<String> {
-        Ok(text::dot(self.package.function(function)?))
+        Ok(text::dot(self.function(function)?.1))
+    }
+
+    fn function(&self, name: &str) -> Result<(&Package, &Function)> {
+        let owner =
+            models(&self.package)?.into_iter().rev().find_map(|(it, model)| Some((model, name.strip_prefix(&it)?)));
+        let (model, name) = owner.unwrap_or((&self.package, name));
+        Ok((model, model.function(name)?))
     }
 }

@@ -48,6 +48,7 @@ struct Training;
 
 mod adapter;
 mod bake;
+mod bundle;
 mod choices;
 mod compare;
 mod device;
@@ -59,6 +60,7 @@ mod inspect;
 mod lines;
 mod model;
 mod options;
+mod pipeline;
 mod prefix;
 mod runner;
 mod sae;
@@ -69,6 +71,7 @@ mod specialize;
 pub mod tensors;
 mod tokenizer;
 mod train;
+mod transcript;
 mod transcribe;
 
 pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
@@ -88,7 +91,7 @@ pub use frit_package::sight::Matching;
 pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
 pub use frit_train::{Loss, Optimizer, Step, TrainReport, Trainer, TrainerOptions, Validation, Watcher};
-pub use inspect::{AdapterInfo, EntryInfo, FileInfo, Inspection, PrefixInfo, WeightGroup, inspect};
+pub use inspect::{AdapterInfo, EntryInfo, FileInfo, Inspection, PipelineInfo, PrefixInfo, StageInfo, WeightGroup, inspect};
 pub use lines::read_lines;
 pub use model::Model;
 pub use options::{

@@ -6,6 +6,7 @@ use frit_base::{Error, ErrorKind, Result, bail, error, parallel};
 use frit_engine::{Encoder, LanguageModel, lock, median_time, named};
 use frit_import::onnx::Source;
 use frit_ir::{Backend, Limits, Span};
+use frit_package::Package;
 
 use crate::device::Placer;
 use crate::entries::{Entries, Opened};
@@ -36,12 +37,22 @@ impl Model {
     /// frit's or PEFT's, opens as the model that it makes of its base.
     ///
     /// The files are mapped into memory, and must not be written to while the model is open.
+    ///
+    /// A `.json` file describes a pipeline of models, as `docs/pipelines.md` specifies.
     pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
-        Self::open_on(source.as_ref(), options, Placer::new(options.device, options.threads, options.no_host_fallback)?)
+        let (source, backend) =
+            (source.as_ref(), Placer::new(options.device, options.threads, options.no_host_fallback)?);
+        Self::compile(source, source::open(source, options)?, options, backend)
     }
 
-    pub(crate) fn open_on(source: &Path, options: &ModelOptions, backend: Arc<Placer>) -> Result<Self> {
-        let package = crate::sae::splice(source::open(source, options)?, options)?;
+    /// The model of a package that was read from `source`.
+    pub(crate) fn compile(
+        source: &Path,
+        package: Package,
+        options: &ModelOptions,
+        backend: Arc<Placer>,
+    ) -> Result<Self> {
+        let package = crate::sae::splice(package, options)?;
         let tokenizer = Tokenizer::lazy(package.files.clone());
         // The file itself has no autoencoder in it.
         let fallback = Source::behind(&package).filter(|_| options.sae.is_none());
@@ -69,6 +80,8 @@ impl Model {
     ///
     /// An encoder takes `input_ids` too, and may take `attention_mask` and `token_type_ids` of the same shape. It
     /// gives `sentence_embedding` and `last_hidden_state`, or if it reranks, `logits` and `scores`.
+    ///
+    /// A pipeline takes and gives what it declares. A model with an entry for `run` among others runs that one.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
         let inputs = named(inputs)?;
         match self.runner("run")? {
@@ -80,8 +93,9 @@ impl Model {
                 }
                 (outputs, _) => outputs,
             },
+            Runner::Pipeline(stages) => lock(stages).run(&inputs),
             Runner::Specializing(model) => lock(model).run(&inputs),
-            Runner::Images(_) | Runner::Transcriber(_) => Err(self.lacks("run")),
+            Runner::Images(_) | Runner::Transcriber(_) | Runner::Viewer(_) => Err(self.lacks("run")),
             Runner::Voice(speaker) => lock(&speaker.session).run(&inputs),
         }
     }

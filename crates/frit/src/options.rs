@@ -64,6 +64,8 @@ options! {
 options! {
     /// How a model is [baked](crate::bake).
     BakeOptions {
+        /// Models for other tasks, to go in the same file. Each keeps its own weights, tokenizer and card.
+        with: Vec<PathBuf>,
         /// Which passes run.
         profile: Profile,
         /// Passes of the profile to leave out.
@@ -178,11 +180,13 @@ options! {
         length_penalty: Option<f32>,
         /// Whether tokens are guessed ahead, which changes nothing but the time. The default is that they are.
         speculate: Option<bool>,
+        /// The most pixels along an image's longer edge. Fewer make fewer tiles, down to one, and save time.
+        image_size: Option<usize>,
     }
 }
 
 options! {
-    /// How texts are [embedded](crate::Model::embed). What is not set comes from the model.
+    /// How texts and images are [embedded](crate::Model::embed). What is not set comes from the model.
     EmbedOptions {
         /// Goes in front of each text.
         prompt: Option<String>,

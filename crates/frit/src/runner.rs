@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use frit_bake::{Profile, Recipe};
 use frit_base::{Context, Result, bail, ensure};
-use frit_engine::{Encoder, ImageEncoder, LanguageModel, Serving, Session, Speaker, Text, Transcriber, Viewer};
+use frit_engine::{Encoder, ImageEncoder, LanguageModel, Serving, Session, Speaker, Stages, Text, Transcriber, Viewer};
 use frit_import::onnx::Source;
 use frit_ir::{Backend, Function, StateKind};
 use frit_package::{Entry, Package};
@@ -22,6 +22,7 @@ pub(crate) enum Runner {
     Voice(Arc<Speaker>),
     Transcriber(Box<Transcriber>),
     Graph(Box<Mutex<Session>>),
+    Pipeline(Box<Mutex<Stages>>),
     Specializing(Box<Mutex<Specializer>>),
 }
 
@@ -56,6 +57,13 @@ impl Runner {
             optimize(&mut package, options)?;
             let (encoder, decoder) = (bind(&package, encoder, options)?, bind(&package, decoder, options)?);
             return Ok(Self::Transcriber(Transcriber::compile(&*backend, &encoder, &decoder, hearing.clone())?.into()));
+        }
+        if let Ok(Entry::Pipeline(pipeline)) = entry {
+            ensure!(options.kv.is_none(), Input, "a pipeline has no cache of keys and values to give a type");
+            optimize(&mut package, options)?;
+            let bound = |name: &String| Ok((name.clone(), bind(&package, name, options)?));
+            let functions = package.functions.keys().map(bound).collect::<Result<_>>()?;
+            return Ok(Self::Pipeline(Mutex::new(Stages::compile(&backend, pipeline, functions)?).into()));
         }
         let (entry, function) = (entry?, prepare(&mut package, options)?);
         ensure!(

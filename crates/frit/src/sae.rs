@@ -28,6 +28,7 @@ pub(crate) fn splice(mut model: Package, options: &ModelOptions) -> Result<Packa
     };
     let is_fixed = Source::carried_by(&model).is_none();
     ensure!(is_fixed, Unsupported, "the model's graph depends on its inputs, so it cannot take an autoencoder");
+    model.refuse_pipeline("take an autoencoder")?;
     let own = frit_package::open(path, options.password.as_ref().filter(|_| frit_package::is_sealed(path)))?;
     let purpose = if options.features { Use::Features } else { Use::Reconstruction };
     sae::splice(&mut model, &own, purpose).at(|| path.display())?;
@@ -37,6 +38,7 @@ pub(crate) fn splice(mut model: Package, options: &ModelOptions) -> Result<Packa
 impl Inspection {
     /// The name and type of each activation that a sparse autoencoder can be trained on, from first to last.
     pub fn values(&self) -> Result<Vec<(String, Type)>> {
+        self.package.require_alone("have an autoencoder trained on it")?;
         let function = self.package.function(self.package.main_entry()?.function())?;
         Ok(sae::values(function).into_iter().map(|(name, id)| (name, function.ty(id).clone())).collect())
     }

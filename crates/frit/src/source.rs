@@ -7,7 +7,7 @@ use frit_import::graph;
 use frit_package::Package;
 use frit_train::lora::Merge;
 
-use crate::{ModelOptions, adapter};
+use crate::{ModelOptions, adapter, pipeline};
 
 /// The model, with its adapters. Their pairs stay beside its weights, unless those are about to be quantized.
 pub(crate) fn open(source: &Path, options: &ModelOptions) -> Result<Package> {
@@ -28,7 +28,9 @@ pub(crate) fn read(source: &Path, options: &ModelOptions) -> Result<Package> {
         "only a graph in text form takes a file of weights, and {} is not one",
         source.display()
     );
-    if frit_package::is_package(source) {
+    if pipeline::is_pipeline(source) {
+        pipeline::import(source, options)
+    } else if frit_package::is_package(source) {
         frit_package::open(source, options.password.as_ref())
     } else {
         frit_import::import(source, &options.progress)

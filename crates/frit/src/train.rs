@@ -48,6 +48,7 @@ pub fn train(
     // A pair that lay beside its weight would stay as it is.
     let keeps_weights = options.lora.is_some() || options.sae.is_some();
     let base = adapter::open(source, &options.opening(), if keeps_weights { Merge::Nothing } else { Merge::All })?;
+    base.require_alone("be trained")?;
     let read = base.sources.iter().map(|(path, _)| &**path).chain(options.weights.as_deref()).chain([source]);
     files::check_spares(&outputs, read.chain(paths.iter().map(|path| tensors::locate(path).1)))?;
     let is_fixed = Source::carried_by(&base).is_none();

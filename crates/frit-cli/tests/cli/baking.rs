@@ -194,3 +194,23 @@ fn a_budget_is_met_measured_and_shown() {
         folder.frit(&format!("bake tiny -o small.frit {wrong}")).assert().code(2);
     }
 }
+
+#[test]
+fn a_pipeline_is_baked_beside_a_language_model_and_inspected() {
+    let folder = Folder::new();
+    let description = r#"{
+        "pipeline": 1, "inputs": {"x": "i64[n]"}, "outputs": {"x": "i64[n]"},
+        "stages": [{"name": "double", "model": "double.txt"}], "loop": {"over": ["double"], "steps": 3}
+    }"#;
+    std::fs::write(folder.path("p.json"), description).unwrap();
+    std::fs::write(folder.path("double.txt"), "frit graph 1 input x: i64[k] y = add(x, x) output x = y").unwrap();
+    folder.frit("bake tiny --with p.json -o both.frit").assert().success();
+    let shown = stdout(&mut folder.frit("inspect both.frit"));
+    for line in ["generate: function", "run: pipeline", "x: i64[n]", "double: x -> x", "over double; 3 steps"] {
+        assert!(shown.contains(line), "{shown}");
+    }
+    folder.input("x", &[2], &[1, 2]);
+    assert_eq!(stdout(&mut folder.frit("run both.frit -i in.safetensors -o out.safetensors")), "x: i64[2]\n");
+    let outputs = frit::tensors::read_inputs(&[folder.path("out.safetensors")]).unwrap();
+    assert_eq!(outputs[0].1.values::<i64>().unwrap(), [8, 16]);
+}

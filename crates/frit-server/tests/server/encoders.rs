@@ -50,3 +50,17 @@ fn reranking_gives_the_best_first() {
     assert_eq!(reply["results"], json!([result(scores.ranking()[0]), result(scores.ranking()[1])]));
     assert_eq!(reply["usage"]["total_tokens"], 18);
 }
+
+#[test]
+fn one_file_serves_the_tasks_of_all_its_models() {
+    let (usual, server) = (Running::usual(), Running::serving(&["all"], Default::default()));
+    let requests = [
+        (EMBEDDINGS, json!({"input": "ab"}), "data"),
+        ("/v1/rerank", json!({"query": "a", "documents": ["b"]}), "results"),
+    ];
+    for (route, body, field) in requests {
+        assert_eq!(server.post(route, &body).json().get(field).unwrap(), &usual.post(route, &body).json()[field]);
+    }
+    let chat = json!({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1});
+    assert_eq!(server.post(crate::CHAT, &chat).json()["model"], "all");
+}

@@ -3,6 +3,8 @@
 mod encoders;
 mod guards;
 mod load;
+mod seeing;
+mod sound;
 mod text;
 
 use std::io::{Read, Write};
@@ -12,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use frit::{Model, ModelOptions};
 use frit_server::{Server, ServerOptions, Stopper};
-use frit_testing::models::{Bert, Llama};
+use frit_testing::models::{Bert, Llama, SmolVlm, Whisper, piper};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -31,17 +33,28 @@ struct Running {
 
 impl Running {
     fn new(options: ServerOptions) -> Self {
+        Self::serving(&["tiny", "long", "embedder", "reranker"], options)
+    }
+
+    fn serving(names: &[&'static str], options: ServerOptions) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = |name| folder.path().join(name);
         Llama::default().write_checkpoint(&path("tiny"));
         Llama { context: 1 << 18, ..Llama::default() }.write_checkpoint(&path("long"));
         Bert::Embedder.write_checkpoint(&path("embedder"));
         Bert::Reranker.write_checkpoint(&path("reranker"));
+        SmolVlm::write_checkpoint(&path("seeing"));
+        Whisper::default().write_checkpoint(&path("hearing"));
+        piper::write(folder.path(), &json!({}));
+        if names.contains(&"all") {
+            let others = frit::BakeOptions::default().with(vec![path("embedder"), path("reranker")]);
+            frit::bake(path("tiny"), path("all"), &others).unwrap();
+        }
         let open = |name| Model::open(path(name), &ModelOptions::default().threads(1)).unwrap();
-        let models = ["tiny", "long", "embedder", "reranker"].map(|name| (name.into(), open(name)));
+        let models = names.iter().map(|&name| (name.into(), open(name)));
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        let server = Server::new(listener, models.into(), options).unwrap();
+        let server = Server::new(listener, models.collect(), options).unwrap();
         Self { address, stopper: server.stopper(), thread: Some(std::thread::spawn(|| server.run())), folder }
     }
 
