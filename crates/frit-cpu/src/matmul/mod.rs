@@ -44,7 +44,22 @@ struct Strip<'a> {
     panels: usize,
 }
 
+/// Rows of `f32` that start `stride` apart, and may overlap.
+#[derive(Clone, Copy)]
+pub struct Rows<'a> {
+    pub values: &'a [f32],
+    pub stride: usize,
+    pub count: usize,
+    /// What the next task reads, if that is not the next strip.
+    pub next: Option<&'a [f32]>,
+}
+
 impl<'a> Strip<'a> {
+    fn of(weight: &'a Panels, matrix: usize, strip: usize) -> Result<Self> {
+        let panels = STRIP.min(weight.rows() - strip * STRIP).div_ceil(PANEL_ROWS);
+        Ok(Self { weight, bytes: weight.get(matrix, strip * STRIP / PANEL_ROWS, panels)?, panels })
+    }
+
     /// The bytes of a panel from chunk `chunk` on.
     #[inline(always)]
     fn chunk(&self, panel: usize, chunk: usize) -> &'a [u8] {
@@ -78,16 +93,31 @@ pub fn strip(
     scratch: &mut [u8],
     sums: &mut [f32],
 ) -> Result<()> {
-    let panels = STRIP.min(weight.rows() - strip * STRIP).div_ceil(PANEL_ROWS);
-    let strip = Strip { weight, bytes: weight.get(matrix, strip * STRIP / PANEL_ROWS, panels)?, panels };
+    let strip = Strip::of(weight, matrix, strip)?;
     match form {
         Form::Int8 | Form::Halves => {
             with_dots!(isa, |s| int::multiply(s, strip, input.codes(form, tokens), Scratch(scratch), sums))
         }
         Form::Exact | Form::Rounded => {
-            with_token!(isa, |s| by_floats(s, strip, input.floats(form, tokens), Scratch(scratch), sums));
+            let x =
+                Rows { count: tokens.len(), stride: weight.columns(), values: input.floats(form, tokens), next: None };
+            with_token!(isa, |s| by_floats(s, strip, x, Scratch(scratch), sums));
         }
     }
+    Ok(())
+}
+
+/// [`strip`] for activations that are used where they lie.
+pub fn strip_by_rows(
+    isa: Isa,
+    weight: &Panels,
+    strip: usize,
+    x: Rows<'_>,
+    scratch: &mut [u8],
+    sums: &mut [f32],
+) -> Result<()> {
+    let strip = Strip::of(weight, 0, strip)?;
+    with_token!(isa, |s| by_floats(s, strip, x, Scratch(scratch), sums));
     Ok(())
 }
 
@@ -105,13 +135,17 @@ pub fn decode(
     Ok(())
 }
 
-fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: &[f32], mut scratch: Scratch<'_>, sums: &mut [f32]) {
-    fn plain<S: Simd, C: Column>(s: S, strip: Strip<'_>, x: &[f32], sums: &mut [f32]) {
+fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: Rows<'_>, mut scratch: Scratch<'_>, sums: &mut [f32]) {
+    fn plain<S: Simd, C: Column>(s: S, strip: Strip<'_>, x: Rows<'_>, sums: &mut [f32]) {
         let (weights, width) = (cast::<C::Stored>(strip.bytes), strip.weight.columns());
+        // With several tiles, what comes next can arrive while this strip is multiplied.
+        let (next, column) = match x.next {
+            Some(next) => (next.as_ptr().addr(), size_of_val(next).div_ceil(width)),
+            None => (strip.bytes.as_ptr_range().end.addr(), strip.bytes.len() / width),
+        };
         for (chunk, columns) in strip.chunks() {
-            let (weights, tokens, x) = (&weights[chunk * CHUNK..], x.len() / width, &x[chunk * CHUNK..]);
-            // With several tiles, the next strip can arrive while this one is multiplied.
-            let (next, column) = (strip.bytes.as_ptr_range().end.addr(), strip.bytes.len() / width);
+            let (weights, tokens, x_stride, x) =
+                (&weights[chunk * CHUNK..], x.count, x.stride, &x.values[chunk * CHUNK..]);
             let ahead = if tokens > TILE {
                 Ahead::Spread(next + chunk * CHUNK * column, columns * column)
             } else {
@@ -123,7 +157,7 @@ fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: &[f32], mut scratch: Scratch<'_
                 panels: strip.panels,
                 columns,
                 x,
-                x_stride: width,
+                x_stride,
                 tokens,
                 ahead,
             };
@@ -136,19 +170,19 @@ fn by_floats<S: Simd>(s: S, strip: Strip<'_>, x: &[f32], mut scratch: Scratch<'_
         Some(Float::Bf16) => return plain::<S, Bf16>(s, strip, x, sums),
         _ => {}
     }
-    let (decoded, width) = (scratch.take::<[f32; PANEL_ROWS]>(strip.panels * CHUNK), strip.weight.columns());
+    let decoded = scratch.take::<[f32; PANEL_ROWS]>(strip.panels * CHUNK);
     for (chunk, columns) in strip.chunks() {
         for (panel, decoded) in decoded.chunks_mut(CHUNK).enumerate() {
             decode::to_floats(s, strip.weight, strip.chunk(panel, chunk), columns, decoded);
         }
-        let (tokens, x) = (x.len() / width, &x[chunk * CHUNK..]);
+        let (tokens, x_stride, x) = (x.count, x.stride, &x.values[chunk * CHUNK..]);
         let product = Product::<F32> {
             weights: decoded,
             panel_stride: CHUNK,
             panels: strip.panels,
             columns,
             x,
-            x_stride: width,
+            x_stride,
             tokens,
             ahead: Ahead::By(0),
         };

@@ -36,6 +36,9 @@ pub(super) fn cases() -> Vec<Case> {
     let wide = [
         (vec![1, 7, 10, 32], vec![window(3, 1, 1, 1, 1); 2], 32, 1),
         (vec![2, 5, 6, 35], vec![window(3, 1, 1, 0, 0), window(3, 1, 1, 2, 1)], 41, 1),
+        (vec![2, 275, 3], vec![window(5, 1, 2, 4, 4)], 70, 1),
+        (vec![1, 401, 9], vec![window(3, 2, 1, 1, 0)], 1, 1),
+        (vec![1, 90, 40], vec![window(7, 3, 3, 20, 2)], 17, 1),
         (vec![1, 13, 9, 48], vec![window(3, 1, 1, 1, 1); 2], 33, 1),
     ];
     cases.extend(wide.iter().map(|layer| conv(noise, layer)));

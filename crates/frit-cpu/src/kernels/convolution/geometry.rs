@@ -43,13 +43,6 @@ impl Axis {
     fn starting_before(&self, pixel: isize) -> usize {
         ((pixel + self.before).max(0) as usize).div_ceil(self.stride).min(self.positions)
     }
-
-    /// The position whose `tap` lies on `pixel`.
-    #[inline(always)]
-    fn position(&self, pixel: usize, tap: usize) -> Option<usize> {
-        let distance = pixel.checked_add_signed(self.before)?.checked_sub(tap * self.dilation)?;
-        Some(distance / self.stride).filter(|&position| position * self.stride == distance && position < self.positions)
-    }
 }
 
 /// Pixels and positions are counted through the whole batch.
@@ -155,22 +148,5 @@ impl Geometry {
             (batch * axis.positions + axis.starting_before(place as isize + offset)) * positions
         };
         bound(pixels.start, 1 - axis.reach() as isize)..bound(pixels.end - 1, 1)
-    }
-
-    /// Each tap that lies on `pixel`, with the position of its window.
-    #[inline(always)]
-    pub fn covering(&self, pixel: usize, mut visit: impl FnMut(usize, usize)) {
-        let [z, y, x] = &self.0;
-        let (row, plane) = (pixel / x.image, pixel / x.image / y.image);
-        let hits =
-            |axis: Axis, pixel: usize| (0..axis.size).filter_map(move |tap| Some((tap, axis.position(pixel, tap)?)));
-        for (depth, front) in hits(*z, plane % z.image) {
-            for (height, top) in hits(*y, row % y.image) {
-                let (tap, line) =
-                    (depth * y.size + height, (plane / z.image * z.positions + front) * y.positions + top);
-                hits(*x, pixel % x.image)
-                    .for_each(|(width, left)| visit(tap * x.size + width, line * x.positions + left));
-            }
-        }
     }
 }

@@ -1,13 +1,14 @@
 //! Convolutions and pooling, on images whose channels come last.
 //!
 //! The weights are a matrix of panels like any other. In general a band of windows is copied out as rows and
-//! multiplied by it. Two common cases have kernels of their own: [`winograd`] and [`channelwise`]. Weights that are not
-//! constants are [`computed`].
+//! multiplied by it. Three common cases have kernels of their own: [`winograd`], [`sliding`] and [`channelwise`].
+//! Weights that are not constants are [`computed`].
 
 mod channelwise;
 mod computed;
 mod geometry;
 pub(super) mod lines;
+mod sliding;
 mod transposed;
 mod winograd;
 
@@ -65,6 +66,8 @@ pub(super) fn compile(
             (Geometry::new(&call, &windows, call.input(0).shape, call.shape)?, Epilogue::of(&call, member, 1));
         if is_winograd {
             winograd::run(call, &matmuls[0], &geometry, epilogue)
+        } else if (groups, windows.len()) == (1, 1) && sliding::suits(&geometry) {
+            sliding::run(call, &matmuls[0], &geometry, epilogue)
         } else {
             by_bands(call, &matmuls, &geometry, epilogue)
         }

@@ -2,15 +2,15 @@
 
 use frit_base::Result;
 use frit_ir::{Function, Node, Window};
-use frit_simd::vectorized;
 
 use super::geometry::Geometry;
+use super::lines::{add_windows, spread_over};
 use super::{split, weight_of};
 use crate::Cpu;
 use crate::arena::Disjoint;
+use crate::kernels::Tuned;
 use crate::kernels::epilogue::{Epilogue, Target};
 use crate::kernels::projection::multiply;
-use crate::kernels::{GRAIN, Tuned};
 use crate::matmul::{Form, Input, Prelude};
 
 pub(in crate::kernels) fn compile(
@@ -29,7 +29,8 @@ pub(in crate::kernels) fn compile(
             (call.slice::<f32>(0), Geometry::new(&call, &windows, call.shape, call.input(0).shape)?, call.isa);
         let (positions, stride, [sent, part, ..]) =
             (x.len() / (width * groups), groups * taps * own, &mut call.workspace.lists);
-        let sent = sent.hold::<f32>(positions * stride)?;
+        // A spare row lets each group see whole rows from its own first column on.
+        let sent = sent.hold::<f32>((positions + 1) * stride)?;
         let shared = Disjoint::new(sent);
         for (group, matmul) in matmuls.iter().enumerate().filter(|_| positions > 0) {
             let part = part.hold::<f32>(if groups == 1 { 0 } else { positions * width })?;
@@ -44,24 +45,11 @@ pub(in crate::kernels) fn compile(
             multiply(isa, call.pool, &input, std::slice::from_ref(matmul), &|_| target, false)?;
         }
 
-        let (sent, outputs) = (&*sent, groups * own);
-        call.pool.chunks(
-            call.outputs[0].values_mut(),
-            (GRAIN / 4).next_multiple_of(outputs),
-            0,
-            |start, rows: &mut [f32], _| {
-                rows.fill(0.0);
-                vectorized!(isa, |_s| for (pixel, row) in (start / outputs..).zip(rows.chunks_mut(outputs)) {
-                    geometry.covering(pixel, |tap, position| {
-                        for (sums, sent) in
-                            row.chunks_mut(own).zip(sent[position * stride + tap * own..].chunks(taps * own))
-                        {
-                            sums.iter_mut().zip(sent).for_each(|(sum, value)| *sum += value);
-                        }
-                    });
-                });
-                Ok(())
-            },
-        )
+        spread_over(call.pool, &geometry, call.outputs[0].values_mut(), groups * own, 0, |positions, mut part, _| {
+            for group in (0..groups).filter(|_| !positions.is_empty()) {
+                let windows = &sent[positions.start * stride + group * taps * own..][..positions.len() * stride];
+                add_windows(isa, &geometry, positions.clone(), windows, group * own..(group + 1) * own, &mut part);
+            }
+        })
     }))
 }
