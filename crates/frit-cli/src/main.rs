@@ -20,8 +20,10 @@ mod reply;
 mod run;
 mod secret;
 mod serve;
+mod speak;
 mod tokenize;
 mod train;
+mod transcribe;
 mod verify;
 
 use std::process::ExitCode;
@@ -50,6 +52,8 @@ enum Command {
     SavePrompt(prefix::SavePrompt),
     Embed(embed::Embed),
     Rerank(embed::Rerank),
+    Transcribe(transcribe::Transcribe),
+    Speak(speak::Speak),
     Serve(serve::Serve),
     Run(run::Run),
     Tokenize(tokenize::Tokenize),
@@ -73,6 +77,8 @@ fn main() -> ExitCode {
         Command::SavePrompt(command) => command.run(&global),
         Command::Embed(command) => command.run(&global),
         Command::Rerank(command) => command.run(&global),
+        Command::Transcribe(command) => command.run(&global),
+        Command::Speak(command) => command.run(&global),
         Command::Serve(command) => command.run(&global),
         Command::Run(command) => command.run(&global),
         Command::Tokenize(command) => command.run(&global),

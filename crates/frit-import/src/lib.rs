@@ -23,10 +23,15 @@ mod location;
 pub mod onnx;
 mod params;
 pub mod peft;
+mod piper;
 mod quantized;
 mod settings;
+mod siglip;
+mod smolvlm;
 mod store;
 pub mod tensors;
+mod vision;
+mod whisper;
 
 use std::path::Path;
 
@@ -45,7 +50,7 @@ pub fn import(source: &Path, progress: &Progress) -> Result<Package> {
     let mut package = match path {
         _ if peft::is_adapter(path) => peft::import(path),
         _ if path.is_dir() => checkpoint::import(path),
-        _ if onnx::is_onnx(path) => onnx::import(path),
+        _ if onnx::is_onnx(path) => onnx::import(path).and_then(|package| piper::adopt(package, path)),
         _ => gguf::import(path),
     }?;
     location.describe(&mut package.card);

@@ -31,7 +31,7 @@ impl Location {
             return Ok(Self { path: source.into(), origin: None });
         }
         // `models/name` beside a folder `models` is a slip in a path; a revision shows that it is not.
-        let id = source.to_str().and_then(HubId::parse);
+        let id = source.to_str().and_then(|text| HubId::parse(crate::piper::hub_id(text).as_deref().unwrap_or(text)));
         let Some(id) = id.filter(|id| id.revision.is_some() || !Path::new(&id.owner).is_dir()) else {
             bail!(NotFound, "{}: no such file or folder{}", source.display(), nearest(source));
         };

@@ -52,12 +52,15 @@ impl Entries {
             true => (package, options.clone()),
             false => fitted(package.only(main), options.clone()),
         };
-        let tokenizer = tokenizer.clone();
+        // Of two towers neither comes first: who embeds images should not pay for the table of tokens. Options that are
+        // for a language model must still be refused now.
+        let ModelOptions { context, cache_memory, max_batch, .. } = options;
+        let is_plain = context.is_none() && cache_memory.is_none() && max_batch.is_none() && options.draft.is_none();
+        let (waits, tokenizer) = (main == "embed" && matching.is_some() && is_plain, tokenizer.clone());
         let first = Slot::new(Box::new(move || {
             Ok(Opened { runner: Runner::compile(package, &tokenizer.0, backend, &options)?, tokenizer })
         }));
-        // Of two towers neither comes first: who embeds images should not pay for the table of tokens.
-        if main != "embed" || matching.is_none() {
+        if !waits {
             first.as_ref().map_err(Error::clone)?;
         }
         let slots = Vec::from_iter([(main, first)].into_iter().chain(others));

@@ -7,8 +7,12 @@ mod devices;
 mod encoders;
 mod errors;
 mod generating;
+mod images;
 mod sae;
+mod seeing;
+mod speaking;
 mod training;
+mod transcribing;
 
 use std::path::PathBuf;
 

@@ -34,11 +34,14 @@ pub fn read(bytes: &Bytes, open: &dyn Fn(&str) -> Result<Bytes>) -> Result<(Mode
     Ok((model, data))
 }
 
-/// The files that the model at `path` keeps data in, as paths from its folder.
+/// The files that the model at `path` keeps data in, or its settings if it is a voice, as paths from its folder.
 #[cfg(feature = "hub")]
 pub fn data_files(path: &Path) -> Result<std::collections::BTreeSet<String>> {
-    let mut locations = std::collections::BTreeSet::new();
-    for_each_tensor(&mut decode(&files::map(path)?)?, &mut |tensor| {
+    let (mut model, mut locations) = (decode(&files::map(path)?)?, std::collections::BTreeSet::new());
+    if crate::piper::is_voice(model.graph.iter().flat_map(|graph| &graph.inputs).map(|input| &*input.name)) {
+        locations.extend(path.file_name().map(|name| format!("{}.{}", name.display(), crate::piper::SETTINGS)));
+    }
+    for_each_tensor(&mut model, &mut |tensor| {
         locations.extend(tensor.external.then(|| location(tensor)).transpose()?);
         ensure!(locations.len() <= MAX_DATA_FILES, Limit, "the data lies in more than {MAX_DATA_FILES} files");
         Ok(())

@@ -24,7 +24,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use frit_base::{Context, Result, ensure, error, files};
-use frit_ir::{Dim, Function, Tensor, Weights};
+use frit_ir::{DType, Dim, Function, Tensor, Weights, dims};
+use frit_package::voice::SEED;
 use frit_package::{Entry, Package, named_floats};
 
 #[cfg(feature = "hub")]
@@ -136,6 +137,7 @@ impl Onnx {
                 answers: &case.answers,
                 symbols: RefCell::new(Symbols::new(lessons.clone())),
                 question: RefCell::default(),
+                seed: None.into(),
                 steps: 0.into(),
             };
             let site = Site::new(&translation, true);
@@ -177,6 +179,9 @@ impl Onnx {
         let (mut scope, graph) = (Scope::outermost(site), self.graph());
         for input in self.inputs() {
             scope.bind(&input.name, declare(site, input, case).at(|| format!("input '{}'", input.name))?);
+        }
+        if ops::random::needs_seed(&self.model) {
+            site.translation.seed.set(Some(site.id(site.graph.input(SEED, DType::I64, dims![]))?));
         }
         let mut names = HashSet::new();
         for (output, item) in graph.outputs.iter().zip(scope.graph(graph)?).filter(|(it, _)| names.insert(&it.name)) {

@@ -22,6 +22,8 @@ pub struct Translation<'a> {
     pub symbols: RefCell<Symbols>,
     /// The value of the outermost graph without which the attempt has failed.
     pub question: RefCell<Option<(String, Id)>>,
+    /// The input of the outermost graph that random numbers come from.
+    pub seed: Cell<Option<Id>>,
     /// The nodes translated so far, with those of abandoned bodies and of unrolled loops.
     pub steps: Cell<usize>,
 }

@@ -12,8 +12,12 @@ mod bert;
 mod gguf;
 mod llama;
 pub mod onnx;
+pub mod piper;
+mod siglip;
+mod smolvlm;
 pub mod tokenizer;
 mod variant;
+mod whisper;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -24,7 +28,10 @@ use serde_json::{Value, json};
 pub use bert::Bert;
 pub use gguf::Gguf;
 pub use llama::Llama;
+pub use siglip::Siglip;
+pub use smolvlm::SmolVlm;
 pub use variant::Variant;
+pub use whisper::Whisper;
 
 /// A parameter's shape and values.
 #[derive(Clone, Debug, PartialEq)]

@@ -14,6 +14,7 @@ mod normalize;
 mod packed;
 mod pooling;
 mod quantized;
+pub mod random;
 mod rearrange;
 mod recurrent;
 mod reduce;
@@ -59,6 +60,7 @@ const TABLES: &[&[(&str, Rule)]] = &[
     packed::OPS,
     pooling::OPS,
     quantized::OPS,
+    random::OPS,
     rearrange::OPS,
     recurrent::OPS,
     reduce::OPS,
