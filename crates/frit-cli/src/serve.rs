@@ -15,7 +15,7 @@ use crate::{output, progress};
 /// Serve models through OpenAI's HTTP API, with a chat page
 #[derive(clap::Args)]
 pub struct Serve {
-    /// Language models, embedders and rerankers. Requests name each as it is written here
+    /// Language models, embedders, rerankers, transcribers and voices. Requests name each as it is written here
     #[arg(required = true, value_name = "MODEL")]
     models: Vec<String>,
     #[command(flatten)]
@@ -74,6 +74,9 @@ struct Network {
     /// The most bytes in all the bodies that are being read or used [default: 32MB]
     #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
     max_bodies: Option<u64>,
+    /// The largest upload of a recording; four times as much may be held at once [default: 32MB]
+    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
+    max_upload: Option<u64>,
     /// The most replies that are under way or waiting, for each model [default: 256]
     #[arg(long, value_name = "N")]
     max_queue: Option<NonZeroU16>,
@@ -155,6 +158,7 @@ impl Network {
             hosts: self.allow_host.iter().chain(Some(&self.host).filter(|host| !host.contains(':'))).cloned().collect(),
             max_body: self.max_body.map_or(usual.max_body, size),
             max_bodies: self.max_bodies.map_or(usual.max_bodies, size),
+            max_upload: self.max_upload.map_or(usual.max_upload, size),
             max_queue: self.max_queue.map_or(usual.max_queue, u16::from),
             client_timeout: self
                 .client_timeout

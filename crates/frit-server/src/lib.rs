@@ -4,6 +4,7 @@
 //! the client.
 #![forbid(unsafe_code)]
 
+mod audio;
 mod connections;
 mod encode;
 mod failure;
@@ -49,6 +50,8 @@ pub struct ServerOptions {
     pub max_body: usize,
     /// The most bytes in all the bodies that are being read or used. One body always fits.
     pub max_bodies: usize,
+    /// The most bytes in an upload of a recording. All uploads together may have four times as many.
+    pub max_upload: usize,
     /// The most replies that are under way or waiting, for each model.
     pub max_queue: u16,
     /// How long a client may take to send its headers, to send its body, and to go on reading.
@@ -67,6 +70,7 @@ impl Default for ServerOptions {
             hosts: Vec::new(),
             max_body: 8_000_000,
             max_bodies: 32_000_000,
+            max_upload: 32_000_000,
             max_queue: 256,
             client_timeout: Duration::from_secs(30),
             speculate: true,
@@ -80,6 +84,10 @@ struct App {
     models: Models,
     guard: Guard,
     bodies: Bodies,
+    /// Apart from the other bodies, which a recording would crowd out for as long as it is heard.
+    uploads: Bodies,
+    /// Turns at holding decoded images, which may be a thousand times the size of their request.
+    decoding: Arc<tokio::sync::Semaphore>,
     metrics: Metrics,
     options: ServerOptions,
 }
@@ -97,8 +105,10 @@ impl Server {
     pub fn new(listener: TcpListener, models: Vec<(String, Model)>, options: ServerOptions) -> Result<Self> {
         let guard = Guard::new(&options, listener.local_addr()?.ip())?;
         let models = Models::new(models, &options)?;
-        let bodies = Bodies::new(options.max_body, options.max_bodies);
-        let app = Arc::new(App { models, guard, bodies, metrics: Metrics::default(), options });
+        let bodies = Bodies::new(options.max_body, options.max_bodies, "the --max-bodies");
+        let uploads = Bodies::new(options.max_upload, options.max_upload.saturating_mul(4), "the room for uploads");
+        let decoding = Arc::new(tokio::sync::Semaphore::new(generate::DECODING));
+        let app = Arc::new(App { models, guard, bodies, uploads, decoding, metrics: Metrics::default(), options });
         let threads = connections::limit(&app);
         let runtime =
             tokio::runtime::Builder::new_current_thread().max_blocking_threads(threads).enable_all().build()?;
@@ -136,6 +146,9 @@ fn routes(app: &Arc<App>) -> Router {
         .route("/v1/completions", post(generate::complete))
         .route("/v1/embeddings", post(encode::embed))
         .route("/v1/rerank", post(encode::rerank))
+        .route("/v1/audio/transcriptions", post(audio::transcribe))
+        .route("/v1/audio/translations", post(audio::translate))
+        .route("/v1/audio/speech", post(audio::speak))
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*name}", get(models::describe))
         .route("/metrics", get(metrics::report))

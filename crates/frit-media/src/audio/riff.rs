@@ -11,7 +11,11 @@ pub(super) fn open_length(head: &mut [u8]) -> Option<()> {
         0 => is_last,
         bytes => matches!(bytes, 0x7FFF_0000..=0x8000_0000 | 0xFFFF_0000..),
     };
-    is_unknown.then(|| [0, at].into_iter().for_each(|chunk| head[chunk + 4..][..4].fill(0xFF)))
+    is_unknown.then(|| [0, at].into_iter().for_each(|chunk| head[chunk + 4..][..4].fill(0xFF)))?;
+    // This chunk states the length again.
+    let fact = chunk(head, b"fact").filter(|&fact| fact < at)?;
+    head[fact..][..4].copy_from_slice(b"JUNK");
+    Some(())
 }
 
 /// Declares plain samples to be of one channel, and gives the true number. The demuxer stops at 26.

@@ -5,7 +5,9 @@ use std::io::ErrorKind::UnexpectedEof;
 use frit_base::{Error, Result, bail, ensure, error};
 use symphonia::core::codecs::audio::{AudioCodecId, AudioDecoder, AudioDecoderOptions, well_known as codecs};
 use symphonia::core::errors::Error as Failure;
-use symphonia::core::formats::well_known::{FORMAT_ID_FLAC, FORMAT_ID_MP3, FORMAT_ID_OGG, FORMAT_ID_WAVE};
+use symphonia::core::formats::well_known::{
+    FORMAT_ID_FLAC, FORMAT_ID_MKV, FORMAT_ID_MP3, FORMAT_ID_OGG, FORMAT_ID_WAVE,
+};
 use symphonia::core::formats::{FormatReader, Track, TrackType};
 use symphonia::core::io::MediaSourceStream;
 use symphonia::core::packet::Packet;
@@ -147,13 +149,15 @@ impl Stream {
     }
 
     fn next_packet(&mut self) -> Result<Option<Packet>> {
-        let is_wave = self.reader.format_info().format == FORMAT_ID_WAVE;
+        // What was written to a pipe ends only with its bytes. A WAV that states a length is checked later.
+        let may_just_end = match self.reader.format_info().format {
+            FORMAT_ID_MKV => self.reader.media_info().duration.is_none(),
+            format => format == FORMAT_ID_WAVE,
+        };
         loop {
             match self.reader.next_packet() {
                 Ok(Some(packet)) if packet.track_id != self.track.id => {}
-                // Only the end of the bytes ends a WAV of unknown length. A stated length is checked later.
-                Ok(Some(packet)) if is_wave && packet.data.is_empty() => return Ok(None),
-                Err(Failure::IoError(cause)) if is_wave && cause.kind() == UnexpectedEof => return Ok(None),
+                Err(Failure::IoError(cause)) if may_just_end && cause.kind() == UnexpectedEof => return Ok(None),
                 Ok(packet) => return Ok(packet),
                 // Ogg files may be joined end to end.
                 Err(Failure::ResetRequired) => {
