@@ -36,7 +36,7 @@ TEXTS = [
     "",
     " ein roter  Kreis ",
     "红色的圆",
-    "a <pad> b",
+    "and/or <b> c-d",
     LONG,
 ]
 ORIENTATION = 0x0112

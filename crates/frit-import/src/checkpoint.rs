@@ -15,8 +15,10 @@ use crate::encoder::pipeline::Pipeline;
 use crate::families::{self, Architecture};
 use crate::quantized::{self, Method};
 use crate::settings::Settings;
+use crate::smolvlm;
 use crate::store::{Store, Stored};
 use crate::tensors::{Mapped, parse_safetensors};
+use crate::whisper;
 
 pub const CONFIG: &str = "config.json";
 pub const WEIGHTS: &str = "model.safetensors";
@@ -35,7 +37,16 @@ pub fn import(folder: &Path) -> Result<Package> {
     let mut tensors = read_tensors(folder, &mut sources)?;
     let store = |tensors| store(tensors, quantization.as_deref());
     let package = match config {
+        Architecture::Decoder(config) if smolvlm::is_in(folder) => {
+            store(tensors).and_then(|store| smolvlm::build(folder, &config, &settings, store))
+        }
         Architecture::Decoder(config) => store(tensors).and_then(|store| build_decoder(&config, &settings, store)),
+        Architecture::Whisper(config) => {
+            let mel = whisper::Mel::read(folder, &config)?;
+            let hearing = whisper::hearing(folder, &config, &mel)?;
+            files.remove(GENERATION_CONFIG);
+            store(tensors).and_then(|store| whisper::build(&config, &mel, hearing, store))
+        }
         Architecture::Encoder(config) => {
             let pipeline = Pipeline::read(folder, &config, &settings, &mut files)?;
             for module in pipeline.weighted_folders() {
@@ -44,6 +55,10 @@ pub fn import(folder: &Path) -> Result<Package> {
             }
             files.remove(GENERATION_CONFIG);
             store(tensors).and_then(|store| encoder::build(&config, pipeline, store))
+        }
+        Architecture::Siglip(config) => {
+            files.remove(GENERATION_CONFIG);
+            Ok(config.build(folder, store(tensors).at(|| folder.display())?, &mut files)?)
         }
     };
     Ok(Package {
@@ -68,6 +83,15 @@ fn build_decoder(config: &decoder::Config, settings: &Settings, mut store: Store
 /// The further files that decide what a model computes if it has them, as far as those in the folder can tell.
 #[cfg(feature = "hub")]
 pub fn companions(folder: &Path) -> Result<Vec<String>> {
+    if smolvlm::is_in(folder) {
+        return Ok(smolvlm::FILES.map(String::from).into());
+    }
+    if config(folder).is_ok_and(|described| matches!(described.config, Architecture::Siglip(_))) {
+        return Ok(crate::vision::wanted_files(folder));
+    }
+    if config(folder).is_ok_and(|described| matches!(described.config, Architecture::Whisper(_))) {
+        return Ok(vec![whisper::mel::PREPROCESSOR.into()]);
+    }
     let is_encoder = config(folder).is_ok_and(|described| matches!(described.config, Architecture::Encoder(_)));
     if is_encoder { encoder::pipeline::wanted_files(folder) } else { Ok(Vec::new()) }
 }
@@ -89,7 +113,12 @@ pub fn config(folder: &Path) -> Result<Described> {
 
 fn read_config(folder: &Path) -> Result<Settings> {
     let path = folder.join(CONFIG);
-    Settings::read(&path)?.with_nested("text_config").at(|| path.display())
+    let settings = Settings::read(&path)?;
+    // SigLIP's towers are equals, so its text tower does not speak for the model.
+    if settings.0.get("model_type").is_some_and(|kind| kind == "siglip") {
+        return Ok(settings);
+    }
+    settings.with_nested("text_config").at(|| path.display())
 }
 
 /// The shards that a folder's index names, each with the tensors that it is to give.
@@ -155,6 +184,8 @@ pub fn text_files(folder: &Path) -> Files {
     let present = [TOKENIZER, TOKENIZER_CONFIG, CHAT_TEMPLATE].into_iter().filter(|name| folder.join(name).exists());
     let defaults = generation_config(folder).map(|defaults| defaults.to_string().into());
     let found = present.map(|name| (name, files::map(&folder.join(name)))).chain([(GENERATION_CONFIG, defaults)]);
+    let template = smolvlm::template(folder).filter(|_| !folder.join(CHAT_TEMPLATE).exists());
+    let found = found.chain(template.map(|template| (CHAT_TEMPLATE, template.map(Bytes::from))));
     found.map(|(name, bytes)| (name.into(), Deferred::new(|| bytes))).collect()
 }
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use frit_base::{Context, Result, bail, ensure};
+use frit_base::{Bytes, Context, Deferred, Files, Result, bail, ensure, error, files};
 use frit_ir::{DType, Function, Graph, Value, Weights, dims};
 use frit_package::encoder::{EMBEDDING, HIDDEN, Reading, SEQUENCE_INPUTS, TOKEN_INPUTS};
 use frit_package::sight::{Filter, IMAGE_EMBEDDING, Matching, PIXELS, Sight};
 use frit_package::{Entry, Package};
 use serde_json::json;
 
-use crate::checkpoint::TOKENIZER_CONFIG;
+use crate::checkpoint::{TOKENIZER, TOKENIZER_CONFIG};
 use crate::encoder::pipeline::with_settings;
 use crate::encoder::unit_length;
 use crate::params::Params;
@@ -57,9 +57,16 @@ impl Config {
         Ok(config)
     }
 
-    /// The package of both towers, which must use every tensor in `store`.
-    pub fn build(&self, folder: &Path, mut store: Store) -> Result<Package> {
-        let reading = with_settings(&folder.join(TOKENIZER_CONFIG), |tokenizer| self.reading(&tokenizer))?;
+    /// The package of both towers, which must use every tensor in `store`. The tokenizer among `files` is made to
+    /// follow its class.
+    pub fn build(&self, folder: &Path, mut store: Store, files: &mut Files) -> Result<Package> {
+        let (reading, class) = with_settings(&folder.join(TOKENIZER_CONFIG), |tokenizer| {
+            Ok((self.reading(&tokenizer)?, tokenizer.get::<String>("tokenizer_class")?))
+        })?;
+        if let Some(file) = files.get_mut(TOKENIZER).filter(|_| class.is_some_and(|it| it == "SiglipTokenizer")) {
+            let given = file.clone();
+            *file = Deferred::new(move || without_punctuation(&given.get()?).at(|| TOKENIZER));
+        }
         let (sight, scaling) = vision::with_preprocessor(folder, |it| Ok((self.sight(it)?, Scaling::read(it)?)))?;
         store.retain(|name| !name.ends_with(".embeddings.position_ids"));
         store.rename(|name| name.replace(".attention.in_proj_", ".attention.in_proj."))?;
@@ -153,6 +160,16 @@ impl Config {
         let x = stack.attend(params, &name("attention"), (probes, ones), (patches, lengths))?;
         Ok(stack.mlp(params, &name("mlp"), stack.norm(params, &name("layernorm"), x)?)? + x)
     }
+}
+
+/// The first SigLIP was trained without ASCII's punctuation, of which its `tokenizer.json` keeps `/`, `<` and `>`.
+fn without_punctuation(tokenizer: &[u8]) -> Result<Bytes> {
+    let mut whole: serde_json::Map<_, _> =
+        serde_json::from_str(files::text(tokenizer)?).map_err(|cause| error!(Format, "not a tokenizer: {cause}"))?;
+    let drop = json!({"type": "Replace", "pattern": {"Regex": r"[!-/:-@\[-`{-~]"}, "content": ""});
+    let steps = Vec::from_iter([drop].into_iter().chain(whole.remove("normalizer").filter(|it| !it.is_null())));
+    whole.insert("normalizer".into(), json!({"type": "Sequence", "normalizers": steps}));
+    Ok(serde_json::Value::from(whole).to_string().into())
 }
 
 fn function(

@@ -34,8 +34,7 @@ impl Entries {
         options: &ModelOptions,
     ) -> Result<Self> {
         let main = if Source::carried_by(&package).is_some() { "run" } else { package.main_entry()?.task() };
-        let all = package.entries.values().chain(package.companions.iter().flat_map(|it| it.entries.values()));
-        let (matching, mut others) = (all.flat_map(Entry::matching).next(), Vec::new());
+        let (matching, mut others) = (package.all_entries().find_map(Entry::matching), Vec::new());
         for task in package.entries.values().map(Entry::task).filter(|&task| task != main) {
             let (package, tokenizer) = (package.clone().only(task), tokenizer.clone());
             others.push((task, later(task, move || Ok((package, tokenizer)), backend.clone(), options)));

@@ -51,3 +51,10 @@ fn a_slip_in_a_name_is_no_text() {
         assert!(message.contains(part), "{message}");
     }
 }
+
+#[test]
+fn inspect_gives_the_scale_and_the_bias_and_debug_finds_a_tower() {
+    let folder = folder();
+    assert!(stdout(&mut folder.frit("inspect siglip")).contains("scale 7.389056, bias -1"));
+    folder.frit("debug siglip").assert().success();
+}

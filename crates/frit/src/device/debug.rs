@@ -147,6 +147,10 @@ fn observe(source: &Path, options: &ModelOptions, input: &DebugOptions, cpu: Cpu
     {
         return Err(cause);
     }
+    // A model of two towers compiles each at its first use.
+    if is_random {
+        model.runner("run")?;
+    }
     let Some(function) = lock(&observer.function).take() else { bail!(Graph, "the model has compiled nothing") };
     let sample = match inputs.get("input_ids").filter(|_| model.context().is_some()) {
         Some(ids) => Some(Sample::of_tokens(&function, ids.values()?, ids.shape()[1])),

@@ -66,6 +66,15 @@ fn texts_are_put_in_lower_case_and_padded() {
 }
 
 #[test]
+fn the_first_siglip_reads_no_punctuation() {
+    let first = r#"{"tokenizer_class": "SiglipTokenizer", "pad_token": "<pad>"}"#;
+    for (checkpoint, drops) in [(checkpoint(), false), (checkpoint().with("tokenizer_config.json", first), true)] {
+        let found = checkpoint.model().embed(&["[a]/<b>, c~", "ab c"], &EmbedOptions::default()).unwrap().vectors;
+        assert_eq!(found[0] == found[1], drops);
+    }
+}
+
+#[test]
 fn a_probability_comes_of_the_scale_and_the_bias() {
     let matching = checkpoint().model().matching().unwrap();
     assert_eq!((matching.scale, matching.bias), (2f32.exp(), -1.0));
@@ -133,6 +142,7 @@ fn what_frit_would_get_wrong_is_refused() {
         assert_fails(Model::open(&checkpoint().with(file, contents).0, &ModelOptions::default()), Unsupported, part);
     }
     let checkpoint = checkpoint();
+    assert_fails(Model::open(&checkpoint.0, &ModelOptions::default().context(8)), Input, "only a language model");
     fs::remove_file(checkpoint.0.path().join("preprocessor_config.json")).unwrap();
     assert_fails(Model::open(&checkpoint.0, &ModelOptions::default()), NotFound, "preprocessor_config.json");
 }
