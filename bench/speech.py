@@ -21,14 +21,16 @@ SENTENCES = [
     "Thank you for the beautiful flowers and the kind letter.",
 ]
 PEOPLE = ["The doctor", "My sister", "Our teacher", "The captain", "A student", "His mother", "The president"]
-DEEDS = ["found", "wanted", "painted", "remembered", "described", "discovered", "photographed", "delivered", "examined"]
+DEEDS = ["found", "wanted", "painted", "remembered", "described", "discovered", "opened", "delivered", "protected"]
 THINGS = ["a yellow bicycle", "the broken window", "an empty bottle", "the little garden", "a beautiful picture"]
 THINGS += ["the old piano", "an enormous table", "the wooden bridge"]
 TIMES = ["on Monday morning", "after the meeting", "during the winter", "before breakfast", "late in the evening"]
 
 
 def say(text: str) -> np.ndarray:
-    spoken = subprocess.run(["espeak-ng", "-v", "en-us", "-s", "150", "--stdout", text], check=True, capture_output=True)
+    spoken = subprocess.run(
+        ["espeak-ng", "-v", "en-us", "-s", "150", "--stdout", text], check=True, capture_output=True
+    )
     resample = ["sox", "-D", "-t", "wav", "-", "-r", str(RATE), "-t", "s16", "-", "gain", "-3"]
     return np.frombuffer(subprocess.run(resample, input=spoken.stdout, check=True, capture_output=True).stdout, "<i2")
 

@@ -67,7 +67,9 @@ def borders(work: Path, options: argparse.Namespace) -> None:
             if kind != "equal":
                 counts[kind] += max(end - start, last - first)
                 print(f"  word {start}: '{' '.join(said[start:end])}' is '{' '.join(written[first:last])}'")
-        print(f"{name}: of {len(said)} words, {counts['delete']} lost, {counts['insert']} added, {counts['replace']} misheard")
+        print(
+            f"{name}: of {len(said)} words, {counts['delete']} lost, {counts['insert']} added, {counts['replace']} misheard"
+        )
 
 
 def timed(run: Callable[[], str]) -> tuple[float, str]:
@@ -81,7 +83,9 @@ def speed(work: Path, options: argparse.Namespace) -> None:
     from ctranslate2.converters import TransformersConverter
     from faster_whisper import WhisperModel
 
-    converted = TransformersConverter(BASE, copy_files=["tokenizer.json"]).convert(str(work / "ct2"), quantization="int8")
+    converted = TransformersConverter(BASE, copy_files=["tokenizer.json"]).convert(
+        str(work / "ct2"), quantization="int8"
+    )
     peer = WhisperModel(converted, device="cpu", compute_type="int8", cpu_threads=options.threads)
     baked, nothing = bake(BASE, work / "q8.frit", "--quant", "q8_0"), save(work / "nothing.wav", np.zeros(RATE // 10))
 

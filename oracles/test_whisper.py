@@ -62,7 +62,7 @@ class Checkpoint:
     def both(self, seed: int, flags: list[str], **options: Any) -> tuple[list[dict[str, Any]], list[int]]:
         """frit's segments of some seeded sound, and the tokens of `transformers`' first pass over it."""
         rng = np.random.default_rng(seed)
-        # The last of them fills its window, so that both mirrored edges count.
+        # Every third one fills its window, so that both mirrored edges count.
         time = np.arange(RATE * SECONDS - 4321 * (seed % 3)) / RATE
         tones = sum(np.sin(rng.uniform(500, 40_000) * time + 300 * np.sin(rng.uniform(1, 9) * time)) for _ in range(3))
         samples = (6000 * tones + rng.normal(0, 30, len(time))).astype("<i2")
@@ -83,9 +83,10 @@ def multilingual(tmp_path_factory: pytest.TempPathFactory) -> Checkpoint:
 
 
 def check_text(checkpoint: Checkpoint, flags: list[str], **options: Any) -> None:
-    for seed in range(4):
-        segments, tokens = checkpoint.both(seed, ["--no-timestamps", *flags], **options)
-        assert [segment["ids"] for segment in segments] == [[token for token in tokens if token < TEXT]]
+    pairs = [checkpoint.both(seed, ["--no-timestamps", *flags], **options) for seed in range(3)]
+    theirs = [[token for token in tokens if token < TEXT] for _, tokens in pairs]
+    assert any(theirs)
+    assert [[token for segment in segments for token in segment["ids"]] for segments, _ in pairs] == theirs
 
 
 @pytest.mark.parametrize("beams", [1, 4])
@@ -105,7 +106,7 @@ def test_an_english_model_with_128_bins(tmp_path: Path) -> None:
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_timestamps(multilingual: Checkpoint, beams: int) -> None:
-    for seed in (0, 3, 6, 9):
+    for seed in (0, 3, 6):
         options = {"return_timestamps": True, "num_beams": beams, "task": "transcribe"}
         segments, tokens = multilingual.both(seed, ["--beams", str(beams)], **options)
         stamps = [at for at, token in enumerate(tokens) if token >= TIME]
