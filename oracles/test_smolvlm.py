@@ -109,8 +109,8 @@ def test_the_same_pixels_give_the_same_reply(tmp_path: Path, family: str) -> Non
 def test_tiles_are_the_processors(tmp_path: Path, processing: dict[str, Any]) -> None:
     write(tmp_path, "idefics3", **processing)
     # Resizing may round a pixel the other way.
-    assert compare(tmp_path, [noise(96, 64), noise(50, 149), "Which?", noise(300, 1)], 4)[1] < 2e-2
-    assert compare(tmp_path, [noise(101, 67), "What?"], 4, 50)[1] < 2e-2
+    assert compare(tmp_path, [noise(96, 64), noise(50, 149), "Which?", noise(300, 1)], 4)[1] < 1e-2
+    assert compare(tmp_path, [noise(101, 67), "What?"], 4, 50)[1] < 1e-2
 
 
 def drawing() -> Image.Image:
