@@ -198,6 +198,7 @@ def say(client: openai.OpenAI, **options: Any) -> bytes:
     return client.audio.speech.create(model=VOICE, input="Good morning. The weather is fine today.", **options).read()
 
 
+@pytest.mark.filterwarnings("ignore:deprecated")
 def test_what_the_server_says_it_hears(client: openai.OpenAI) -> None:
     wave = say(client)
     upload: Any = {
