@@ -7,7 +7,7 @@ mod gpt2;
 mod llama;
 mod qwen;
 mod qwen35;
-mod shared;
+pub mod shared;
 
 use frit_base::{Result, error, unknown};
 
@@ -15,18 +15,24 @@ use self::FromCheckpoint::{Decoder, Encoder};
 use crate::decoder::{Config, Names};
 use crate::encoder;
 use crate::settings::Settings;
+use crate::siglip;
 use crate::store::Store;
+use crate::whisper;
 
 /// What a checkpoint is a configuration of.
 pub enum Architecture {
     Decoder(Box<Config>),
     Encoder(encoder::Config),
+    Whisper(whisper::Config),
+    Siglip(siglip::Config),
 }
 
 #[derive(Clone, Copy)]
 enum FromCheckpoint {
     Decoder(fn(Settings) -> Result<Config>),
     Encoder(fn(Settings) -> Result<encoder::Config>),
+    Whisper,
+    Siglip,
 }
 
 type FromGguf = fn(Settings, &Store) -> Result<Config>;
@@ -45,6 +51,8 @@ const CHECKPOINTS: &[(&str, FromCheckpoint)] = &[
     ("qwen3_5_text", Decoder(qwen35::checkpoint)),
     ("qwen3_moe", Decoder(qwen::moe_checkpoint)),
     ("roberta", Encoder(bert::roberta_checkpoint)),
+    ("siglip", FromCheckpoint::Siglip),
+    ("whisper", FromCheckpoint::Whisper),
     ("xlm-roberta", Encoder(bert::roberta_checkpoint)),
 ];
 
@@ -62,9 +70,12 @@ const GGUFS: &[(&str, FromGguf)] = &[
 
 /// The model that a `config.json` describes.
 pub fn checkpoint_config(settings: &Settings) -> Result<Architecture> {
+    siglip::refuse_naflex(settings)?;
     Ok(match find(&settings.require::<String>("model_type")?, CHECKPOINTS)? {
         Decoder(read) => Architecture::Decoder(read(settings.clone())?.into()),
         Encoder(read) => Architecture::Encoder(read(settings.clone())?),
+        FromCheckpoint::Whisper => Architecture::Whisper(whisper::Config::read(settings.clone())?),
+        FromCheckpoint::Siglip => Architecture::Siglip(siglip::Config::read(settings)?),
     })
 }
 
