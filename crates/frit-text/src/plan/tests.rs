@@ -301,5 +301,5 @@ fn openais_form_becomes_the_templates() {
         {"role": "assistant", "content": "", "tool_calls": [{"id": "7", "function": {"name": "get", "arguments": {"a": 1}}}]},
         {"role": "tool", "tool_call_id": "7", "content": "dry", "name": "get"},
     ]);
-    assert_eq!(conversation.unwrap().to_json()["messages"], expected);
+    assert_eq!(conversation.unwrap().to_json(false)["messages"], expected);
 }
