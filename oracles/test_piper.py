@@ -23,6 +23,7 @@ TEXTS = [
     "Cats , dogs , , birds ! ? Fish ;eggs :ham",
     "one,two。Three、five！Six",
     "Pets, e.g., cats…and dogs in the U.S.; birds.",
+    "But, is it? And, $ <b> &amp;",
     "-v de --help",
     "Say [[ bˈætmæn ]] not [[bɹˈuːs]]",
     "Café naïve, 42%",

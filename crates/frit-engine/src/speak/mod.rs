@@ -17,8 +17,8 @@ use unicode_normalization_alignments::UnicodeNormalization;
 use self::script::{Part, Script};
 use crate::{Session, Tensors, lock};
 
-/// The most phonemes in one run at the usual speed: some twenty seconds. Memory grows with the length of the sound.
-const MAX_PHONEMES: usize = 400;
+/// The most phonemes in one run at the usual speed: some fifteen seconds. Memory grows with the length of the sound.
+const MAX_PHONEMES: usize = 300;
 
 options! {
     /// How a text is spoken.

@@ -50,6 +50,10 @@ fn mark(c: char) -> Option<Mark> {
     })
 }
 
+pub fn is_mark(c: char) -> bool {
+    mark(c).is_some()
+}
+
 fn is_bracket(c: char) -> bool {
     "()[]{}<>\"'`«»《》".contains(c) || ('\u{2014}'..='\u{201f}').contains(&c)
 }
@@ -59,8 +63,8 @@ fn first(text: &str) -> (char, &str) {
     let mut rest = text.chars();
     match rest.next().unwrap_or(' ') {
         c if c.is_whitespace() => (c, text.trim_start()),
-        c if mark(c).is_none() => (c, rest.as_str()),
-        c => (if text.starts_with("...") { '…' } else { c }, text.trim_start_matches(|c| mark(c).is_some())),
+        c if !is_mark(c) => (c, rest.as_str()),
+        c => (if text.starts_with("...") { '…' } else { c }, text.trim_start_matches(is_mark)),
     }
 }
 

@@ -55,7 +55,7 @@ fn a_long_sentence_comes_in_pieces_that_end_with_words() {
     let (model, text) = (open(&json!({})).unwrap(), "haɪ aha, ".repeat(150) + &"a".repeat(450));
     let mut speech = model.speak(&text, &phonemes()).unwrap();
     let pieces = Vec::from_iter(speech.sentences().map(|sentence| sentence.unwrap().phonemes));
-    assert!(pieces.iter().all(|piece| piece.chars().count() <= 400));
+    assert!(pieces.iter().all(|piece| piece.chars().count() <= 300));
     assert!(pieces[..3].iter().all(|piece| piece.ends_with(", ")));
     assert_eq!(pieces.concat(), text);
 }
