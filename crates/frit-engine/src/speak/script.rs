@@ -171,7 +171,7 @@ mod tests {
 
     #[test]
     fn marks_end_clauses_only_where_they_stand_free() {
-        assert_eq!(cut("At 3:30, e.g. $1,000.50?! Yes"), ["At 3:30,{, }e.g. $1,000.50?!{?}", "Yes{}"]);
+        assert_eq!(cut("At 3:30, e.g. on $1,000.50?! Yes"), ["At 3:30,{, }e.g. on $1,000.50?!{?}", "Yes{}"]);
         assert_eq!(
             cut("\u{feff}Title\r\n\r\n\"Go.\" So... a — b.\r\n"),
             ["Title{}", "\"Go.{.}", "\" So...{}a —{; }b.{.}"]
