@@ -1,6 +1,7 @@
 """The gradients and the losses of `frit train` against PyTorch's, for each family."""
 
 import json
+import math
 import os
 import subprocess
 from collections.abc import Callable
@@ -117,9 +118,12 @@ def task(request: pytest.FixtureRequest) -> Task:
 
 def test_gradients(task: Task, tmp_path: Path) -> None:
     """One step of plain SGD shows the gradient. PyTorch's is saved as a model, so that frit lays it out alike."""
-    task.train(tmp_path, "--steps", 1, "--optimizer", "sgd", "--momentum", 0, "--lr", RATE)
-    before, after = weights(tmp_path / "model"), weights(tmp_path / "trained.frit")
     task.loss_at(0).backward()
+    # A delta net's rates of decay are logarithms, and frit saves no model in which they overflow.
+    logs = [float(weight.grad.abs().max()) for name, weight in task.model.named_parameters() if "A_log" in name]
+    rate = 2.0 ** math.floor(math.log2(64 / max(logs))) if logs else RATE
+    task.train(tmp_path, "--steps", 1, "--optimizer", "sgd", "--momentum", 0, "--lr", rate)
+    before, after = weights(tmp_path / "model"), weights(tmp_path / "trained.frit")
     for parameter in task.model.parameters():
         parameter.data = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
     expected = weights(task.save(task.model, tmp_path / "gradients"))
@@ -128,7 +132,7 @@ def test_gradients(task: Task, tmp_path: Path) -> None:
     largest = max(float(gradient.abs().max()) for gradient in expected.values())
     errors = {}
     for name, gradient in expected.items():
-        found, own = (before[name] - after[name]) / RATE, float(gradient.abs().max())
+        found, own = (before[name] - after[name]) / rate, float(gradient.abs().max())
         is_noise = own < NOISE * largest
         assert not is_noise or name.endswith(("key.bias", "k_proj.bias")), f"{name} has no gradient to compare"
         errors[name] = float((found - gradient).abs().max()) / (largest if is_noise else own)
