@@ -15,21 +15,18 @@ pub fn rows(
     out: &mut [[f32; LANES]],
     panel_stride: usize,
 ) {
-    vectorized!(isa, |_s| for first in (0..count).step_by(LANES) {
+    let (mut read, mut flipped) = (Square::default(), Square::default());
+    vectorized!(isa, |s| for first in (0..count).step_by(LANES) {
         let panel = &mut out[first / LANES * panel_stride..][..depth];
-        if count - first < LANES {
-            panel.fill([0.0; LANES]);
-        }
-        // Four rows at a time make whole quarters of each column, which the compiler transposes in registers.
-        let (quads, row) = (LANES.min(count - first) / 4, |lane: usize| &source[(first + lane) * stride..][..depth]);
-        for lane in (0..quads * 4).step_by(4) {
-            let [a, b, c, d] = [row(lane), row(lane + 1), row(lane + 2), row(lane + 3)];
-            for (at, column) in panel.iter_mut().enumerate() {
-                column[lane..lane + 4].copy_from_slice(&[a[at], b[at], c[at], d[at]]);
+        for (left, columns) in (0..).step_by(LANES).zip(panel.chunks_mut(LANES)) {
+            square(s, &source[first * stride + left..], stride, [count - first, depth - left], &mut read);
+            match columns.first_chunk_mut() {
+                Some(whole) => s.transpose(&read, whole),
+                None => {
+                    s.transpose(&read, &mut flipped);
+                    columns.copy_from_slice(&flipped[..columns.len()]);
+                }
             }
-        }
-        for lane in quads * 4..LANES.min(count - first) {
-            panel.iter_mut().zip(row(lane)).for_each(|(column, &value)| column[lane] = value);
         }
     });
 }

@@ -17,7 +17,7 @@ pub(super) fn cases() -> Vec<Case> {
             .collect()
     }));
     cases.extend([[3, 5, 7, 4, 2, 6], [2, 37, 37, 2, 2, 32], [1, 1, 70, 3, 1, 20]].map(|sizes| even(noise, sizes)));
-    cases.push(uneven(noise));
+    cases.extend([uneven(noise), long(noise)]);
     cases
 }
 
@@ -44,6 +44,22 @@ fn even(noise: &mut Noise, [segments, queries, keys, heads, groups, width]: [usi
         let attend = |bias, options| x[0].attention(x[1], x[2], x[3], x[4], bias, options);
         let biased = x[5..].iter().map(|&bias| attend(Some(bias), Attention::full(0.3)));
         biased.chain([attend(None, Attention::full(0.3)), attend(Some(x[5]), Attention::causal(0.3))]).collect()
+    })
+}
+
+/// Keys enough for several spans, with a window across their border, and a mask that hides all of the first.
+fn long(noise: &mut Noise) -> Case {
+    let mut inputs = [[40, 1, 6], [530, 1, 6], [530, 1, 3]].map(|shape| noise.floats(&shape)).to_vec();
+    inputs.extend([40i64, 530].map(|len| Tensor::vector(vec![len])));
+    inputs.push(Tensor::from_f64(
+        DType::F32,
+        &[530],
+        (0..530).map(|at| if at < 300 { f64::NEG_INFINITY } else { 0.0 }),
+    ));
+    Case::new("attention to many keys", inputs, |_, x| {
+        let (full, causal) = (Attention::full(2.0), Attention::causal(2.0));
+        let ways = [(None, full), (Some(x[5]), full), (None, causal), (None, causal.window(Some(9)))];
+        ways.map(|(bias, options)| x[0].attention(x[1], x[2], x[3], x[4], bias, options)).to_vec()
     })
 }
 

@@ -1,6 +1,7 @@
 //! Attention, as two `f32` matmuls with a softmax between them, a few queries at a time.
 
 mod cached;
+pub(super) mod paired;
 mod uncached;
 
 use std::ops::Range;
@@ -27,6 +28,16 @@ impl<'a> Bias<'a> {
         let values = values.get(corner + head * steps[1]..).unwrap_or_default();
         Self { values, query_step: steps[2], is_by_key: steps[3] > 0 }
     }
+
+    /// Adds to a query's scores of the keys from `key` on.
+    #[inline(always)]
+    pub fn add(self, query: usize, key: usize, scores: &mut [f32]) {
+        let row = &self.values[query * self.query_step..];
+        match self.is_by_key {
+            true => scores.iter_mut().zip(&row[key..]).for_each(|(score, bias)| *score += bias),
+            false => scores.iter_mut().for_each(|score| *score += row[0]),
+        }
+    }
 }
 
 /// How the queries of a segment see its keys.
@@ -52,16 +63,10 @@ impl Sight {
     /// Turns a query's products with the keys `among` into scores. It must see one of them.
     #[inline(always)]
     pub fn score(&self, query: usize, bias: Option<Bias<'_>>, scores: &mut [f32], among: &Range<usize>) {
-        let (own, scale) = (self.visible(query), self.options.scale);
-        match bias.map(|bias| (&bias.values[query * bias.query_step..], bias.is_by_key)) {
-            Some((bias, true)) => scores[own.clone()]
-                .iter_mut()
-                .zip(&bias[own.start..])
-                .for_each(|(score, bias)| *score = *score * scale + bias),
-            bias => {
-                let bias = bias.map_or(0.0, |(bias, _)| bias[0]);
-                scores[own.clone()].iter_mut().for_each(|score| *score = *score * scale + bias);
-            }
+        let own = self.visible(query);
+        scores[own.clone()].iter_mut().for_each(|score| *score *= self.options.scale);
+        if let Some(bias) = bias {
+            bias.add(query, own.start, &mut scores[own.clone()]);
         }
         scores[among.start..own.start].fill(f32::NEG_INFINITY);
         scores[own.end..among.end].fill(f32::NEG_INFINITY);

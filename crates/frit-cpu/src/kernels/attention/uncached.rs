@@ -1,5 +1,5 @@
-//! Attention without a cache. A task lays one head of a segment's keys and values out as panels, and takes a block
-//! of queries through them.
+//! Attention without a cache. A task takes a block of one head's queries through a segment's keys, a *span* at a time.
+//! It lays the span out as panels, which stay in cache while all its queries meet them.
 #![allow(unsafe_code)]
 
 use std::f32::consts::LOG2_E;
@@ -8,18 +8,23 @@ use std::ops::Range;
 use frit_base::Result;
 use frit_ir::Attention;
 use frit_ir::step::{check_bias, check_lengths};
-use frit_simd::{LANES, Simd, with_token};
+use frit_simd::{Floats, LANES, Simd, math, vectorized, with_token};
 
-use super::{Bias, Sight, weigh};
+use super::paired::{MIN_KEYS, Units};
+use super::{Bias, Sight};
 use crate::arena::{Disjoint, Scratch};
 use crate::kernels::Call;
 use crate::matmul::float::{Ahead, F32, Product, TILE};
 use crate::matmul::pack;
 
 /// The most queries in a task.
-const BLOCK: usize = 36 * TILE;
+const BLOCK: usize = 50 * TILE;
+/// Keys in a span.
+const SPAN: usize = 256;
+pub(super) const AHEAD: Ahead = Ahead::By(512);
 
-pub fn uncached(call: Call<'_>, options: Attention) -> Result<()> {
+/// With `in_pairs`, long segments take their products [in integers](super::paired).
+pub fn uncached(call: Call<'_>, options: Attention, in_pairs: bool) -> Result<()> {
     let ([q, k, v], [query_lengths, key_lengths]) =
         ([0, 1, 2].map(|input| call.slice::<f32>(input)), [3, 4].map(|input| call.slice::<i64>(input)));
     let (&[queries, heads, out_width], &[keys, groups, width]) = (call.shape, call.input(1).shape) else {
@@ -37,13 +42,15 @@ pub fn uncached(call: Call<'_>, options: Attention) -> Result<()> {
         starts[index + 1] =
             [query + queries as usize, key + keys as usize, blocks + (queries as usize).div_ceil(BLOCK)];
     }
-    let (starts, most_keys) =
-        (&*starts, key_lengths.iter().max().map_or(0, |&len| (len as usize).next_multiple_of(LANES)));
+    let most = |lengths: &[i64], limit: usize| lengths.iter().max().map_or(0, |&len| limit.min(len as usize));
+    let (starts, rows, span) =
+        (&*starts, most(query_lengths, BLOCK), most(key_lengths, SPAN).next_multiple_of(2 * LANES));
     let (padded, out) = (out_width.next_multiple_of(LANES), Disjoint::new(call.outputs[0].values_mut::<f32>()));
-    let sizes = [most_keys * width, most_keys * padded, TILE * most_keys, TILE * padded];
+    let sizes = [span * width, span * padded, TILE * span, rows * width, rows * padded, rows, rows * LANES];
+    let unit_sizes = [rows, span, padded, TILE * padded];
     call.pool.run(
         starts[starts.len() - 1][2] * heads,
-        sizes.map(Scratch::size::<f32>).iter().sum(),
+        sizes.into_iter().chain(unit_sizes).map(Scratch::size::<f32>).sum(),
         |task, mut scratch| {
             let (block, head) = (task / heads, task % heads);
             let segment = starts.partition_point(|start| start[2] <= block) - 1;
@@ -52,99 +59,175 @@ pub fn uncached(call: Call<'_>, options: Attention) -> Result<()> {
             let (queries, keys, group) = (query_end - first_query, key_end - first_key, head / (heads / groups));
             let each = queries.div_ceil(blocks_after - blocks_before).next_multiple_of(TILE);
             let own = queries.min((block - blocks_before) * each)..queries.min((block - blocks_before + 1) * each);
+            let place = |query: usize| (first_query + query) * heads + head;
 
-            let [key_panels, value_panels, scores, mixed] = sizes.map(|size| scratch.take::<f32>(size));
-            let (key_panels, value_panels) = (key_panels.as_chunks_mut().0, value_panels.as_chunks_mut().0);
-            let of_group = |all: &'_ [f32], width: usize| all.len().min((first_key * groups + group) * width);
-            pack::rows(isa, &k[of_group(k, width)..], groups * width, keys, width, key_panels, width);
-            pack::columns(isa, &v[of_group(v, out_width)..], groups * out_width, out_width, keys, value_panels, keys);
-            let (sight, bias) = (
-                Sight { options, queries, keys },
-                bias.map(|bias| Bias::of(bias, segment, head, [first_query, first_key])),
-            );
-            let mut task = Task { sight, width, bias, key_panels, value_panels, scores, mixed };
-            for first in own.clone().step_by(TILE) {
-                let rows = first..own.end.min(first + TILE);
-                let place = |query: usize| (first_query + query) * heads + head;
-                with_token!(isa, |s| {
-                    let factors = task.tile(s, &q[place(first) * width..], heads * width, rows.clone());
-                    s.enter(
-                        #[inline(always)]
-                        || {
-                            for ((query, mixed), factor) in rows.zip(task.mixed.chunks(padded)).zip(factors) {
-                                // SAFETY: each task has its own queries of one head.
-                                let out = unsafe { out.part(place(query) * out_width, out_width) };
-                                out.iter_mut()
-                                    .zip(mixed)
-                                    .for_each(|(out, mixed)| *out = if factor == 0.0 { 0.0 } else { mixed * factor });
-                            }
-                        },
-                    );
-                });
+            let [key_panels, value_panels, scores, scaled, mixed, peaks, totals] =
+                sizes.map(|size| scratch.take::<f32>(size));
+            vectorized!(isa, |_s| for (row, query) in own.clone().enumerate() {
+                let source = &q[place(query) * width..][..width];
+                scaled[row * width..].iter_mut().zip(source).for_each(|(scaled, q)| *scaled = q * options.scale);
+            });
+            peaks.fill(f32::NEG_INFINITY);
+            [&mut *mixed, &mut *totals].iter_mut().for_each(|sums| sums.fill(0.0));
+            let sight = Sight { options, queries, keys };
+            let mut task = Task {
+                sight,
+                bias: bias.map(|bias| Bias::of(bias, segment, head, [first_query, first_key])),
+                first: own.start,
+                width,
+                padded,
+                queries: scaled,
+                key_panels: key_panels.as_chunks_mut().0,
+                value_panels: value_panels.as_chunks_mut().0,
+                scores,
+                mixed,
+                peaks,
+                totals: totals.as_chunks_mut().0,
+            };
+            let mut units = (in_pairs && keys >= MIN_KEYS).then(|| {
+                let [queries, keys, values, sums] = unit_sizes.map(|size| scratch.take::<f32>(size));
+                Units { queries, keys: keys.as_chunks_mut().0, values: values.as_chunks_mut().0, sums }
+            });
+            if let Some(units) = &mut units {
+                vectorized!(isa, |s| task.round_queries(s, own.len(), units));
             }
+            let seen =
+                if own.is_empty() { 0..0 } else { sight.visible(own.start).start..sight.visible(own.end - 1).end };
+            for start in (seen.start / SPAN * SPAN..seen.end).step_by(SPAN) {
+                let (len, at) = (SPAN.min(seen.end - start), (first_key + start) * groups + group);
+                pack::rows(isa, &k[at * width..], groups * width, len, width, task.key_panels, width);
+                pack::columns(isa, &v[at * out_width..], groups * out_width, out_width, len, task.value_panels, span);
+                if let Some(units) = &mut units {
+                    vectorized!(isa, |s| task.round_span(s, len, units));
+                }
+                for queries in own.clone().step_by(TILE).map(|first| first..own.end.min(first + TILE)) {
+                    with_token!(isa, |s| match &mut units {
+                        Some(units) => task.paired_tile(s, len, queries, units),
+                        None => task.tile(s, start, queries),
+                    });
+                }
+            }
+            vectorized!(isa, |s| for (row, query) in own.clone().enumerate() {
+                // SAFETY: each task has its own queries of one head.
+                let out = unsafe { out.part(place(query) * out_width, out_width) };
+                let factor = s.load(&task.totals[row]).sum().recip();
+                match sight.visible(query).is_empty() {
+                    true => out.fill(0.0),
+                    false => out.iter_mut().zip(&task.mixed[row * padded..]).for_each(|(out, sum)| *out = sum * factor),
+                }
+            });
             Ok(())
         },
     )
 }
 
-struct Task<'a> {
+pub(super) struct Task<'a> {
     sight: Sight,
-    width: usize,
     bias: Option<Bias<'a>>,
-    key_panels: &'a [[f32; LANES]],
-    value_panels: &'a [[f32; LANES]],
-    scores: &'a mut [f32],
-    mixed: &'a mut [f32],
+    /// The block's first query.
+    pub first: usize,
+    pub width: usize,
+    /// The width of the values, in whole vectors.
+    pub padded: usize,
+    pub queries: &'a mut [f32],
+    pub key_panels: &'a mut [[f32; LANES]],
+    pub value_panels: &'a mut [[f32; LANES]],
+    pub scores: &'a mut [f32],
+    /// Each query's weighted values so far, its largest score, and the sums of its weights. The weight of that score is 1.
+    pub mixed: &'a mut [f32],
+    pub peaks: &'a mut [f32],
+    pub totals: &'a mut [[f32; LANES]],
 }
 
 impl Task<'_> {
-    /// Leaves each query's weighted values in `mixed`, and returns what to multiply them by.
-    fn tile<S: Simd>(&mut self, s: S, q: &[f32], q_stride: usize, rows: Range<usize>) -> [f32; TILE] {
-        let seen = self.sight.visible(rows.start).start..self.sight.visible(rows.end - 1).end;
-        let (mut factors, stride, padded) = ([0.0; TILE], self.scores.len() / TILE, self.mixed.len() / TILE);
+    /// The keys that a query sees of the span from key `start`, counted from there.
+    #[inline]
+    fn visible(&self, start: usize, query: usize) -> Range<usize> {
+        let keys = self.sight.visible(query);
+        keys.start.clamp(start, start + SPAN) - start..keys.end.clamp(start, start + SPAN) - start
+    }
+
+    /// Takes a few queries through the span from key `start`.
+    fn tile<S: Simd>(&mut self, s: S, start: usize, queries: Range<usize>) {
+        let seen = self.visible(start, queries.start).start..self.visible(start, queries.end - 1).end;
         if seen.is_empty() {
-            return factors;
+            return;
         }
-        let (vectors, tokens, ahead) =
-            (seen.start / LANES * LANES..seen.end.next_multiple_of(LANES), rows.len(), Ahead::By(0));
-        let (weights, panels) = (&self.key_panels[vectors.start / LANES * self.width..], vectors.len() / LANES);
+        let (row, span, tokens) = (queries.start - self.first, self.scores.len() / TILE, queries.len());
+        let vectors = seen.start / LANES * LANES..seen.end.next_multiple_of(LANES);
         Product::<F32> {
-            weights,
+            weights: &self.key_panels[vectors.start / LANES * self.width..],
             panel_stride: self.width,
-            panels,
+            panels: vectors.len() / LANES,
             columns: self.width,
-            x: q,
-            x_stride: q_stride,
+            x: &self.queries[row * self.width..],
+            x_stride: self.width,
             tokens,
-            ahead,
+            ahead: AHEAD,
         }
-        .write(s, false, &mut self.scores[vectors.start..], stride);
+        .write(s, false, &mut self.scores[vectors.start..], span);
         s.enter(
             #[inline(always)]
             || {
-                for (index, query) in rows.enumerate() {
-                    let scores = &mut self.scores[index * stride..][..stride];
-                    if self.sight.visible(query).is_empty() {
+                for (index, query) in queries.enumerate() {
+                    let (own, scores) = (self.visible(start, query), &mut self.scores[index * span..][..span]);
+                    if own.is_empty() {
                         scores.fill(0.0);
                         continue;
                     }
-                    self.sight.score(query, self.bias, scores, &vectors);
-                    factors[index] = weigh(s, scores[vectors.clone()].as_chunks_mut().0, Some(LOG2_E)).1.recip();
+                    if let Some(bias) = self.bias {
+                        bias.add(query, start + own.start, &mut scores[own.clone()]);
+                    }
+                    scores[vectors.start..own.start].fill(f32::NEG_INFINITY);
+                    scores[own.end..vectors.end].fill(f32::NEG_INFINITY);
+                    let mixed = self.mixed[(row + index) * self.padded..][..self.padded].as_chunks_mut().0;
+                    let scores = scores[vectors.clone()].as_chunks_mut().0;
+                    weigh_on(s, scores, &mut self.peaks[row + index], &mut self.totals[row + index], mixed);
                 }
             },
         );
-        let (weights, x) = (&self.value_panels[seen.start..], &self.scores[seen.start..]);
         Product::<F32> {
-            weights,
-            panel_stride: self.sight.keys,
-            panels: padded / LANES,
+            weights: &self.value_panels[seen.start..],
+            panel_stride: span,
+            panels: self.padded / LANES,
             columns: seen.len(),
-            x,
-            x_stride: stride,
+            x: &self.scores[seen.start..],
+            x_stride: span,
             tokens,
-            ahead,
+            ahead: AHEAD,
         }
-        .write(s, false, self.mixed, padded);
-        factors
+        .write(s, true, &mut self.mixed[row * self.padded..], self.padded);
     }
+}
+
+/// Turns more of a query's scores into weights, and gives their sums. If one is above its `peak`, what has been summed
+/// so far shrinks.
+#[inline(always)]
+pub(super) fn weigh_on<S: Simd>(
+    s: S,
+    scores: &mut [[f32; LANES]],
+    peak: &mut f32,
+    totals: &mut [f32; LANES],
+    mixed: &mut [[f32; LANES]],
+) -> S::F {
+    let (mut peaks, mut before, mut sums) = (s.splat(*peak), s.load(totals), s.splat(0.0));
+    for scores in &*scores {
+        peaks = peaks.at_least(s.load(scores));
+    }
+    let highest = peaks.largest();
+    if highest > *peak {
+        let factor = math::exp2(s, s.splat((*peak - highest) * LOG2_E));
+        for mixed in mixed {
+            *mixed = (s.load(mixed) * factor).to_array();
+        }
+        (*peak, before) = (highest, before * factor);
+    }
+    // A bias may hide every key so far, and leave later ones.
+    let top = s.splat(highest.max(f32::MIN));
+    for scores in scores {
+        let weights = math::exp2(s, (s.load(scores) - top) * s.splat(LOG2_E));
+        (*scores, sums) = (weights.to_array(), sums + weights);
+    }
+    *totals = (before + sums).to_array();
+    sums
 }
