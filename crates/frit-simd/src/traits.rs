@@ -57,8 +57,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Adds to each lane of `sums` the products of its four bytes of `weights` and of `codes`. No code is -128.
     fn dot(self, sums: Self::I, weights: Self::I, codes: Self::I) -> Self::I;
 
-    /// Turns [narrow](Dots::Narrow) sums into 32-bit integers, each times the `i16` at its place in `factors`,
-    /// and adds each lane's two. Other sums need no widening, and their factors must be 1.
+    /// Turns [narrow](Dots::Narrow) sums into 32-bit integers, times the `i16` that each lane of `factors`
+    /// holds twice. Other sums need no widening, and their factors must be 1.
     #[inline(always)]
     fn widen(self, sums: Self::I, _factors: Self::I) -> Self::I {
         sums

@@ -217,10 +217,7 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
             Box::new(move |call| convolution::convolve(call, &windows, groups, true))
         }
         Op::Pool { kind, windows } => Box::new(move |call| convolution::pool(call, kind, &windows)),
-        Op::Attention { options } if floats => {
-            let in_pairs = attention::paired::suits(function, node, options, cpu.isa);
-            Box::new(move |call| attention::uncached(call, options, in_pairs))
-        }
+        Op::Attention { options } if floats => Box::new(move |call| attention::uncached(call, options)),
         Op::CachedAttention { options, keys, values } => {
             Box::new(move |call| attention::cached(call, options, keys, values))
         }

@@ -14,11 +14,6 @@ const UNROLL: usize = 4;
 pub trait Column {
     type Stored: Pod;
     fn load<S: Simd>(s: S, column: &Self::Stored) -> S::F;
-
-    #[inline(always)]
-    fn mul_add<S: Simd>(_: S, column: S::F, factor: S::F, sum: S::F) -> S::F {
-        column.mul_add(factor, sum)
-    }
 }
 
 macro_rules! columns {
@@ -192,7 +187,7 @@ fn add_column<S: Simd, C: Column, const R: usize, const T: usize>(
     for t in 0..T {
         let factor = s.splat(*factors[t]);
         for r in 0..R {
-            sums[t][r] = C::mul_add(s, loaded[r], factor, sums[t][r]);
+            sums[t][r] = loaded[r].mul_add(factor, sums[t][r]);
         }
     }
 }

@@ -53,25 +53,3 @@ fn a_token_gets_the_same_bits_in_any_tile_of_any_format() {
         }
     }
 }
-
-#[test]
-fn attention_after_an_int8_matmul_stays_within_its_16_bit_rounding() {
-    let (mut noise, lengths) = (Noise::new(5), vec![307i64, 20, 130]);
-    for width in [6, 64] {
-        let graph = frit_ir::Graph::new();
-        let x = graph.input("x", frit_ir::DType::F32, [457, 32]);
-        let [q, k, v] = [(); 3].map(|()| {
-            let weight = graph.constant(noise.packed(&[width, 32], frit_quant::Format::Q8_0));
-            graph.apply(frit_ir::Op::MatMul { transposed: true, int8: true }, &[x, weight]).reshape([457, 1, width])
-        });
-        let lengths = graph.constant(Tensor::vector(lengths.clone()));
-        graph.output(
-            "y",
-            q.attention(k, v, lengths, lengths, None, frit_ir::Attention::full((width as f32).sqrt().recip())),
-        );
-        // The error of a score is in proportion to its size. These give scores with a deviation of about 2.
-        let runs = [vec![noise.between(frit_ir::DType::F32, &[457, 32], -0.01, 0.01)]];
-        let function = graph.finish().unwrap();
-        backends().iter().for_each(|cpu| assert_agree(cpu, &function, &runs, 5e-4, cpu.isa().name()));
-    }
-}

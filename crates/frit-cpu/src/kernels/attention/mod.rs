@@ -1,7 +1,6 @@
 //! Attention, as two `f32` matmuls with a softmax between them, a few queries at a time.
 
 mod cached;
-pub(super) mod paired;
 mod uncached;
 
 use std::ops::Range;

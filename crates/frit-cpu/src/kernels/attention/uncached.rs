@@ -10,7 +10,6 @@ use frit_ir::Attention;
 use frit_ir::step::{check_bias, check_lengths};
 use frit_simd::{Floats, LANES, Simd, math, vectorized, with_token};
 
-use super::paired::{MIN_KEYS, Units};
 use super::{Bias, Sight};
 use crate::arena::{Disjoint, Scratch};
 use crate::kernels::Call;
@@ -21,10 +20,9 @@ use crate::matmul::pack;
 const BLOCK: usize = 50 * TILE;
 /// Keys in a span.
 const SPAN: usize = 256;
-pub(super) const AHEAD: Ahead = Ahead::By(512);
+const AHEAD: Ahead = Ahead::By(512);
 
-/// With `in_pairs`, long segments take their products [in integers](super::paired).
-pub fn uncached(call: Call<'_>, options: Attention, in_pairs: bool) -> Result<()> {
+pub fn uncached(call: Call<'_>, options: Attention) -> Result<()> {
     let ([q, k, v], [query_lengths, key_lengths]) =
         ([0, 1, 2].map(|input| call.slice::<f32>(input)), [3, 4].map(|input| call.slice::<i64>(input)));
     let (&[queries, heads, out_width], &[keys, groups, width]) = (call.shape, call.input(1).shape) else {
@@ -43,14 +41,12 @@ pub fn uncached(call: Call<'_>, options: Attention, in_pairs: bool) -> Result<()
             [query + queries as usize, key + keys as usize, blocks + (queries as usize).div_ceil(BLOCK)];
     }
     let most = |lengths: &[i64], limit: usize| lengths.iter().max().map_or(0, |&len| limit.min(len as usize));
-    let (starts, rows, span) =
-        (&*starts, most(query_lengths, BLOCK), most(key_lengths, SPAN).next_multiple_of(2 * LANES));
+    let (starts, rows, span) = (&*starts, most(query_lengths, BLOCK), most(key_lengths, SPAN).next_multiple_of(LANES));
     let (padded, out) = (out_width.next_multiple_of(LANES), Disjoint::new(call.outputs[0].values_mut::<f32>()));
     let sizes = [span * width, span * padded, TILE * span, rows * width, rows * padded, rows, rows * LANES];
-    let unit_sizes = [rows, span, padded, TILE * padded];
     call.pool.run(
         starts[starts.len() - 1][2] * heads,
-        sizes.into_iter().chain(unit_sizes).map(Scratch::size::<f32>).sum(),
+        sizes.into_iter().map(Scratch::size::<f32>).sum(),
         |task, mut scratch| {
             let (block, head) = (task / heads, task % heads);
             let segment = starts.partition_point(|start| start[2] <= block) - 1;
@@ -84,27 +80,14 @@ pub fn uncached(call: Call<'_>, options: Attention, in_pairs: bool) -> Result<()
                 peaks,
                 totals: totals.as_chunks_mut().0,
             };
-            let mut units = (in_pairs && keys >= MIN_KEYS).then(|| {
-                let [queries, keys, values, sums] = unit_sizes.map(|size| scratch.take::<f32>(size));
-                Units { queries, keys: keys.as_chunks_mut().0, values: values.as_chunks_mut().0, sums }
-            });
-            if let Some(units) = &mut units {
-                vectorized!(isa, |s| task.round_queries(s, own.len(), units));
-            }
             let seen =
                 if own.is_empty() { 0..0 } else { sight.visible(own.start).start..sight.visible(own.end - 1).end };
             for start in (seen.start / SPAN * SPAN..seen.end).step_by(SPAN) {
                 let (len, at) = (SPAN.min(seen.end - start), (first_key + start) * groups + group);
                 pack::rows(isa, &k[at * width..], groups * width, len, width, task.key_panels, width);
                 pack::columns(isa, &v[at * out_width..], groups * out_width, out_width, len, task.value_panels, span);
-                if let Some(units) = &mut units {
-                    vectorized!(isa, |s| task.round_span(s, len, units));
-                }
                 for queries in own.clone().step_by(TILE).map(|first| first..own.end.min(first + TILE)) {
-                    with_token!(isa, |s| match &mut units {
-                        Some(units) => task.paired_tile(s, len, queries, units),
-                        None => task.tile(s, start, queries),
-                    });
+                    with_token!(isa, |s| task.tile(s, start, queries));
                 }
             }
             vectorized!(isa, |s| for (row, query) in own.clone().enumerate() {
@@ -121,22 +104,22 @@ pub fn uncached(call: Call<'_>, options: Attention, in_pairs: bool) -> Result<()
     )
 }
 
-pub(super) struct Task<'a> {
+struct Task<'a> {
     sight: Sight,
     bias: Option<Bias<'a>>,
     /// The block's first query.
-    pub first: usize,
-    pub width: usize,
+    first: usize,
+    width: usize,
     /// The width of the values, in whole vectors.
-    pub padded: usize,
-    pub queries: &'a mut [f32],
-    pub key_panels: &'a mut [[f32; LANES]],
-    pub value_panels: &'a mut [[f32; LANES]],
-    pub scores: &'a mut [f32],
+    padded: usize,
+    queries: &'a mut [f32],
+    key_panels: &'a mut [[f32; LANES]],
+    value_panels: &'a mut [[f32; LANES]],
+    scores: &'a mut [f32],
     /// Each query's weighted values so far, its largest score, and the sums of its weights. The weight of that score is 1.
-    pub mixed: &'a mut [f32],
-    pub peaks: &'a mut [f32],
-    pub totals: &'a mut [[f32; LANES]],
+    mixed: &'a mut [f32],
+    peaks: &'a mut [f32],
+    totals: &'a mut [[f32; LANES]],
 }
 
 impl Task<'_> {
@@ -200,16 +183,16 @@ impl Task<'_> {
     }
 }
 
-/// Turns more of a query's scores into weights, and gives their sums. If one is above its `peak`, what has been summed
+/// Turns more of a query's scores into weights. If one is above its `peak`, what has been summed
 /// so far shrinks.
 #[inline(always)]
-pub(super) fn weigh_on<S: Simd>(
+fn weigh_on<S: Simd>(
     s: S,
     scores: &mut [[f32; LANES]],
     peak: &mut f32,
     totals: &mut [f32; LANES],
     mixed: &mut [[f32; LANES]],
-) -> S::F {
+) {
     let (mut peaks, mut before, mut sums) = (s.splat(*peak), s.load(totals), s.splat(0.0));
     for scores in &*scores {
         peaks = peaks.at_least(s.load(scores));
@@ -229,5 +212,4 @@ pub(super) fn weigh_on<S: Simd>(
         (*scores, sums) = (weights.to_array(), sums + weights);
     }
     *totals = (before + sums).to_array();
-    sums
 }
