@@ -9,6 +9,7 @@ mod debug;
 mod devices;
 mod embed;
 mod eval;
+mod export;
 mod generate;
 mod generating;
 mod inspect;
@@ -59,6 +60,7 @@ enum Command {
     Tokenize(tokenize::Tokenize),
     Bake(bake::Bake),
     Train(train::Train),
+    Export(export::Export),
     Inspect(inspect::Inspect),
     Verify(verify::Verify),
     Eval(eval::Eval),
@@ -84,6 +86,7 @@ fn main() -> ExitCode {
         Command::Tokenize(command) => command.run(&global),
         Command::Bake(command) => command.run(&global),
         Command::Train(command) => command.run(&global),
+        Command::Export(command) => command.run(&global),
         Command::Inspect(command) => command.run(&global),
         Command::Verify(command) => command.run(&global),
         Command::Eval(command) => command.run(&global),

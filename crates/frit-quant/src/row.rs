@@ -43,7 +43,7 @@ impl Row {
 
     /// The scale and the minimum of sub-block `sub`.
     #[inline]
-    pub(crate) fn scale_and_min(&self, format: &Format, sub: usize) -> (f32, f32) {
+    pub fn scale_and_min(&self, format: &Format, sub: usize) -> (f32, f32) {
         let block = sub * format.sub_len() / format.block;
         let widen = |bits: u32| format.scale.map_or(1.0, |float| float.decode(bits));
         let sub_scale = format.sub.map_or(1.0, |scales| scales.kind.decode(self.sub_scales[sub]));

@@ -55,6 +55,7 @@ mod device;
 mod embed;
 mod embed_images;
 mod entries;
+mod export;
 mod generate;
 mod inspect;
 mod lines;
@@ -71,17 +72,21 @@ mod specialize;
 pub mod tensors;
 mod tokenizer;
 mod train;
-mod transcript;
 mod transcribe;
+mod transcript;
 
 pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
 pub use choices::{Container, KvCache, Quant};
 pub use device::{Device, DeviceInfo, Diagnosis, Placement, Remedy, debug, devices};
 pub use embed::{Cut, EmbeddedFile, Embeddings, Scores};
+pub use export::{ExportOptions, Precision, Target, export};
 pub use frit_bake::{BakeReport, Budget, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
 pub use frit_engine::trial::{Fault, FaultKind};
-pub use frit_engine::{Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Sentence, SpeakOptions, Tensors};
+pub use frit_engine::{
+    Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Sentence, SpeakOptions, Tensors,
+};
+pub use frit_export::{ExportReport, Footprint, Port, Signature};
 pub use frit_ir::{
     Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Reduction, Segments, Span, Tensor, Type, Value,
     Window, dims,
@@ -91,7 +96,9 @@ pub use frit_package::sight::Matching;
 pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
 pub use frit_train::{Loss, Optimizer, Step, TrainReport, Trainer, TrainerOptions, Validation, Watcher};
-pub use inspect::{AdapterInfo, EntryInfo, FileInfo, Inspection, PipelineInfo, PrefixInfo, StageInfo, WeightGroup, inspect};
+pub use inspect::{
+    AdapterInfo, EntryInfo, FileInfo, Inspection, PipelineInfo, PrefixInfo, StageInfo, WeightGroup, inspect,
+};
 pub use lines::read_lines;
 pub use model::Model;
 pub use options::{

@@ -43,7 +43,7 @@ impl<'f> Joint<'f> {
         self.function.states.extend(states);
         let mut copies: Vec<Id> = Vec::with_capacity(other.nodes().len());
         for node in other.nodes() {
-            let mut op = resize(&node.op, &sizes).at(|| node.describe())?;
+            let mut op = node.op.resized(&sizes).at(|| node.describe())?;
             op.states_mut().into_iter().for_each(|state| *state += first_state);
             let scope = match (scope, &node.scope) {
                 (Some(outer), Some(inner)) => Some(format!("{outer}/{inner}").into()),
@@ -85,19 +85,29 @@ fn declare(function: &mut Function, known: &mut HashMap<Name, Id>, node: Node) -
     Ok(id)
 }
 
-/// `op` with `sizes` for its symbols, in its bodies too.
-fn resize(op: &Op, sizes: &Sizes) -> Result<Op> {
-    let mut op = op.clone();
-    op.dims_mut().into_iter().for_each(|dim| *dim = dim.substitute(&|name| sizes.get(name).cloned()));
-    for body in op.bodies_mut() {
-        *body = Arc::new(rebuild(body, |op| resize(op, sizes))?);
+impl Op {
+    /// This op with `sizes` for its symbols, in its bodies too.
+    pub fn resized(&self, sizes: &Sizes) -> Result<Self> {
+        let mut op = self.clone();
+        op.dims_mut().into_iter().for_each(|dim| *dim = dim.substitute(&|name| sizes.get(name).cloned()));
+        for body in op.bodies_mut() {
+            *body = Arc::new(body.resized(sizes)?);
+        }
+        for size in op.declares_mut() {
+            let Some(dim) = sizes.get(size) else { continue };
+            let symbol =
+                dim.as_symbol().ok_or_else(|| error!(Graph, "what a cache holds cannot be fixed at {dim} rows"));
+            *size = symbol?.clone();
+        }
+        Ok(op)
     }
-    for size in op.declares_mut() {
-        let Some(dim) = sizes.get(size) else { continue };
-        let symbol = dim.as_symbol().ok_or_else(|| error!(Graph, "what a cache holds cannot be fixed at {dim} rows"));
-        *size = symbol?.clone();
+}
+
+impl Function {
+    /// This function with `sizes` for its symbols.
+    pub fn resized(&self, sizes: &Sizes) -> Result<Self> {
+        rebuild(self, |op| op.resized(sizes))
     }
-    Ok(op)
 }
 
 fn rebuild(function: &Function, mut change: impl FnMut(&Op) -> Result<Op>) -> Result<Function> {
