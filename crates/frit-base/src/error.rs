@@ -27,6 +27,10 @@ pub enum ErrorKind {
     Numeric,
     /// A file is sealed, and the password is missing or wrong.
     Password,
+    /// The caller ended the work early.
+    Cancelled,
+    /// A fault in frit itself, which a binding has kept from ending the process.
+    Internal,
 }
 
 /// A failure, with a message that names its cause.

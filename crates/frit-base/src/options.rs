@@ -1,16 +1,20 @@
 /// Declares a struct of options, with a builder method for each field. The method of an `Option` takes its value.
 #[macro_export]
 macro_rules! options {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ident $(<$inner:ty>)?,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($(#[doc = $line:literal])* $field:ident: $type:ident $(<$inner:ty>)?,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Default)]
         #[non_exhaustive]
         pub struct $name {
-            $($(#[$field_doc])* pub $field: $type $(<$inner>)?,)*
+            $($(#[doc = $line])* pub $field: $type $(<$inner>)?,)*
         }
 
         impl $name {
-            $($crate::options!(@method $(#[$field_doc])* $field: $type $(<$inner>)?);)*
+            /// The name and the description of each field, for the bindings.
+            #[doc(hidden)]
+            pub const FIELDS: &[(&str, &str)] = &[$((stringify!($field), concat!($($line),*))),*];
+
+            $($crate::options!(@method $(#[doc = $line])* $field: $type $(<$inner>)?);)*
         }
     };
     (@method $(#[$doc:meta])* $field:ident: Option<$type:ty>) => {

@@ -113,12 +113,19 @@ impl Generation {
 
     /// The next piece of text or of thinking, or the next call of a tool.
     pub fn next_piece(&mut self) -> Option<Result<Piece>> {
+        self.next_piece_heeding(&|| ())
+    }
+
+    /// [`next_piece`](Self::next_piece), which calls `heed` before each step, with no lock held.
+    #[doc(hidden)]
+    pub fn next_piece_heeding(&mut self, heed: &dyn Fn()) -> Option<Result<Piece>> {
         self.start();
         loop {
             if let Some(next) = self.poll() {
                 return next.transpose();
             }
-            self.wait(|| self.has_news());
+            heed();
+            self.model.turns.once(|| self.has_news(), Scheduler::step);
         }
     }
 
@@ -211,7 +218,8 @@ impl Generation {
     }
 
     /// The reply that `pieces` make, once it has finished.
-    pub(crate) fn sum_up(&self, pieces: Vec<Piece>) -> Reply {
+    #[doc(hidden)]
+    pub fn sum_up(&self, pieces: Vec<Piece>) -> Reply {
         let (mut text, mut thinking, mut tool_calls) = (String::new(), String::new(), Vec::new());
         for piece in pieces {
             match piece {

@@ -46,16 +46,20 @@ impl Turns {
 
     /// Waits until `is_ready`, and does `work` itself whenever the scheduler is free.
     pub fn until(&self, is_ready: impl Fn() -> bool, work: fn(&mut Scheduler)) {
-        loop {
-            let desk = self.stepped.wait_while(lock(&self.desk), |desk| desk.is_taken && !is_ready());
-            let mut desk = desk.unwrap_or_else(PoisonError::into_inner);
-            if is_ready() {
-                return;
-            }
-            desk.is_taken = true;
-            drop(desk);
-            work(&mut self.begin().1);
+        while !self.once(&is_ready, work) {}
+    }
+
+    /// Waits until `is_ready`, and says so, or until it has done `work` once.
+    pub fn once(&self, is_ready: impl Fn() -> bool, work: fn(&mut Scheduler)) -> bool {
+        let desk = self.stepped.wait_while(lock(&self.desk), |desk| desk.is_taken && !is_ready());
+        let mut desk = desk.unwrap_or_else(PoisonError::into_inner);
+        if is_ready() {
+            return true;
         }
+        desk.is_taken = true;
+        drop(desk);
+        work(&mut self.begin().1);
+        false
     }
 
     fn begin(&self) -> Turn<'_> {

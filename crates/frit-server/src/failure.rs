@@ -72,9 +72,12 @@ impl From<frit::Error> for Failure {
             ErrorKind::Limit if message.contains("context") => {
                 Self::new(StatusCode::BAD_REQUEST, message).code("context_length_exceeded")
             }
-            ErrorKind::Input | ErrorKind::Format | ErrorKind::Unsupported | ErrorKind::NotFound | ErrorKind::Limit => {
-                Self::new(StatusCode::BAD_REQUEST, message)
-            }
+            ErrorKind::Input
+            | ErrorKind::Format
+            | ErrorKind::Unsupported
+            | ErrorKind::NotFound
+            | ErrorKind::Limit
+            | ErrorKind::Cancelled => Self::new(StatusCode::BAD_REQUEST, message),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, message),
         }
     }

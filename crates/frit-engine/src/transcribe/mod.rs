@@ -96,7 +96,7 @@ impl Transcriber {
         let mut heard = Heard { language: self.check(dictation)?, ..Heard::default() };
         let (size, mut samples, mut has_ended) = (self.hearing.window, Vec::new(), false);
         loop {
-            ensure!(!dictation.cancel.is_cancelled(), Input, "the transcription was cancelled");
+            ensure!(!dictation.cancel.is_cancelled(), Cancelled, "the transcription was cancelled");
             // One sample more tells whether this window is the last.
             while let wanted @ 1.. = (size + 1).saturating_sub(samples.len())
                 && !has_ended

@@ -42,7 +42,7 @@ pub(super) fn search(
 ) -> Result<Hypothesis> {
     let (mut beams, mut ended) = (vec![Beam { slot: 0, tokens: Vec::new(), total: 0.0 }], Vec::<Hypothesis>::new());
     for len in 1..=rules.hearing.context - prompt.len() {
-        ensure!(!cancel.is_cancelled(), Input, "the transcription was cancelled");
+        ensure!(!cancel.is_cancelled(), Cancelled, "the transcription was cancelled");
         let vocab = network.vocab;
         let logprobs = network.step(beams.iter().map(|Beam { slot, tokens, .. }| match len {
             1 => Feed { slot: *slot, past: 0, tokens: prompt },

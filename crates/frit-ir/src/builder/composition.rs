@@ -34,14 +34,22 @@ impl Graph {
         inputs: &[(&str, Value<'g>)],
         outputs: [&str; N],
     ) -> [Value<'g>; N] {
+        let results = self.splice_many(other, inputs, &outputs);
+        std::array::from_fn(|index| results[index])
+    }
+
+    /// [`splice`](Self::splice) for any number of outputs.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn splice_many<'g>(&'g self, other: &Self, inputs: &[(&str, Value<'g>)], outputs: &[&str]) -> Vec<Value<'g>> {
         let mut arguments = Vec::new();
         for &(name, value) in inputs {
             arguments.extend(self.own(value).map(|id| (name, id)));
         }
-        let spliced = other.finish().and_then(|other| self.copy(&other, &arguments, &outputs));
+        let spliced = other.finish().and_then(|other| self.copy(&other, &arguments, outputs));
         match spliced.at(|| "the spliced graph") {
-            Ok(ids) => std::array::from_fn(|index| Value { graph: self, id: Some(ids[index]) }),
-            Err(error) => [self.fail(error); N],
+            Ok(ids) => ids.into_iter().map(|id| self.value(id)).collect(),
+            Err(error) => vec![self.fail(error); outputs.len()],
         }
     }
 

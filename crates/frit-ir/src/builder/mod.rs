@@ -236,6 +236,20 @@ impl Graph {
         Value { graph: self, id: None }
     }
 
+    /// Gives the first mistake without its line, and forgets it. For callers that learn of one as they make it.
+    #[doc(hidden)]
+    pub fn take_mistake(&self) -> Result<()> {
+        let Some(error) = self.0.borrow_mut().error.take() else { return Ok(()) };
+        let located = error.to_string();
+        Err(Error::new(error.kind(), located.rsplit_once(" (at ").map_or(&*located, |(message, _)| message)))
+    }
+
+    /// Puts the nodes from here on in the part of the model with this whole path, or in none.
+    #[doc(hidden)]
+    pub fn set_scope(&self, path: Option<&str>) {
+        self.0.borrow_mut().scope = path.map(Name::from);
+    }
+
     #[track_caller]
     pub(crate) fn own(&self, value: Value<'_>) -> Option<Id> {
         if std::ptr::eq(self, value.graph) {

@@ -28,7 +28,7 @@ mod table;
 pub(crate) use attribute::{Attribute, Count, StateName, read_fields, write_fields};
 pub use dot::dot;
 pub(crate) use parse::Parser;
-pub use parse::{parse, parse_fused};
+pub use parse::{parse, parse_fused, parse_shape};
 pub(crate) use print::Printer;
 pub use print::print;
 pub(crate) use scan::Quoted;

@@ -45,6 +45,14 @@ pub fn parse_fused(text: &str, weights: &Weights) -> Result<Function> {
     Ok(function)
 }
 
+/// Reads sizes with commas between them, such as `batch, 2*width`.
+pub fn parse_shape(text: &str) -> Result<Vec<Dim>> {
+    let (list, (symbols, types, block)) = (format!("[{text}]"), Default::default());
+    let mut parser = Parser { scanner: Scanner::new(&list), weights: &Weights::new(), symbols, types, block, depth: 0 };
+    let shape = Vec::read(&mut parser).ok().filter(|_| parser.scanner.peek().is_none());
+    shape.ok_or_else(|| error!(Input, "'{text}' is not a size such as 8, rows or 2*rows + 1, or a list of them"))
+}
+
 /// What a value is called: `name`, `%tag` or `name%tag`. Only the name is kept.
 #[derive(PartialEq, Eq, Hash)]
 struct Label<'t> {

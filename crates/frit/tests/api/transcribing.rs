@@ -99,10 +99,10 @@ fn what_a_model_cannot_do_is_refused() {
         (options().language("de".into()), "language 'de'"),
         (options().translate(true), "cannot translate"),
         (options().beams(0), "from 1 to 64"),
-        (options().cancel(cancel), "cancelled"),
     ] {
         assert_fails(hear(&model, &siren(1), options), ErrorKind::Input, part);
     }
+    assert_fails(hear(&model, &siren(1), options().cancel(cancel)), ErrorKind::Cancelled, "cancelled");
     assert_fails(hear(&Checkpoint::new().model(), &siren(1), options()), ErrorKind::Unsupported, "cannot transcribe");
     assert_eq!(model.tasks(), ["transcribe"]);
     let dithered = english.with("preprocessor_config.json", r#"{"chunk_length": 3, "dither": 0.1}"#);

@@ -1,0 +1,60 @@
+//! The options of the `frit` crate that need nothing but their names, and the choices among them.
+
+use frit::{
+    Container, DType, Device, KvCache, Loss, Optimizer, Pass, Password, Precision, Profile, Quant, Reduction, Target,
+    WeightsPolicy,
+};
+use frit_base::{Result, choose};
+
+use crate::macros::{derived, offered};
+
+fn by_name<T: Copy>(what: &str, name: &str, all: &[T], name_of: impl Fn(T) -> String) -> Result<T> {
+    let names = Vec::from_iter(all.iter().map(|&choice| name_of(choice)));
+    choose(what, name, &Vec::from_iter(names.iter().map(String::as_str).zip(all.iter().copied())))
+}
+
+derived! {
+    Container: &str = str::parse;
+    Device: &str = str::parse;
+    KvCache: &str = str::parse;
+    Loss: &str = str::parse;
+    Optimizer: &str = str::parse;
+    Precision: &str = str::parse;
+    Profile: &str = str::parse;
+    Quant: &str = str::parse;
+    Target: &str = str::parse;
+    WeightsPolicy: &str = str::parse;
+    Password: &str = |text| Ok(text.into());
+    DType: &str = |name| by_name("type", name, DType::ALL, |it| it.name().into());
+    Pass: &str = |name| by_name("pass", name, Pass::ALL, |it| it.to_string());
+    Reduction: &str = |name| by_name("reduction", name, Reduction::ALL, |it| it.name().into());
+}
+
+offered! {
+    /// How a session runs.
+    SessionOptions: frit::SessionOptions { device no_host_fallback threads }
+
+    /// How a model is opened.
+    ModelOptions: frit::ModelOptions {
+        device no_host_fallback threads quant kv context draft cache_memory max_batch sae features lazy_tokenizer
+        password weights adapters base
+    } without { progress }
+
+    /// How a trainer learns.
+    TrainerOptions: frit::TrainerOptions {
+        optimizer learning_rate momentum beta2 epsilon weight_decay clip accumulate warmup cosine train freeze recompute
+        threads
+    }
+
+    /// How a model is trained. Unless they are set, there is a clip of 1, a short warm-up and a cosine over all steps.
+    TrainOptions: frit::TrainOptions {
+        no_clip no_warmup constant_rate steps batch more_data validation validate_every seed no_shuffle context loss
+        loss_on lora lora_alpha sae sae_features sae_active curve checkpoint_every password weights adapters base
+    } within { trainer } without { cancel watcher progress }
+
+    /// How speech is transcribed.
+    TranscribeOptions: frit::TranscribeOptions { language translate beams prompt no_timestamps } without { cancel progress }
+
+    /// How a text is spoken.
+    SpeakOptions: frit::SpeakOptions { speaker speed noise seed phonemes }
+}
