@@ -185,8 +185,9 @@ class Replay:
 
     def argument(self, op: Any, var: Any) -> Any:
         value = self.values[var]
-        if value.dtype.kind == "U":
-            return str(value)
+        # NumPy's reductions do not take NumPy's own bool for `keepdims`.
+        if value.dtype.kind in "Ub" and value.ndim == 0:
+            return value.item()
         return (value.astype(np.float32) if op.op_type in PRODUCTS and value.dtype == np.float16 else value)[()]
 
 

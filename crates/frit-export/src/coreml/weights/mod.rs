@@ -63,7 +63,7 @@ impl Constants {
     ) -> Result<Definition> {
         let arrangement = arrangement.cloned().unwrap_or_else(|| Arrangement::reshaped(weight.shape()));
         let (from, to) = (weight.shape(), &arrangement.shape);
-        ensure!(arrangement.count() == from.iter().product(), Input, "cannot arrange {from:?} as {to:?}");
+        ensure!(arrangement.count() == from.iter().product::<usize>(), Input, "cannot arrange {from:?} as {to:?}");
         if let Weight::Packed(packed) = weight
             && let Some(definition) = self.compressed(packed, name, data_type, &arrangement).at(|| describe(name))?
         {
