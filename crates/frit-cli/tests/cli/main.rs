@@ -6,6 +6,7 @@ mod commands;
 mod devices;
 mod encoders;
 mod errors;
+mod exporting;
 mod generating;
 mod images;
 mod sae;
