@@ -1,0 +1,4 @@
+/// frit, a machine-learning compiler and runtime.
+module frit {
+    exports frit;
+}
