@@ -102,7 +102,7 @@ test("a call outlives the closing of its objects, and later ones are refused", a
 });
 
 test("a call outlives the collection of its objects", async () => {
-  const run = async (number: number) => (await Session.create(doubling())).run({ x: Tensor.of(Float32Array.of(number)) });
+  const run = async (x: number) => (await Session.create(doubling())).run({ x: Tensor.of(Float32Array.of(x)) });
   let isDone = false;
   const all = Promise.all(Array.from({ length: 20 }, (_, number) => run(number))).finally(() => (isDone = true));
   while (!isDone) await setImmediate(gc!());
