@@ -83,7 +83,7 @@ impl Array {
         let Self { code, bits, lanes, .. } = *self;
         let family = ["i", "u", "f", "opaque", "bf", "complex", "bool"].get(usize::from(code)).unwrap_or(&"float");
         let is_it =
-            |it: &&DType| it.size() * 8 == bits.into() && it.name().trim_end_matches(char::is_numeric) == *family;
+            |it: &&DType| it.size() * 8 == usize::from(bits) && it.name().trim_end_matches(char::is_numeric) == *family;
         let found = DType::ALL.iter().find(is_it).filter(|_| lanes == 1);
         found.copied().ok_or_else(|| error!(Input, "a tensor cannot hold {family}{bits}"))
     }
