@@ -33,7 +33,9 @@ fn throughout(function: &Function, rule: Rule) -> Result<Function> {
     revised(function, |graph, node, inputs, _| {
         let op = match &node.op {
             Op::If { then, otherwise } => Op::If { then: inner(then)?, otherwise: inner(otherwise)? },
-            Op::While { body, trips, stacked } => Op::While { body: inner(body)?, trips: trips.clone(), stacked: *stacked },
+            Op::While { body, trips, stacked } => {
+                Op::While { body: inner(body)?, trips: trips.clone(), stacked: *stacked }
+            }
             _ => return Ok(rule(graph, function, node, inputs)?.map(|value| vec![value])),
         };
         Ok(Some(graph.apply_many(op, inputs, node.types.len())))
@@ -41,7 +43,9 @@ fn throughout(function: &Function, rule: Rule) -> Result<Function> {
 }
 
 fn windows(op: &Op) -> Option<&[Window]> {
-    let (Op::Conv { windows, .. } | Op::ConvTranspose { windows, .. } | Op::Pool { windows, .. }) = op else { return None };
+    let (Op::Conv { windows, .. } | Op::ConvTranspose { windows, .. } | Op::Pool { windows, .. }) = op else {
+        return None;
+    };
     Some(windows)
 }
 

@@ -95,7 +95,8 @@ impl Interface {
             input.describe(input.shape_in(sizes, 0), input.varies().then_some(EnumeratedShapes { shapes }))
         };
         let output = |it: &Feature| it.describe(if it.varies() { Vec::new() } else { it.shape_in(sizes, 0) }, None);
-        let [states, inputs] = [true, false].map(|is| self.inputs.iter().filter(|it| it.is_state == is).map(input).collect());
+        let [states, inputs] =
+            [true, false].map(|is| self.inputs.iter().filter(|it| it.is_state == is).map(input).collect());
         ModelDescription { inputs, states, outputs: self.outputs.iter().map(output).collect(), ..Default::default() }
     }
 
@@ -112,7 +113,8 @@ impl Interface {
             self.inputs.iter().find(|input| *input.title == *title).map(|input| input.name.clone())
         };
         let outputs = self.outputs.iter().map(|output| Port { feeds: feeds(output), ..port(output) }).collect();
-        let [states, inputs] = [true, false].map(|is| self.inputs.iter().filter(|it| it.is_state == is).map(port).collect());
+        let [states, inputs] =
+            [true, false].map(|is| self.inputs.iter().filter(|it| it.is_state == is).map(port).collect());
         Signature { inputs, outputs, states, ..signature }
     }
 }

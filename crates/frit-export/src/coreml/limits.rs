@@ -57,9 +57,9 @@ pub(super) fn lacks(function: &Function, node: &Node, sizes: &Sizes) -> Option<S
         {
             "a constant past int32".into()
         }
-        Op::Binary { kind: Binary::Pow | Binary::And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight }
-            if node.types[0].dtype.is_integer() =>
-        {
+        Op::Binary {
+            kind: Binary::Pow | Binary::And | Binary::Or | Binary::Xor | Binary::ShiftLeft | Binary::ShiftRight,
+        } if node.types[0].dtype.is_integer() => {
             format!("{label} of integers")
         }
         Op::ArgSort { .. } if dims().next_back().is_some_and(|len| any(len, |len| len > MAX_SORTED)) => {

@@ -29,7 +29,8 @@ const FUNCTION: &str = "main";
 pub fn write(program: &Program, out: &Path, half: bool, progress: &Progress) -> Result<ExportReport> {
     let is_named = out.extension().is_some_and(|extension| extension == "mlpackage");
     ensure!(is_named, Input, "Core ML opens only a folder whose name ends in .mlpackage, not {}", out.display());
-    let signatures = program.cases.iter().map(|case| Ok(program.signature(FUNCTION, case, &program.fixed(case, &keeps)?)));
+    let signatures =
+        program.cases.iter().map(|case| Ok(program.signature(FUNCTION, case, &program.fixed(case, &keeps)?)));
     let signatures = signatures.collect::<Result<Vec<_>>>()?;
 
     let (function, builder) = (adapt(&program.lowered(&keeps)?)?, Builder::new(Sizes(program.cases.clone())));
@@ -63,11 +64,9 @@ pub fn write(program: &Program, out: &Path, half: bool, progress: &Progress) -> 
     })
 }
 
-
 fn metadata(card: &Card) -> Metadata {
     Metadata {
         description: card.name.clone().unwrap_or_default(),
-        version: String::new(),
         author: card.authors.join(", "),
         license: card.license.clone().unwrap_or_default(),
         user_defined: card.metadata.clone(),

@@ -21,7 +21,12 @@ const MODEL_ID: &str = "66726974-0000-4000-8000-000000000001";
 const WEIGHTS_ID: &str = "66726974-0000-4000-8000-000000000002";
 
 /// Gives each file with its size.
-pub(super) fn write(out: &Path, model: &Model, constants: &Constants, progress: &Progress) -> Result<BTreeMap<PathBuf, u64>> {
+pub(super) fn write(
+    out: &Path,
+    model: &Model,
+    constants: &Constants,
+    progress: &Progress,
+) -> Result<BTreeMap<PathBuf, u64>> {
     let item = |name: &str, description: &str| {
         let path = format!("com.apple.CoreML/{name}");
         json!({ "author": "com.apple.CoreML", "description": description, "name": name, "path": path })

@@ -27,24 +27,14 @@ messages! {
         [message, required, tag = "2"] description: ModelDescription,
         [message, required, tag = "502"] program: Program,
     }
-    /// It has either functions, or inputs, outputs and states of its own.
     ModelDescription {
         [message, repeated, tag = "1"] inputs: Vec<FeatureDescription>,
         [message, repeated, tag = "10"] outputs: Vec<FeatureDescription>,
         [message, repeated, tag = "13"] states: Vec<FeatureDescription>,
-        [message, repeated, tag = "20"] functions: Vec<FunctionDescription>,
-        [string, tag = "21"] default_function: String,
         [message, required, tag = "100"] metadata: Metadata,
-    }
-    FunctionDescription {
-        [string, tag = "1"] name: String,
-        [message, repeated, tag = "2"] inputs: Vec<FeatureDescription>,
-        [message, repeated, tag = "3"] outputs: Vec<FeatureDescription>,
-        [message, repeated, tag = "6"] states: Vec<FeatureDescription>,
     }
     Metadata {
         [string, tag = "1"] description: String,
-        [string, tag = "2"] version: String,
         [string, tag = "3"] author: String,
         [string, tag = "4"] license: String,
         [btree_map = "string, string", tag = "100"] user_defined: BTreeMap<String, String>,

@@ -64,7 +64,9 @@ fn merged<'g>(operands: &[Value<'g>], shape: &[Dim], kept: usize) -> (Vec<Value<
 fn transposed<'g>(mut x: Value<'g>, axes: &[usize]) -> Value<'g> {
     let (shape, mut order) = (x.shape(), Vec::from_iter(0..axes.len()));
     for place in 0..axes.len() {
-        let Some(from) = order.iter().position(|&axis| axis == axes[place]).filter(|&from| from != place) else { continue };
+        let Some(from) = order.iter().position(|&axis| axis == axes[place]).filter(|&from| from != place) else {
+            continue;
+        };
         let end = from + order[from..].iter().zip(&axes[place..]).take_while(|(a, b)| a == b).count();
         let parts = [&order[..place], &order[place..from], &order[from..end], &order[end..]];
         x = x.reshape(parts.map(|part| Dim::product(part.iter().map(|&axis| &shape[axis])))).transpose([0, 2, 1, 3]);

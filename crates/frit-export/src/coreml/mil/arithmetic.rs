@@ -71,7 +71,12 @@ impl<'b> Var<'b> {
         Self::beneath(&[self], |x, places| {
             let mut shape = x[0].shape();
             shape[places[axis]] = 1.into();
-            self.builder.op(kind, arguments![x: x[0], axes: ints([places[axis]]), keep_dims: true], self.dtype(), &shape)
+            self.builder.op(
+                kind,
+                arguments![x: x[0], axes: ints([places[axis]]), keep_dims: true],
+                self.dtype(),
+                &shape,
+            )
         })
     }
 

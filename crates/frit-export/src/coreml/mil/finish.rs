@@ -17,7 +17,8 @@ pub struct Finished {
 
 impl Builder {
     pub fn finish(&self, outputs: &[(&str, Var<'_>)]) -> Result<Finished> {
-        let mut block = Block { operations: std::mem::take(&mut self.scopes.borrow_mut()[0].operations), ..Block::default() };
+        let mut block =
+            Block { operations: std::mem::take(&mut self.scopes.borrow_mut()[0].operations), ..Block::default() };
         for &(name, value) in outputs {
             let output = value.declaration().ty.named(name);
             block.operations.push(Operation::new("identity", self.bind(arguments![x: value]), vec![output]));

@@ -166,6 +166,10 @@ impl Builder {
         Ok((self.declare(name, dtype, shape), definition.is_constant))
     }
 
+    pub fn fits_f16(&self, weight: &Weight) -> Result<bool> {
+        self.constants.borrow_mut().fits_f16(weight)
+    }
+
     fn constant(&self, value: Value) -> String {
         self.once("const", |name| Operation::constant(name, value.clone()))
     }

@@ -46,8 +46,10 @@ impl Var<'_> {
 
     /// With so many entries of `value` before and after each axis. A negative number cuts entries off.
     pub fn pad(self, amounts: &[[Dim; 2]], value: f64) -> Self {
-        let added = self.builder.sizes.settle_all(&Vec::from_iter(amounts.as_flattened().iter().map(|it| it.at_least(0))));
-        let shape = Vec::from_iter(self.shape().iter().zip(added.chunks(2)).map(|(len, ends)| len + &ends[0] + &ends[1]));
+        let added =
+            self.builder.sizes.settle_all(&Vec::from_iter(amounts.as_flattened().iter().map(|it| it.at_least(0))));
+        let shape =
+            Vec::from_iter(self.shape().iter().zip(added.chunks(2)).map(|(len, ends)| len + &ends[0] + &ends[1]));
         let mut padded = self;
         if added.iter().any(|amount| *amount != 0.into()) {
             let (pad, value) = (self.builder.dims(&added), Value::numbers(self.dtype(), &[], [value]));
@@ -68,7 +70,11 @@ impl Var<'_> {
                 arguments![x: x, indices: indices, axis: axis as i32, batch_dims: 0, validate_indices: validate];
             self.builder.op("gather", arguments, x.dtype(), &shape)
         };
-        if indices.rank() > 1 { gather(self, axis) } else { Self::beneath(&[self], |x, places| gather(x[0], places[axis])) }
+        if indices.rank() > 1 {
+            gather(self, axis)
+        } else {
+            Self::beneath(&[self], |x, places| gather(x[0], places[axis]))
+        }
     }
 
     /// From each row, what the same row of `indices` names.

@@ -43,7 +43,12 @@ impl Builder {
     pub fn iota(&self, len: &Dim) -> Var<'_> {
         let len = [self.sizes.settle(len)];
         let end = len[0].as_number().map_or_else(|| self.dims(&len).scalar().into(), |end| (end as i32).into());
-        self.op("range_1d", [("end", end)].into_iter().chain(arguments![start: 0, step: 1]).collect(), DataType::Int32, &len)
+        self.op(
+            "range_1d",
+            [("end", end)].into_iter().chain(arguments![start: 0, step: 1]).collect(),
+            DataType::Int32,
+            &len,
+        )
     }
 
     fn varying(&self, dim: &Dim) -> Var<'_> {
@@ -58,8 +63,11 @@ impl Builder {
             return if rest == 0.into() { term } else { term + size(rest) };
         }
         // What is no polynomial is looked up by the case.
-        let table = |dim: &Dim| self.numbers(DataType::Int32, &Vec::from_iter(self.sizes.values(dim).iter().map(|&x| x as f64)));
-        let keep = |values, (own, ..): &(Dim, _, _)| self.varying(own).equal(table(own)).select(values, f64::from(i32::MIN));
+        let table = |dim: &Dim| {
+            self.numbers(DataType::Int32, &Vec::from_iter(self.sizes.values(dim).iter().map(|&x| x as f64)))
+        };
+        let keep =
+            |values, (own, ..): &(Dim, _, _)| self.varying(own).equal(table(own)).select(values, f64::from(i32::MIN));
         axes.iter().fold(table(dim), keep).reduce(Reduction::Max, 0)
     }
 

@@ -83,7 +83,12 @@ fn round_ties_even(x: Var<'_>) -> Var<'_> {
 pub(super) fn argsort(x: Var<'_>, descending: bool) -> Var<'_> {
     let (builder, x, last) = (x.builder, numeric(x), x.rank() - 1);
     let sort = |x, ascending: bool| {
-        builder.op("argsort", arguments![x: x, axis: last as i32, ascending: ascending], DataType::Int32, &Var::shape(x))
+        builder.op(
+            "argsort",
+            arguments![x: x, axis: last as i32, ascending: ascending],
+            DataType::Int32,
+            &Var::shape(x),
+        )
     };
     let (len, is_number) = (&x.shape()[last], x.equal(x));
     let values = if x.dtype() == DataType::Int32 { x } else { is_number.select(x, f64::INFINITY) };

@@ -41,7 +41,8 @@ pub(super) fn translate<'b>(
     sources: impl IntoIterator<Item = Source<'b>>,
     half: bool,
 ) -> Result<Vec<Var<'b>>> {
-    let mut frame = Frame { builder, function, values: HashMap::new(), caches: HashMap::new(), constants: HashMap::new() };
+    let mut frame =
+        Frame { builder, function, values: HashMap::new(), caches: HashMap::new(), constants: HashMap::new() };
     let nodes = || function.nodes().iter().enumerate();
     for ((at, node), source) in nodes().filter(|(_, node)| matches!(node.op, Op::Input { .. })).zip(sources) {
         let value = match source {
@@ -185,12 +186,19 @@ impl<'b> Frame<'b, '_> {
             return Ok(known);
         }
         let ty = self.function.ty(id);
-        let constant = self.define(id, dtype, ty.shape.is_empty().then(|| Arrangement::reshaped(&[1])), &shape_of(ty))?;
+        let constant =
+            self.define(id, dtype, ty.shape.is_empty().then(|| Arrangement::reshaped(&[1])), &shape_of(ty))?;
         self.constants.insert((id, dtype), constant);
         Ok(constant)
     }
 
-    fn define(&self, id: Id, dtype: DataType, arrangement: Option<Arrangement>, shape: &[Dim]) -> Result<(Var<'b>, bool)> {
+    fn define(
+        &self,
+        id: Id,
+        dtype: DataType,
+        arrangement: Option<Arrangement>,
+        shape: &[Dim],
+    ) -> Result<(Var<'b>, bool)> {
         let node = self.function.node(id);
         let Op::Constant { value } = &node.op else { bail!(Graph, "{} has no value", node.describe()) };
         let title = node.title().map_or("weight".into(), |title| identifier(title));

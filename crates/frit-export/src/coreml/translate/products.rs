@@ -8,7 +8,7 @@ use super::exact::wrapped;
 use crate::coreml::limits::held_as;
 use crate::coreml::mil::{Var, arguments, ints};
 use crate::coreml::proto::DataType;
-use crate::coreml::weights::{Arrangement, fits_f16};
+use crate::coreml::weights::Arrangement;
 
 /// The most axes that the input of `linear` may have.
 const MAX_LINEAR_RANK: usize = 3;
@@ -17,11 +17,12 @@ impl<'b> Frame<'b, '_> {
     /// What a node computes in. A weight that `f16` cannot hold keeps it in `f32`.
     pub(super) fn precision(&self, node: &Node, half: bool) -> Result<DataType> {
         let (function, dtype) = (self.function, node.types[0].dtype);
-        let table = |id: Id| if let Op::Gather { .. } = function.node(id).op { function.node(id).inputs[0] } else { id };
+        let table =
+            |id: Id| if let Op::Gather { .. } = function.node(id).op { function.node(id).inputs[0] } else { id };
         let weights = node.inputs.iter().filter_map(|&id| function.constant(table(id)));
         let mut narrows = half && dtype == DType::F32;
         for weight in weights.filter(|weight| weight.dtype().is_float()) {
-            narrows = narrows && fits_f16(weight)?;
+            narrows = narrows && self.builder.fits_f16(weight)?;
         }
         Ok(if narrows { DataType::Float16 } else { held_as(dtype) })
     }
@@ -60,7 +61,13 @@ impl<'b> Frame<'b, '_> {
         Ok(to_channels_last(convolve("conv", [x, weight], windows, groups, pad, &result_of(node))))
     }
 
-    pub(super) fn conv_transpose(&mut self, node: &Node, windows: &[Window], groups: usize, half: bool) -> Result<Var<'b>> {
+    pub(super) fn conv_transpose(
+        &mut self,
+        node: &Node,
+        windows: &[Window],
+        groups: usize,
+        half: bool,
+    ) -> Result<Var<'b>> {
         let matrix = self.function.ty(node.inputs[1]).sizes().unwrap_or_default();
         let (inputs, outputs) = (matrix[1] * groups, matrix[0] / taps(windows).iter().product::<usize>() / groups);
         let arrangement = || Arrangement::transposed_convolution(&matrix, &taps(windows), groups);
@@ -70,7 +77,8 @@ impl<'b> Frame<'b, '_> {
             return Ok(to_channels_last(spread(pad, &result_of(node))));
         }
         let amounts = amounts(windows);
-        let whole = Vec::from_iter(result_of(node).iter().zip(&amounts).map(|(len, [before, after])| len + before + after));
+        let whole =
+            Vec::from_iter(result_of(node).iter().zip(&amounts).map(|(len, [before, after])| len + before + after));
         let cuts = Vec::from_iter(amounts.into_iter().map(|ends| ends.map(|amount| amount * -1)));
         Ok(to_channels_last(spread(vec![0; 2 * windows.len()], &whole).pad(&cuts, 0.0)))
     }

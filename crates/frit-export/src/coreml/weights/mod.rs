@@ -38,7 +38,7 @@ pub struct Definition {
 pub struct Constants {
     /// In the order of the file, each with the name of its first use.
     stored: Vec<(Plane, Blob, String)>,
-    /// What [`Scheme::survives_f16`] found, by the weight's identity.
+    /// What [`Scheme::survives_f16`] found, by the weight's identity. Reading a weight again may quantize it again.
     survivors: HashMap<usize, bool>,
 }
 
@@ -76,6 +76,20 @@ impl Constants {
             self.store(plane, to, name)
         };
         Ok(Definition { operations: vec![Operation::constant(name, value)], is_constant: true })
+    }
+
+    /// Whether no finite value of the weight is too large for `f16`. It may read the whole weight.
+    pub fn fits_f16(&mut self, weight: &Weight) -> Result<bool> {
+        if let Weight::Packed(packed) = weight {
+            let scheme = Scheme::new(packed.format(), DataType::Float16);
+            if scheme.map_or(Ok(*packed.format() == Format::F16), |scheme| self.survives_f16(packed, &scheme))? {
+                return Ok(true);
+            }
+        }
+        match check_f16(weight) {
+            Err(error) if error.kind() == ErrorKind::Numeric => Ok(false),
+            other => other.map(|()| true),
+        }
     }
 
     /// Writes the weight file, and gives its size.
@@ -198,20 +212,6 @@ fn size(pieces: &[Piece], scheme: &Scheme, float: DataType) -> usize {
 
 fn describe(name: &str) -> String {
     format!("the constant '{name}'")
-}
-
-/// Whether no finite value of the weight is too large for `f16`. It may read the whole weight.
-pub fn fits_f16(weight: &Weight) -> Result<bool> {
-    if let Weight::Packed(packed) = weight {
-        let scheme = Scheme::new(packed.format(), DataType::Float16);
-        if scheme.map_or(Ok(*packed.format() == Format::F16), |scheme| scheme.survives_f16(packed))? {
-            return Ok(true);
-        }
-    }
-    match check_f16(weight) {
-        Err(error) if error.kind() == ErrorKind::Numeric => Ok(false),
-        other => other.map(|()| true),
-    }
 }
 
 fn check_f16(weight: &Weight) -> Result<()> {
