@@ -30,51 +30,44 @@ PRODUCTS = {"linear", "matmul", "conv", "conv_transpose"}
 
 
 class Package:
-    """An .mlpackage. `spec` is its protocol buffer, and `program` what coremltools makes of that."""
+    """An .mlpackage. `spec` is its protocol buffer, and `main` what coremltools makes of its function."""
 
     def __init__(self, path: Path) -> None:
-        self.model = ct.models.MLModel(str(path), skip_model_load=True)
-        self.spec = self.model.get_spec()
-        self.program = load(self.spec, self.spec.specificationVersion, self.model.weights_dir or "")
-        self.weight_file = Path(self.model.weights_dir or "") / "weight.bin"
+        model = ct.models.MLModel(str(path), skip_model_load=True)
+        self.spec = model.get_spec()
+        self.description = self.spec.description
+        self.program = load(self.spec, self.spec.specificationVersion, model.weights_dir)
+        self.main = self.program.functions["main"]
+        self.declared = declarations(self.spec.mlProgram.functions["main"])
         self._decoded: Values = {}
-        self._declared = {name: declarations(function) for name, function in self.spec.mlProgram.functions.items()}
-        for name, function in self.program.functions.items():
-            described = self.description(name)
-            assert {port.name for port in [*described.input, *described.state]} == set(function.inputs)
-            assert [port.name for port in described.output] == [output.name for output in function.outputs]
-            unused = [key for key, var in function.inputs.items() if not var.child_ops]
-            assert not unused, f"Core ML does not load a model with unused inputs: {unused}"
+        assert {port.name for port in [*self.description.input, *self.description.state]} == set(self.main.inputs)
+        assert [port.name for port in self.description.output] == [output.name for output in self.main.outputs]
+        unused = [name for name, var in self.main.inputs.items() if not var.child_ops]
+        assert not unused, f"Core ML does not load a model with unused inputs: {unused}"
 
-    def description(self, function: str | None = None) -> Any:
-        """The `input`, `output` and `state` of a function, by default the default one."""
-        functions = {described.name: described for described in self.spec.description.functions}
-        return functions[self._name(function)] if functions else self.spec.description
-
-    def operations(self, function: str | None = None) -> list[Any]:
+    def operations(self) -> list[Any]:
         """coremltools' operations, with those of nested blocks."""
-        return list(walk(self.program.functions[self._name(function)]))
+        return list(walk(self.main))
 
-    def new_state(self, function: str | None = None) -> Arrays:
-        arrays = {port.name: port.type.stateType.arrayType for port in self.description(function).state}
+    def new_state(self) -> Arrays:
+        arrays = {port.name: port.type.stateType.arrayType for port in self.description.state}
         return {name: np.zeros(array.shape, ARRAY_TYPES[array.dataType]) for name, array in arrays.items()}
 
-    def run(self, inputs: Mapping[str, Array], state: Arrays | None = None, function: str | None = None) -> Arrays:
+    def run(self, inputs: Mapping[str, Array], state: Arrays | None = None) -> Arrays:
         """The outputs by name. Inputs are cast to their types, and must have a size on offer. `state` is updated."""
-        values, ports = self.trace(inputs, state, function), self.description(function).output
-        outputs = {var.name: values[var] for var in self.program.functions[self._name(function)].outputs}
-        for port in ports:
+        values = self.trace(inputs, state)
+        outputs = {var.name: values[var] for var in self.main.outputs}
+        for port in self.description.output:
             assert outputs[port.name].dtype == ARRAY_TYPES[port.type.multiArrayType.dataType], f"{port.name}'s type"
         return outputs
 
-    def trace(self, inputs: Mapping[str, Array], state: Arrays | None = None, function: str | None = None) -> Values:
+    def trace(self, inputs: Mapping[str, Array], state: Arrays | None = None) -> Values:
         """Like `run`, but gives the value of each of the program's variables."""
-        name, ports = self._name(function), self.description(function).input
-        block, state = self.program.functions[name], self.new_state(function) if state is None else state
+        ports = self.description.input
         assert set(inputs) == {port.name for port in ports}
-        values = {block.inputs[port.name]: admitted(port, inputs[port.name]) for port in ports}
+        values = {self.main.inputs[port.name]: admitted(port, inputs[port.name]) for port in ports}
         with np.errstate(all="ignore"):
-            Replay(self, self._declared[name], values, state).block(block)
+            Replay(self, values, self.new_state() if state is None else state).block(self.main)
         return values
 
     def decoded(self, op: Any) -> Array:
@@ -84,9 +77,6 @@ class Package:
         if op not in self._decoded:
             self._decoded[op] = op.materialized_val_inference()
         return self._decoded[op]
-
-    def _name(self, function: str | None) -> str:
-        return function or self.spec.description.defaultFunctionName or "main"
 
 
 def walk(block: Any) -> Iterator[Any]:
@@ -134,8 +124,8 @@ def admitted(port: Any, given: Array) -> Array:
 class Replay:
     """One call of a function."""
 
-    def __init__(self, package: Package, declared: dict[str, Any], values: Values, state: Arrays) -> None:
-        self.package, self.declared, self.values, self.state = package, declared, values, state
+    def __init__(self, package: Package, values: Values, state: Arrays) -> None:
+        self.package, self.values, self.state = package, values, state
 
     def block(self, block: Any, arguments: list[Array] | None = None) -> list[Array]:
         if arguments is not None:
@@ -150,7 +140,7 @@ class Replay:
 
     def bind(self, variables: Any, values: list[Array]) -> None:
         for var, value in zip(variables, values, strict=True):
-            if declared := self.declared.get(var.name):
+            if declared := self.package.declared.get(var.name):
                 sizes = [dim.constant.size if dim.HasField("constant") else None for dim in declared.dimensions]
                 fits = len(sizes) == value.ndim and all(a in (None, b) for a, b in zip(sizes, value.shape, strict=True))
                 assert fits, f"{var.name} is {value.shape}, but was declared as {sizes}"
@@ -195,6 +185,9 @@ def evaluate(kind: str, inputs: dict[str, Any]) -> list[Array]:
     """Builds the operation on constants, so that coremltools checks it again with the sizes of this call."""
     if kind.startswith(("gather", "scatter")):
         assert np.all(inputs["indices"] >= 0), "since iOS 17, what a negative index does is undefined"
+    if kind == "pow":
+        # NumPy takes a lone exponent of 0.5 for a square root, which differs at -inf.
+        inputs = dict(zip(inputs, map(np.array, np.broadcast_arrays(*inputs.values())), strict=True))
     with Function({}, opset_version=ct.target.iOS18):
         built = getattr(Builder, kind)(**inputs)
     outputs = built if isinstance(built, list | tuple) else [built]
@@ -209,89 +202,56 @@ def tensor(array: Array) -> torch.Tensor:
     return torch.from_numpy(array.astype(np.float32))
 
 
-def padding(x: Array, pad_type: str, pad: Array, spans: Array, strides: Array) -> list[tuple[int, int]]:
-    """Before and after each spatial axis."""
-    if pad_type in ("valid", "custom"):
-        return [(a, b) for a, b in np.reshape(pad, (-1, 2))] if pad_type == "custom" else [(0, 0)] * len(spans)
-    sizes = np.array(x.shape[2:])
-    totals = np.maximum((-(-sizes // strides) - 1) * strides + spans - sizes, 0)
-    befores = totals // 2 if pad_type == "same" else totals - totals // 2
-    return list(zip(befores, totals - befores, strict=True))
+def ends(pad_type: str, pad: Array) -> list[list[int]]:
+    """The padding before and after each axis of an image."""
+    assert pad_type == "custom"
+    return [[0, 0], [0, 0], *np.reshape(pad, (-1, 2)).tolist()]
 
 
-def conv(
-    x: Array, weight: Array, strides: Array, dilations: Array, groups: int, bias: Any = None, **pads: Any
-) -> Array:
-    spans = (np.array(weight.shape[2:]) - 1) * dilations + 1
-    x = np.pad(x, [(0, 0), (0, 0), *padding(x, pads["pad_type"], pads["pad"], spans, strides)])
-    convolve = getattr(torch.nn.functional, f"conv{x.ndim - 2}d")
-    bias = None if bias is None else tensor(bias)
-    return convolve(tensor(x), tensor(weight), bias, strides.tolist(), 0, dilations.tolist(), int(groups)).numpy()
+def conv(x: Array, weight: Array, strides: Array, dilations: Array, groups: int, pad_type: str, pad: Array) -> Array:
+    convolve, x = getattr(torch.nn.functional, f"conv{x.ndim - 2}d"), np.pad(x, ends(pad_type, pad))
+    return convolve(tensor(x), tensor(weight), None, strides.tolist(), 0, dilations.tolist(), int(groups)).numpy()
 
 
 def conv_transpose(x: Array, weight: Array, strides: Array, dilations: Array, groups: int, **rest: Any) -> Array:
-    assert rest["pad_type"] in ("valid", "custom")
     spread = getattr(torch.nn.functional, f"conv_transpose{x.ndim - 2}d")
     full = spread(tensor(x), tensor(weight), None, strides.tolist(), 0, 0, int(groups), dilations.tolist()).numpy()
-    cuts = padding(x, rest["pad_type"], rest["pad"], strides, strides)
-    sizes = [size - sum(cut) for size, cut in zip(full.shape[2:], cuts, strict=True)]
-    assert list(rest.get("output_shape", [0, 0, *sizes])[2:]) == sizes, "the output's shape is not what padding gives"
-    kept = full[(..., *(slice(before, before + size) for (before, _), size in zip(cuts, sizes, strict=True)))]
-    return kept + np.reshape(rest.get("bias", 0), [-1] + [1] * len(sizes))
+    kept = full[tuple(slice(before, -after or None) for before, after in ends(rest["pad_type"], rest["pad"]))]
+    assert tuple(rest.get("output_shape", kept.shape)) == kept.shape, "the output's shape is not what padding gives"
+    return kept
 
 
 def windows(
-    x: Array, fill: float, kernel_sizes: Array, strides: Array, pad_type: str, pad: Array, **rest: Any
+    x: Array, fill: float, kernel_sizes: Array, strides: Array, pad_type: str, pad: Array, ceil_mode: bool
 ) -> Array:
     """`[batch, channels, places.., taps]`."""
-    assert not rest["ceil_mode"]
-    x = np.pad(x, [(0, 0), (0, 0), *padding(x, pad_type, pad, kernel_sizes, strides)], constant_values=fill)
+    assert not ceil_mode
+    x = np.pad(x, ends(pad_type, pad), constant_values=fill)
     met = np.lib.stride_tricks.sliding_window_view(x, tuple(kernel_sizes), tuple(range(2, x.ndim)))
     met = met[(slice(None), slice(None), *(slice(None, None, stride) for stride in strides))]
     return met.reshape(*met.shape[: x.ndim], -1)
 
 
 def avg_pool(x: Array, exclude_padding_from_average: bool, **window: Any) -> Array:
-    counts = windows(np.ones(x.shape), 0 if exclude_padding_from_average else 1, **window).sum(-1)
-    return windows(x, 0, **window).sum(-1, dtype=np.float32) / counts
+    assert not exclude_padding_from_average
+    return windows(x, 0, **window).mean(-1, dtype=np.float32)
 
 
-def scattered(data: Array, places: tuple[Any, ...], updates: Array, mode: str) -> Array:
+def scatter(data: Array, indices: Array, updates: Array, axis: int, mode: str, validate_indices: bool) -> Array:
+    assert axis == 0
     result = np.array(data)
     if mode == "update":
-        result[places] = updates
+        result[indices] = updates
     else:
-        combine = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-        combine[mode].at(result, places, updates)
+        {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}[mode].at(result, indices, updates)
     return result
-
-
-def scatter(data: Array, indices: Array, updates: Array, axis: int, mode: str, **_: Any) -> Array:
-    return scattered(data, (*[slice(None)] * (axis % data.ndim), indices), updates, mode)
-
-
-def scatter_nd(data: Array, indices: Array, updates: Array, mode: str, **_: Any) -> Array:
-    return scattered(data, tuple(np.moveaxis(indices, -1, 0)), updates, mode)
-
-
-def gather_nd(x: Array, indices: Array, batch_dims: int, **_: Any) -> Array:
-    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
-    return x[(*batches, *np.moveaxis(indices, -1, 0))]
-
-
-def dequantize(input: Array, scale: Array, zero_point: Any = 0, axis: int = 0) -> Array:
-    shape = [-1 if other == axis % input.ndim else 1 for other in range(input.ndim)]
-    return (input.astype(np.float32) - np.reshape(zero_point, shape)) * np.reshape(scale, shape)
 
 
 UNINFERRED: dict[str, Callable[..., Array]] = {
     "avg_pool": avg_pool,
     "conv": conv,
     "conv_transpose": conv_transpose,
-    "dequantize": dequantize,
-    "gather_nd": gather_nd,
     "max_pool": lambda x, **window: windows(x, -np.inf, **window).max(-1),
     "scatter": scatter,
-    "scatter_nd": scatter_nd,
     "silu": lambda x: x / (1 + np.exp(-x.astype(np.float32))),
 }
