@@ -1,6 +1,0 @@
-use crate::api::Api;
-use crate::code::Code;
-
-pub fn print(_api: &Api) -> Vec<Code> {
-    Vec::new()
-}
