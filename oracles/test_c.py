@@ -136,7 +136,7 @@ def keywords() -> list[nn.Module]:
 # The layers, the shape and the type of an input, the last layer, and the kernels that it takes.
 MODELS = {
     "mlp": (mlp, (1, 6, 6), torch.float32, nn.Softmax(1), "dense dense"),
-    "lenet": (lenet, (1, 28, 28), torch.float32, nn.LogSoftmax(1), "conv conv conv pool dense dense"),
+    "lenet": (lenet, (1, 28, 28), torch.float32, nn.LogSoftmax(1), "dense conv conv pool dense dense"),
     "resnet": (
         resnet,
         (3, 16, 16),

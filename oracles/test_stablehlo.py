@@ -18,6 +18,7 @@ from safetensors.numpy import load_file
 TOLERANCE = 1e-4
 FLAGS = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
 FLAGS += ["--iree-llvmcpu-target-cpu=host", "--iree-input-demote-f64-to-f32=false"]
+USUAL_CASES = r"(pow|shift_\w+|cast) i8|argsort|extreme (integers|floats)|indexing of f32|control flow|quantize to u8|experts in q4_k"
 
 
 def compiled(folder: Path, *flags: str) -> Any:
@@ -50,7 +51,11 @@ def check(model: Model, folder: Path, *flags: str) -> float:
     module, state, errors = compiled(folder), {}, []
     for inputs, wanted in model.calls:
         shapes = {name: list(value.shape) for name, value in inputs.items()}
-        [signature] = (it for it in signatures(folder) if all(shapes.get(x["name"], x["shape"]) == x["shape"] for x in it["inputs"]))
+        [signature] = (
+            it
+            for it in signatures(folder)
+            if all(shapes.get(x["name"], x["shape"]) == x["shape"] for x in it["inputs"])
+        )
         found = call(module[signature["function"]], signature, state | inputs)
         state = {port["feeds"]: found.pop(port["name"]) for port in signature["outputs"] if "feeds" in port}
         assert found.keys() == wanted.keys()

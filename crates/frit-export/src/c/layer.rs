@@ -119,11 +119,12 @@ impl Layer {
     pub fn absorb_reduction(&mut self, lanes: Lanes, wants_max: bool) -> bool {
         let Kind::Pool { grid, channels, is_max, gains } = &mut self.kind else { return false };
         let is_reduction = *grid == Grid { y: Axis::plain(grid.y.length), x: Axis::whole(grid.x.length) };
-        let is_alike = *is_max == wants_max && *channels == lanes.inner && gains.len() == 1;
-        let can_reduce = is_reduction && is_alike && self.bounds == UNBOUNDED;
+        let is_next = *channels == lanes.inner || *channels == lanes.length * lanes.inner;
+        let can_reduce =
+            is_reduction && is_next && *is_max == wants_max && gains.len() == 1 && self.bounds == UNBOUNDED;
         if can_reduce {
             *grid = Grid { y: Axis::plain(lanes.outer), x: Axis::whole(lanes.length * grid.x.length) };
-            self.size = lanes.outer * lanes.inner;
+            (*channels, self.size) = (lanes.inner, lanes.outer * lanes.inner);
         }
         can_reduce
     }
