@@ -136,7 +136,9 @@ impl<'g> Operand<'g> for Term<'g> {
             Self::Int(number) => number.into_value(graph, dtype),
             Self::Float(number) if dtype.is_float() => graph.scalar(dtype, number),
             // Some languages have no other kind of number.
-            Self::Float(number) if number == number as i64 as f64 => (number as i64).into_value(graph, dtype),
+            Self::Float(number) if number == number as i64 as f64 && number < 2f64.powi(63) => {
+                (number as i64).into_value(graph, dtype)
+            }
             Self::Float(number) => (number as f32).into_value(graph, dtype),
         }
     }

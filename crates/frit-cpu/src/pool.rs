@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::{mem, process};
 
 use frit_base::{Context, Error, Result, ensure};
 
@@ -51,6 +52,8 @@ struct Shared {
 pub struct Pool {
     shared: Arc<Shared>,
     helpers: Vec<JoinHandle<()>>,
+    /// The process that has the helpers, which a child of its `fork` does not.
+    process: Option<u32>,
     scratch: Room,
 }
 
@@ -58,7 +61,8 @@ impl Pool {
     /// A pool in which the caller is worker 0.
     pub fn new(threads: usize) -> Result<Self> {
         let shared = Arc::new(Shared { ranges: (0..threads).map(|_| Apart::default()).collect(), ..Shared::default() });
-        let mut pool = Self { shared, helpers: Vec::new(), scratch: Room::default() };
+        let mut pool =
+            Self { shared, helpers: Vec::new(), process: (threads > 1).then(process::id), scratch: Room::default() };
         for worker in 1..threads {
             let shared = pool.shared.clone();
             let spawned = thread::Builder::new().name(format!("frit-{worker}")).spawn(move || shared.serve(worker));
@@ -106,6 +110,9 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if self.process.is_some_and(|own| own != process::id()) {
+            return mem::forget(mem::take(&mut self.helpers));
+        }
         self.shared.closed.store(true, SeqCst);
         self.shared.announce(&self.helpers);
         self.helpers.drain(..).for_each(|helper| _ = helper.join());
