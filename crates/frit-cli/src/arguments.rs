@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use frit::{Device, KvCache, Model, ModelOptions, Quant, Result};
-use frit_base::{Context, ensure, files};
+use frit::{Cluster, Device, KvCache, Model, ModelOptions, Quant, Result, Split};
+use frit_base::{Context, ensure, error, files};
 
 use crate::progress;
 use crate::secret::Secret;
@@ -25,12 +25,33 @@ pub struct Global {
     /// Give the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// Under mpirun, each rank's share of the weights: even, memory, or proportions such as 3,1
+    #[arg(long, global = true, value_name = "SHARES", default_value = "even")]
+    split: Split,
+    /// Under mpirun or srun, work apart from the other ranks
+    #[arg(long, global = true)]
+    pub alone: bool,
+    #[arg(skip)]
+    pub cluster: Option<Cluster>,
 }
 
 impl Global {
     fn apply(&self, mut options: ModelOptions) -> ModelOptions {
         options.threads = self.threads.map(usize::from);
         options.device(self.device).no_host_fallback(self.no_host_fallback)
+    }
+
+    /// Opens the command's model, with the other ranks if there are any. On those it returns when all is over.
+    pub fn share(&self, model: &Path, options: &ModelOptions) -> Result<Option<Model>> {
+        match &self.cluster {
+            Some(cluster) => Model::open_across(cluster, model, &self.split, options),
+            None => Model::open(model, options).map(Some),
+        }
+    }
+
+    /// [`share`](Self::share) on rank 0.
+    pub fn open(&self, model: &Path, options: &ModelOptions) -> Result<Model> {
+        self.share(model, options)?.ok_or_else(|| error!(Internal, "only rank 0 has the model"))
     }
 
     /// Refuses a GPU for a command that has no use for one.
@@ -134,7 +155,12 @@ impl Source {
     }
 
     pub fn open(&self, global: &Global, input: Input) -> Result<Model> {
-        Model::open(&self.origin.model, &self.options(global)?.lazy_tokenizer(input != Input::Text))
+        global.open(&self.origin.model, &self.options(global)?.lazy_tokenizer(input != Input::Text))
+    }
+
+    /// All that a rank other than 0 does for a command.
+    pub fn follow(&self, global: &Global) -> Result<()> {
+        global.share(&self.origin.model, &self.options(global)?).map(drop)
     }
 
     pub fn open_to_generate(&self, global: &Global, engine: &Engine) -> Result<Model> {
@@ -145,7 +171,7 @@ impl Source {
         }
         (options.draft, options.cache_memory) = (engine.draft.clone(), engine.cache_memory);
         options.max_batch = engine.max_batch.map(usize::from);
-        let model = Model::open(&self.origin.model, &options)?;
+        let model = global.open(&self.origin.model, &options)?;
         engine.restore.iter().try_for_each(|path| model.restore_prefix(path).map(drop))?;
         Ok(model)
     }

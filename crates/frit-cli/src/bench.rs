@@ -12,7 +12,7 @@ use crate::{output, profile};
 #[derive(clap::Args)]
 pub struct Bench {
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
     /// The lengths of the prompts to time; 0 skips the test
     #[arg(short, long, value_name = "N,...", value_delimiter = ',', default_value = "512")]
     prompt: Vec<usize>,

@@ -17,7 +17,7 @@ use crate::reply::Reply;
 #[derive(clap::Args)]
 pub struct Chat {
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
     /// What to ask. Without it or a conversation that awaits a reply, each line of standard input is a turn
     prompt: Option<String>,
     /// A picture to show before the next question; may be repeated
@@ -36,7 +36,7 @@ pub struct Chat {
     single_tool_call: bool,
     /// Print what the chat template makes of the conversation, and load no weights
     #[arg(long)]
-    show_prompt: bool,
+    pub show_prompt: bool,
     #[command(flatten)]
     generating: Generating,
     #[command(flatten)]

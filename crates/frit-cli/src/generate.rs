@@ -15,7 +15,7 @@ const PROMPTS_AT_ONCE: usize = 1024;
 #[derive(clap::Args)]
 pub struct Generate {
     #[command(flatten)]
-    source: Source,
+    pub source: Source,
     /// The text to continue. Several give a line of JSON each, in order
     #[arg(value_name = "PROMPT", required_unless_present = "input")]
     prompts: Vec<String>,

@@ -16,6 +16,7 @@ mod generate;
 mod generating;
 mod inspect;
 mod output;
+mod plan;
 mod prefix;
 mod profile;
 mod progress;
@@ -32,6 +33,8 @@ mod verify;
 use std::ffi::OsString;
 
 use clap::Parser;
+use frit::{Cluster, Result};
+use frit_base::error;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt;
 use tracing_subscriber::prelude::*;
@@ -68,37 +71,76 @@ enum Command {
     Eval(eval::Eval),
     Decrypt(secret::Decrypt),
     Bench(bench::Bench),
+    Plan(plan::Plan),
     Devices(devices::Devices),
     Debug(debug::Debug),
+}
+
+impl Command {
+    fn run(self, global: &Global) -> Result<()> {
+        match self {
+            Self::Chat(command) => command.run(global),
+            Self::Generate(command) => command.run(global),
+            Self::SavePrompt(command) => command.run(global),
+            Self::Embed(command) => command.run(global),
+            Self::Rerank(command) => command.run(global),
+            Self::Transcribe(command) => command.run(global),
+            Self::Speak(command) => command.run(global),
+            Self::Serve(command) => command.run(global),
+            Self::Run(command) => command.run(global),
+            Self::Tokenize(command) => command.run(global),
+            Self::Bake(command) => command.run(global),
+            Self::Train(command) => command.run(global),
+            Self::Export(command) => command.run(global),
+            Self::Inspect(command) => command.run(global),
+            Self::Verify(command) => command.run(global),
+            Self::Eval(command) => command.run(global),
+            Self::Decrypt(command) => command.run(global),
+            Self::Bench(command) => command.run(global),
+            Self::Plan(command) => command.run(global),
+            Self::Devices(command) => command.run(global),
+            Self::Debug(command) => command.run(global),
+        }
+    }
+
+    /// Whether the ranks of an MPI job do it together.
+    fn is_shared(&self) -> bool {
+        matches!(
+            self,
+            Self::Chat(_) | Self::Generate(_) | Self::Serve(_) | Self::Run(_) | Self::Bench(_) | Self::Train(_)
+        )
+    }
+
+    /// What the ranks other than 0 do. They read no prompt and print no result.
+    fn follow(self, global: &Global) -> Result<()> {
+        match self {
+            Self::Chat(command) if command.show_prompt => Ok(()),
+            Self::Chat(chat::Chat { source, .. })
+            | Self::Generate(generate::Generate { source, .. })
+            | Self::Bench(bench::Bench { source, .. }) => source.follow(global),
+            Self::Serve(command) => command.follow(global),
+            Self::Run(command) => command.follow(global),
+            command => command.run(global),
+        }
+    }
 }
 
 /// Runs a command line, which starts with the program's name, and gives the exit status.
 ///
 /// Call it once, as all that the process does: it sets the logger and the handler of Ctrl-C, and may exit.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    let Cli { command, global } = Cli::parse_from(arguments);
+    let Cli { command, mut global } = Cli::parse_from(arguments);
     start_logging();
-    let result = match command {
-        Command::Chat(command) => command.run(&global),
-        Command::Generate(command) => command.run(&global),
-        Command::SavePrompt(command) => command.run(&global),
-        Command::Embed(command) => command.run(&global),
-        Command::Rerank(command) => command.run(&global),
-        Command::Transcribe(command) => command.run(&global),
-        Command::Speak(command) => command.run(&global),
-        Command::Serve(command) => command.run(&global),
-        Command::Run(command) => command.run(&global),
-        Command::Tokenize(command) => command.run(&global),
-        Command::Bake(command) => command.run(&global),
-        Command::Train(command) => command.run(&global),
-        Command::Export(command) => command.run(&global),
-        Command::Inspect(command) => command.run(&global),
-        Command::Verify(command) => command.run(&global),
-        Command::Eval(command) => command.run(&global),
-        Command::Decrypt(command) => command.run(&global),
-        Command::Bench(command) => command.run(&global),
-        Command::Devices(command) => command.run(&global),
-        Command::Debug(command) => command.run(&global),
+    let result = if global.alone || !command.is_shared() || Cluster::launched() == 1 {
+        command.run(&global)
+    } else if !cfg!(feature = "mpi") {
+        let advice = "build it with --features mpi, or give --alone to run each by itself";
+        Err(error!(Unsupported, "this is one of {} ranks, but frit has no MPI; {advice}", Cluster::launched()))
+    } else {
+        Cluster::run(|cluster| {
+            global.cluster = Some(cluster.clone());
+            if cluster.rank() == 0 { command.run(&global) } else { command.follow(&global) }
+        })
     };
     result.inspect_err(|error| output::note(format_args!("error: {error}"))).is_err().into()
 }

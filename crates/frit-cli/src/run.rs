@@ -1,7 +1,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use frit::{Model, Result, tensors};
+use frit::{ModelOptions, Result, tensors};
 use frit_base::ensure;
 use serde_json::{Value, json};
 
@@ -32,12 +32,19 @@ pub struct Run {
 }
 
 impl Run {
+    fn options(&self, global: &Global) -> Result<ModelOptions> {
+        Ok(self.source.options(global)?.lazy_tokenizer(true).features(self.features))
+    }
+
+    pub fn follow(&self, global: &Global) -> Result<()> {
+        global.share(&self.source.origin.model, &self.options(global)?).map(drop)
+    }
+
     pub fn run(self, global: &Global) -> Result<()> {
         let is_npy = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
         ensure!(!self.output.iter().any(is_npy), Input, "outputs are written as safetensors, not as .npy");
         let inputs = tensors::read_inputs(&self.input)?;
-        let options = self.source.options(global)?.lazy_tokenizer(true).features(self.features);
-        let model = Model::open(&self.source.origin.model, &options)?;
+        let model = global.open(&self.source.origin.model, &self.options(global)?)?;
         let outputs = match self.chunk {
             Some(chunk) => model.run_in_chunks(inputs, chunk.get())?,
             None => model.run(inputs)?,

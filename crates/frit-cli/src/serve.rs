@@ -100,7 +100,7 @@ impl Serve {
 
         let mut models = Vec::new();
         for name in &self.models {
-            let (model, shortened) = self.open(name.as_ref(), global)?;
+            let (model, shortened) = self.open(name.as_ref(), global, models.is_empty())?;
             options.shortened.extend(shortened.map(|shortened| (name.clone(), shortened)));
             models.push((name.clone(), model));
         }
@@ -115,19 +115,31 @@ impl Serve {
         server.run()
     }
 
-    fn open(&self, source: &Path, global: &Global) -> Result<(Model, Option<Shortened>)> {
+    pub fn follow(&self, global: &Global) -> Result<()> {
+        let first = self.models[0].as_ref();
+        global.share(first, &self.options(first, global)?).map(drop)
+    }
+
+    fn options(&self, source: &Path, global: &Global) -> Result<ModelOptions> {
         let mut options =
             self.adapting.apply(self.loading.apply(ModelOptions::default().progress(progress::bars()), global));
         options.password = self.secret.to_open(source)?;
+        Ok(options)
+    }
+
+    /// Under mpirun the first model is split, and any others run on rank 0.
+    fn open(&self, source: &Path, global: &Global, is_first: bool) -> Result<(Model, Option<Shortened>)> {
+        let open = |options: &_| if is_first { global.open(source, options) } else { Model::open(source, options) };
+        let mut options = self.options(source, global)?;
         let entries = frit::inspect(source, &options)?.entries;
         let Some(entry) = entries.iter().find(|entry| entry.name == "generate") else {
             (options.kv, options.context) = (None, None);
-            return Ok((Model::open(source, &options)?, None));
+            return Ok((open(&options)?, None));
         };
         let Language { cache_memory, max_batch, draft, .. } = &self.language;
         (options.draft, options.max_batch) = (draft.clone(), max_batch.map(usize::from));
         options.cache_memory = Some(*cache_memory);
-        let model = Model::open(source, &options)?;
+        let model = open(&options)?;
         let cut = model.context().zip(options.context.or(entry.context)).filter(|(fits, wanted)| fits < wanted);
         if let Some((fits, wanted)) = cut {
             let (source, memory) = (source.display(), output::amount(*cache_memory, "B"));

@@ -159,6 +159,11 @@ impl Train {
         options.trainer.threads = global.threads.map(usize::from);
         options.password = if frit::is_sealed(&model) { secret.to_open(&model) } else { secret.to_seal() }?;
 
+        options.trainer.cluster.clone_from(&global.cluster);
+        if global.cluster.as_ref().is_some_and(|cluster| cluster.rank() > 0) {
+            return frit::train(model, data, &self.output, &options).map(drop);
+        }
+
         let cancel = options.cancel.clone();
         let interrupt = move || {
             if !IS_TRAINING.swap(false, Relaxed) {

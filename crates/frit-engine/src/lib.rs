@@ -19,11 +19,11 @@ mod pipeline;
 mod request;
 mod schedule;
 mod session;
-mod speak;
 mod sight;
+mod speak;
 mod speculate;
-mod transcribe;
 mod splice;
+mod transcribe;
 pub mod trial;
 mod turns;
 mod viewer;
@@ -46,8 +46,8 @@ pub use schedule::Activity;
 pub use session::{Session, Tensors, in_order, named};
 pub use sight::ImageEncoder;
 pub use speak::{Recital, Sentence, SpeakOptions, Speaker};
-pub use transcribe::{Dictation, Heard, Transcriber, Utterance};
 pub use splice::Run;
+pub use transcribe::{Dictation, Heard, Transcriber, Utterance};
 pub use viewer::Viewer;
 
 /// Locks what stays usable even if another thread panicked with it.

@@ -69,9 +69,10 @@ impl Turns {
         turn
     }
 
-    /// Lends `work` the scheduler, between two steps.
+    /// Lends `work` the scheduler, with no step under way.
     pub fn with<T>(&self, work: impl FnOnce(&mut Scheduler) -> T) -> T {
         let mut scheduler = lock(&self.scheduler);
+        scheduler.drain();
         let result = work(&mut scheduler);
         lock(&self.desk).activity = scheduler.activity();
         result

@@ -25,6 +25,21 @@ pub trait Executor: Send {
     /// Runs on `inputs`, which are in the order of [`Function::inputs`].
     fn run(&mut self, inputs: &[View<'_>]) -> Result<()>;
 
+    /// How many runs can be under way at once, each on slots of its own.
+    fn depth(&self) -> usize {
+        1
+    }
+
+    /// Begins a run. Unless this fails, its outputs are there after its [`finish`](Self::finish).
+    fn start(&mut self, inputs: &[View<'_>]) -> Result<()> {
+        self.run(inputs)
+    }
+
+    /// Waits for the oldest run that was started.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs with the first `carried` outputs of the last run, uncopied, as its first inputs, and `inputs` for the rest.
     /// If it fails before the last use of any of them, they are still the outputs.
     fn advance(&mut self, _carried: usize, _inputs: &[View<'_>]) -> Result<()> {

@@ -38,7 +38,7 @@ pub mod weights;
 use frit_base::Result;
 use frit_ir::Function;
 
-pub use cost::multiply_adds;
+pub use cost::{multiply_adds, multiply_adds_of, unit_size};
 pub use fold::fold;
 pub use fuse::{MAX_FORMULA, MAX_MEMBERS, fuse_attention, fuse_elementwise, fuse_projections, fuse_recurrent};
 pub use layout::arrange;

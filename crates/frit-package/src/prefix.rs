@@ -49,8 +49,11 @@ fn sum_of(weight: &Weight) -> Result<u64> {
         Weight::Dense(tensor) => return Ok(checksum::sum(tensor.bytes())),
         Weight::Packed(packed) => packed,
     };
-    let (panels, mut hasher) = (packed.panels(1)?, Hasher::default());
+    let mut hasher = Hasher::default();
     hasher.write(&serde_json::to_vec(packed.format()).map_err(std::io::Error::from)?);
-    hasher.write(panels.get(0, 0, packed.size() / panels.layout().panel)?);
+    packed.stream(1, &mut |panels| {
+        hasher.write(panels);
+        Ok(())
+    })?;
     Ok(hasher.finish())
 }

@@ -182,9 +182,10 @@ impl Packed {
     pub fn stream(&self, threads: usize, append: &mut dyn FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let panel = Layout::new(self.format(), self.columns()).panel;
         let (total, per_piece, mut piece) = (self.size() / panel, (PIECE / panel).max(1), Vec::new());
+        let laid_out = if let Source::Panels(panels) = self.source() { Some(panels) } else { self.0.panels.get() };
         for first in (0..total).step_by(per_piece) {
             let count = per_piece.min(total - first);
-            if let Source::Panels(panels) = self.source() {
+            if let Some(panels) = laid_out {
                 append(panels.get(0, first, count)?)?;
             } else {
                 piece.clear();

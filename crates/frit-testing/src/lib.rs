@@ -8,8 +8,10 @@ mod counting;
 pub mod models;
 mod noise;
 mod random_graph;
+mod ranks;
 
 pub use compare::{assert_agree, assert_close};
 pub use counting::Counting;
 pub use noise::Noise;
 pub use random_graph::random_graph;
+pub use ranks::on_ranks;

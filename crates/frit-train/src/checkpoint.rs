@@ -18,7 +18,7 @@ pub struct Checkpoint<'a> {
     /// What makes it this run, each by its name in a message.
     pub identity: Vec<(String, String)>,
     /// What has a say in it too, but may change on the way with a warning.
-    pub conditions: [(&'static str, String); 4],
+    pub conditions: [(&'static str, String); 5],
 }
 
 impl Checkpoint<'_> {
@@ -36,16 +36,13 @@ impl Checkpoint<'_> {
         Ok(())
     }
 
-    /// Goes on from the checkpoint, if there is one. One that is not of this very run is an error.
+    /// Goes on from the checkpoint. One that is not of this very run is an error.
     pub fn resume(&self, trainer: &mut Trainer, report: &mut TrainReport) -> Result<()> {
-        if !self.path.try_exists()? {
-            return Ok(());
-        }
         let place = || {
             format!("cannot resume from {}; delete it to start afresh, or choose another output", self.path.display())
         };
         self.read(trainer, report).at(place)?;
-        (report.resumed_at, report.checkpoint) = (Some(trainer.updates()), Some(self.path.into()));
+        report.checkpoint = Some(self.path.into());
         if self.password.is_some() && !frit_package::is_sealed(self.path) {
             self.save(trainer, report)?;
             tracing::warn!("{} was not sealed, and now is", self.path.display());

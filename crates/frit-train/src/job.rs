@@ -1,10 +1,13 @@
 //! A whole run: batches in their order, validation, and checkpoints.
+//!
+//! Every rank of a cluster follows the same order, and takes its part of each batch. Only rank 0 has the checkpoint.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use frit_base::{Error, ErrorKind, Result, ensure};
+use frit_cluster::Cluster;
 use frit_cpu::Cpu;
 use frit_engine::{Cancel, Tensors};
 use frit_ir::{Function, Name, Weight, Weights};
@@ -57,6 +60,7 @@ pub struct Job<'a> {
 struct Run<'a> {
     job: &'a Job<'a>,
     data: &'a Data,
+    cluster: Cluster,
     inputs: Vec<Name>,
     order: Order,
     trainer: Trainer,
@@ -110,6 +114,9 @@ impl Job<'_> {
             ("hash of the trained weights' names".into(), format!("{names:016x}")),
             ("hash of the model and its loss".into(), frit_package::fingerprint(&loss.bind(&trained)?)?),
         ]);
+        let cluster = self.cluster();
+        let pace = ("number of steps between validations".into(), self.validate_every.to_string());
+        cluster.require_same("starting to train", Ok(identity.iter().cloned().chain([pace]).collect()))?;
         let checkpoint =
             Checkpoint { path: self.checkpoint, password: self.password, identity, conditions: self.conditions()? };
         let parameters = trained.values().map(|weight| weight.shape().iter().product::<usize>() as u64).sum();
@@ -118,6 +125,7 @@ impl Job<'_> {
         let mut run = Run {
             job: self,
             data,
+            cluster,
             inputs: loss.inputs().into_iter().map(|(name, _)| name).collect(),
             order: Order::new(data.count(), held_out, self.seed, self.shuffle),
             trainer: Trainer::of(&loss, &trained, &options)?,
@@ -126,7 +134,7 @@ impl Job<'_> {
             work: [0.0; 3],
         };
         drop(trained);
-        checkpoint.resume(&mut run.trainer, &mut run.report)?;
+        run.resume(&checkpoint)?;
         let is_done = run.finish(&checkpoint).map_err(|cause| match &run.report.checkpoint {
             _ if cause.kind() != ErrorKind::Numeric => cause,
             Some(path) => Error::new(
@@ -139,13 +147,18 @@ impl Job<'_> {
         Ok((run.report, values))
     }
 
-    fn conditions(&self) -> Result<[(&'static str, String); 4]> {
+    fn cluster(&self) -> Cluster {
+        self.trainer.cluster.clone().unwrap_or_else(Cluster::alone)
+    }
+
+    fn conditions(&self) -> Result<[(&'static str, String); 5]> {
         let some = |number: Option<f64>| number.map_or("none".into(), |number| number.to_string());
         Ok([
             ("learning rate", some(self.trainer.learning_rate)),
             ("clip", some(self.trainer.clip)),
             ("version of frit", env!("CARGO_PKG_VERSION").into()),
             ("instruction set", Cpu::new(Some(1))?.isa().name().into()),
+            ("number of ranks", self.cluster().size().to_string()),
         ])
     }
 
@@ -176,6 +189,43 @@ fn largest(weight: &Weight) -> Result<f64> {
 }
 
 impl Run<'_> {
+    fn resume(&mut self, checkpoint: &Checkpoint<'_>) -> Result<()> {
+        let (report, exists) = (&mut self.report, checkpoint.path.try_exists().map_err(Error::from));
+        if !self.cluster.gather("looking for a checkpoint", exists)?[0] {
+            return Ok(());
+        }
+        self.trainer.resume_by(|trainer| checkpoint.resume(trainer, report))?;
+        let validation = Vec::from_iter(report.validation.iter().map(|it| (it.step, it.loss, it.accuracy)));
+        let (losses, validation) = self.cluster.gather("resuming", Ok((report.losses.clone(), validation)))?.remove(0);
+        let validation = validation.into_iter().map(|(step, loss, accuracy)| Validation { step, loss, accuracy });
+        (report.losses, report.validation, report.resumed_at) =
+            (losses, validation.collect(), Some(self.trainer.updates()));
+        Ok(())
+    }
+
+    /// This rank's part of a batch.
+    fn own<'e>(&self, examples: &'e [usize]) -> &'e [usize] {
+        let [start, end] = [0, 1].map(|side| examples.len() * (self.cluster.rank() + side) / self.cluster.size());
+        &examples[start..end]
+    }
+
+    /// The totals of the outputs for all ranks' `batches`.
+    fn evaluate<'e>(&mut self, batches: impl IntoIterator<Item = &'e [usize]>) -> Result<Totals> {
+        let mut own = Totals::default();
+        let evaluated = batches.into_iter().try_for_each(|examples| {
+            let batch = self.batch(examples)?;
+            self.trainer.evaluate(batch.inputs).map(|outputs| own.add(&outputs, examples.len()))
+        });
+        // As bits, since a loss may be NaN.
+        let own = evaluated.map(|()| (own.weight.to_bits(), own.loss.to_bits(), own.accuracy.map(f64::to_bits)));
+        let mut all = Totals::default();
+        for (weight, loss, accuracy) in self.cluster.gather("evaluating", own)? {
+            (all.weight, all.loss) = (all.weight + f64::from_bits(weight), all.loss + f64::from_bits(loss));
+            all.accuracy = accuracy.map(f64::from_bits).into_iter().chain(all.accuracy).reduce(|a, b| a + b);
+        }
+        Ok(all)
+    }
+
     /// Whether it came to the end, and was not cancelled.
     fn finish(&mut self, checkpoint: &Checkpoint<'_>) -> Result<bool> {
         let (job, mut saved) = (self.job, Instant::now());
@@ -192,11 +242,15 @@ impl Run<'_> {
             job.watcher.show(&self.report);
             let stops = job.cancel.is_cancelled();
             let is_due = job.checkpoint_every.map_or(saved.elapsed() >= INTERVAL, |every| step.is_multiple_of(every));
+            let wishes = self.cluster.gather("ending a step", Ok((stops, is_due)))?;
+            let (stops, is_due) = (wishes.iter().any(|&(stops, _)| stops), wishes[0].1);
             if is_last || stops || is_due {
                 self.check_weights()?;
             }
             if !is_last && (stops || is_due) {
-                checkpoint.save(&mut self.trainer, &mut self.report)?;
+                let is_first = self.cluster.rank() == 0;
+                let written = if is_first { checkpoint.save(&mut self.trainer, &mut self.report) } else { Ok(()) };
+                self.cluster.agree("saving a checkpoint", written)?;
                 saved = Instant::now();
                 if stops {
                     return Ok(false);
@@ -217,9 +271,11 @@ impl Run<'_> {
         let (batches, [mut examples, mut tokens, seconds]) = (self.job.trainer.accumulate.unwrap_or(1), self.work);
         for done in (self.trainer.updates() * batches..).take(batches as usize) {
             let chosen = self.order.batch(done, self.job.batch);
-            let batch = self.batch(&chosen)?;
-            totals.add(&self.trainer.step(batch.inputs)?.outputs, chosen.len());
-            (examples, tokens) = (examples + chosen.len() as f64, tokens + batch.tokens as f64);
+            let own = self.own(&chosen);
+            let batch = self.batch(own)?;
+            totals.add(&self.trainer.step_on(Ok(batch.inputs), own.len())?.outputs, chosen.len());
+            let read: usize = self.cluster.gather("counting tokens", Ok(batch.tokens))?.iter().sum();
+            (examples, tokens) = (examples + chosen.len() as f64, tokens + read as f64);
         }
         let seconds = seconds + start.elapsed().as_secs_f64();
         self.work = [examples, tokens, seconds];
@@ -231,10 +287,9 @@ impl Run<'_> {
 
     /// An update's loss is from before it, so weights are tried on the next batch before they are saved.
     fn check_weights(&mut self) -> Result<()> {
-        let (step, mut totals) = (self.trainer.updates(), Totals::default());
+        let step = self.trainer.updates();
         let chosen = self.order.batch(step * self.job.trainer.accumulate.unwrap_or(1), self.job.batch);
-        let batch = self.batch(&chosen)?;
-        totals.add(&self.trainer.evaluate(batch.inputs)?, chosen.len());
+        let totals = self.evaluate([self.own(&chosen)])?;
         let (loss, first) = (totals.mean(totals.loss), self.report.losses[0]);
         ensure!(loss.is_finite(), Numeric, "the loss after step {step} is {loss}");
         self.trainer.with_checkpoint(|state| {
@@ -256,11 +311,9 @@ impl Run<'_> {
         if self.order.validation.is_empty() {
             return Ok(());
         }
-        let (step, mut totals) = (self.trainer.updates(), Totals::default());
-        for examples in self.order.validation.chunks(self.job.batch) {
-            let batch = self.batch(examples)?;
-            totals.add(&self.trainer.evaluate(batch.inputs)?, examples.len());
-        }
+        let (step, examples, ranks) = (self.trainer.updates(), self.order.validation.clone(), self.cluster.size());
+        let batches = examples.chunks(self.job.batch.div_ceil(ranks));
+        let totals = self.evaluate(batches.skip(self.cluster.rank()).step_by(ranks))?;
         let (loss, accuracy) = (totals.mean(totals.loss), totals.accuracy.map(|sum| totals.mean(sum)));
         ensure!(loss.is_finite(), Numeric, "the validation loss after step {step} is {loss}");
         self.report.validation.push(Validation { step, loss, accuracy });

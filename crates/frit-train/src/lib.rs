@@ -11,10 +11,11 @@ pub mod lora;
 mod merge;
 mod objective;
 mod options;
+mod peers;
 mod products;
 mod report;
-mod thaw;
 pub mod sae;
+mod thaw;
 mod trainer;
 mod update;
 

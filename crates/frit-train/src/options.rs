@@ -4,6 +4,7 @@ use std::f64::consts::PI;
 use std::str::FromStr;
 
 use frit_base::{Error, Result, choose, ensure, options, unknown};
+use frit_cluster::Cluster;
 use wildmatch::WildMatch;
 
 /// How gradients move the weights. Each follows PyTorch's definition.
@@ -58,6 +59,8 @@ options! {
         recompute: bool,
         /// The number of threads. The default is one for each physical core. No result depends on it.
         threads: Option<usize>,
+        /// Trains on all of its ranks at once. Each takes its own part of every batch, and their gradients are averaged.
+        cluster: Option<Cluster>,
     }
 }
 

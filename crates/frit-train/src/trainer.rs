@@ -2,13 +2,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use frit_base::{Buffer, Bytes, Context, Result, bail, ensure, error, unknown};
+use frit_base::{Buffer, Bytes, Context, Result, bail, checksum, ensure, error, unknown};
 use frit_cpu::Cpu;
 use frit_engine::{Tensors, in_order, named};
 use frit_ir::{Backend, DType, Executor, Function, Graph, Name, Node, Op, Span, Tensor, Type, Weight, Weights};
 use frit_package::{Package, WriteOptions};
 
 use crate::options::Settings;
+use crate::peers::Peers;
 use crate::update::{self, Controls};
 use crate::{TrainerOptions, select};
 
@@ -24,6 +25,9 @@ const COUNTS: [&str; 2] = ["training.updates", "training.pending"];
 ///
 /// The forward pass, the gradients and the optimizer are one compiled graph on the CPU, for batches of every size.
 /// The same batches give the same bits on any number of threads, and after a [`resume`](Self::resume).
+///
+/// With a [`cluster`](TrainerOptions#structfield.cluster), all ranks call `new`, `step` and `resume` together. They start from
+/// the params of rank 0, and a step is that of one batch made of theirs, if the loss is a mean over examples.
 pub struct Trainer {
     cpu: Cpu,
     settings: Settings,
@@ -34,6 +38,7 @@ pub struct Trainer {
     /// Its first outputs are the state, even before it has run.
     executor: Box<dyn Executor>,
     evaluator: Option<Box<dyn Executor>>,
+    peers: Option<Peers>,
     controls: Controls,
 }
 
@@ -83,7 +88,18 @@ impl Trainer {
 
         let loss = freeze(function, &frozen)?;
         let declared = update::state(&loss.params(), &settings);
-        let mut executor = cpu.compile(&update::step(&loss, &declared, &settings)?)?;
+        let (mut executor, peers) = match options.cluster.clone().filter(|cluster| cluster.size() > 1) {
+            None => (cpu.compile(&update::step(&loss, &declared, &settings)?)?, None),
+            Some(cluster) => {
+                let hash = |text: String| format!("{:016x}", checksum::sum(text.as_bytes()));
+                let facts =
+                    [("hash of the params", format!("{declared:?}")), ("hash of the options", format!("{settings:?}"))];
+                cluster.require_same("making a trainer", Ok(facts.map(|(name, it)| (name.into(), hash(it))).into()))?;
+                let [backward, apply] = update::halves(&loss, &declared, &settings)?;
+                let first = values.len() + loss.outputs.len();
+                (cpu.compile(&apply)?, Some(Peers::new(cluster, &backward, cpu.compile(&backward)?, first)))
+            }
+        };
         for (place, (_, ty)) in declared.iter().enumerate() {
             let mut first = match values.get(place) {
                 Some(value) => Buffer::copy_of(value.to_tensor()?.bytes())?,
@@ -92,7 +108,8 @@ impl Trainer {
             executor.exchange(place, &mut first)?;
         }
         let controls = Controls { done: 0, pending: 0 };
-        Ok(Self { cpu, settings, loss, frozen, declared, executor, evaluator: None, controls })
+        let mut trainer = Self { cpu, settings, loss, frozen, declared, executor, evaluator: None, peers, controls };
+        trainer.align(values.len()).map(|()| trainer)
     }
 
     /// Learns from one batch, which has a value for each of the graph's inputs.
@@ -100,11 +117,24 @@ impl Trainer {
     /// An error leaves the params and the optimizer as they were. A loss or a gradient that is not finite is one,
     /// and also drops the gradients that were being accumulated.
     pub fn step(&mut self, batch: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Step> {
-        let (batch, controls, count) = (named(batch)?, self.controls.tensors(&self.settings), self.declared.len());
-        let given = in_order(&self.loss.inputs(), &batch)?.into_iter().chain(&controls);
-        self.executor.advance(count, &given.map(Tensor::view).collect::<Vec<_>>())?;
+        self.step_on(named(batch), 1)
+    }
 
-        let outputs = outputs(&self.loss, &*self.executor, count + 1)?;
+    /// A [`step`](Self::step) in which this rank counts by its `examples`, unless the graph gives a weight.
+    pub(crate) fn step_on(&mut self, batch: Result<Tensors>, examples: usize) -> Result<Step> {
+        let (controls, count) = (self.controls.tensors(&self.settings), self.declared.len());
+        let controls = controls.iter().map(Tensor::view);
+        let outputs = if let Some(peers) = &mut self.peers {
+            let own = batch.and_then(|batch| lend(&mut *self.executor, &mut *peers.backward, &self.loss, &batch));
+            let outputs = peers.average(own, examples, self.controls)?;
+            self.executor.advance(count, &Vec::from_iter(peers.averages().chain(controls)))?;
+            outputs
+        } else {
+            let batch = batch?;
+            let given = in_order(&self.loss.inputs(), &batch)?.into_iter().map(Tensor::view);
+            self.executor.advance(count, &Vec::from_iter(given.chain(controls)))?;
+            outputs(&self.loss, &*self.executor, count + 1)?
+        };
         let (loss, gradient_norm) =
             (outputs[LOSS].values::<f32>()?[0], self.executor.output(count).values::<f32>()?[0]);
         let (Controls { done, pending }, learning_rate) = (self.controls, self.settings.rate(self.controls.done));
@@ -120,14 +150,11 @@ impl Trainer {
     /// The graph's outputs for a batch, with the params as they now are. Nothing is learnt.
     pub fn evaluate(&mut self, batch: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
         let (batch, count) = (named(batch)?, self.loss.params().len());
-        let inputs: Vec<_> = in_order(&self.loss.inputs(), &batch)?.into_iter().map(Tensor::view).collect();
         let evaluator = match &mut self.evaluator {
             Some(evaluator) => evaluator,
             none => none.insert(self.cpu.compile(&update::evaluation(&self.loss, &self.declared[..count])?)?),
         };
-        hand_over(&mut *self.executor, &mut **evaluator, count)?;
-        let results = evaluator.advance(count, &inputs).and_then(|()| outputs(&self.loss, &**evaluator, count));
-        hand_over(&mut **evaluator, &mut *self.executor, count).and(results)
+        lend(&mut *self.executor, &mut **evaluator, &self.loss, &batch)
     }
 
     /// How often the params have moved.
@@ -158,8 +185,31 @@ impl Trainer {
     }
 
     /// Goes on from the checkpoint of a trainer with the same params and the same kind of optimizer.
+    /// Of a cluster only rank 0 reads it.
     pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        self.restore(&frit_package::open(path.as_ref(), None)?).at(|| path.as_ref().display())
+        self.resume_by(|trainer| {
+            trainer.restore(&frit_package::open(path.as_ref(), None)?).at(|| path.as_ref().display())
+        })
+    }
+
+    /// Lets rank 0 `read` a checkpoint, and gives the other ranks what it then has.
+    pub(crate) fn resume_by(&mut self, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let Some(cluster) = self.peers.as_ref().map(|peers| peers.cluster.clone()) else { return read(self) };
+        let read = if cluster.rank() == 0 { read(self) } else { Ok(()) };
+        let [done, pending] =
+            cluster.gather("resuming", read.map(|()| [self.controls.done, self.controls.pending]))?[0];
+        self.controls = Controls { done, pending };
+        self.align(self.declared.len())
+    }
+
+    /// Gives every rank the first `count` parts of rank 0's state.
+    fn align(&mut self, count: usize) -> Result<()> {
+        let Some(cluster) = self.peers.as_ref().map(|peers| &peers.cluster) else { return Ok(()) };
+        for place in 0..count {
+            let own = (cluster.rank() == 0).then(|| self.executor.output(place).to_tensor()).transpose()?;
+            self.executor.exchange(place, &mut Buffer::copy_of(cluster.broadcast(own.as_ref(), 0)?.bytes())?)?;
+        }
+        Ok(())
     }
 
     /// Lends `write` what [`save`](Self::save) writes. The state is most of the memory, so it is not copied.
@@ -263,6 +313,15 @@ pub(crate) fn freeze(function: &Function, frozen: &Weights) -> Result<Function> 
 
 fn tensor(ty: &Type, bytes: Bytes) -> Result<Tensor> {
     Tensor::from_bytes(ty.dtype, &ty.sizes().unwrap_or_default(), bytes)
+}
+
+/// Runs `borrower` on a batch, with the params that are `owner`'s first outputs, and gives the outputs of the `loss`.
+fn lend(owner: &mut dyn Executor, borrower: &mut dyn Executor, loss: &Function, batch: &Tensors) -> Result<Tensors> {
+    let (inputs, count) = (in_order(&loss.inputs(), batch)?, loss.params().len());
+    hand_over(owner, borrower, count)?;
+    let ran = borrower.advance(count, &Vec::from_iter(inputs.into_iter().map(Tensor::view)));
+    let results = ran.and_then(|()| outputs(loss, borrower, count));
+    hand_over(borrower, owner, count).and(results)
 }
 
 /// Moves the first outputs of one executor to another, uncopied.

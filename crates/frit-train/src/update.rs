@@ -2,6 +2,8 @@
 //!
 //! Its first inputs are the *state*, and its first outputs are the state after the step. The batch and the
 //! [`Controls`] follow among the inputs; the length of the gradient and the loss function's own follow among the outputs.
+//!
+//! Across ranks it is two functions, between which the gradients are averaged.
 
 use std::collections::HashMap;
 
@@ -64,23 +66,30 @@ pub fn evaluation(loss: &Function, params: &[(Name, Type)]) -> Result<Function> 
     Ok(function)
 }
 
-pub fn step(loss: &Function, state: &[(Name, Type)], settings: &Settings) -> Result<Function> {
+/// A loss that has become a graph, with the gradient of each param that has one.
+struct Backward<'g> {
+    outputs: Vec<(Name, Value<'g>)>,
+    objective: Value<'g>,
+    weight: Option<Value<'g>>,
+    gradients: Vec<(Name, Value<'g>)>,
+}
+
+fn backward<T>(
+    loss: &Function,
+    state: &[(Name, Type)],
+    settings: &Settings,
+    finish: impl for<'g> FnOnce(&'g Graph, Backward<'g>) -> Result<T>,
+) -> Result<T> {
     let mut function = forward(loss, state)?;
     let outputs = std::mem::take(&mut function.outputs);
     let graph = Graph::from(function);
-    let number = |wanted: &str| {
-        outputs.iter().find(|(name, _)| **name == *wanted).map(|&(_, id)| graph.value(id).reshape(dims![]))
-    };
+    let outputs = Vec::from_iter(outputs.into_iter().map(|(name, id)| (name, graph.value(id))));
+    let number = |wanted: &str| outputs.iter().find(|(name, _)| **name == *wanted).map(|(_, it)| it.reshape(dims![]));
     let (objective, weight) = (number(LOSS).unwrap_or_else(|| graph.scalar(DType::F32, 0.0)), number(WEIGHT));
-    let [rate, first_correction, second_correction, starts, updates] =
-        Controls::NAMES.map(|name| graph.input(&format!("control:{name}"), DType::F32, dims![]));
 
     let names: Vec<Name> = loss.params().into_iter().map(|(name, _)| name).collect();
-    let places: HashMap<&str, usize> = state.iter().enumerate().map(|(place, (name, _))| (&**name, place)).collect();
-    let place = |kind: &str, name: &str| places.get(&*format!("{kind}:{name}")).copied();
-    let mut next: Vec<Value<'_>> = (0..state.len()).map(|place| graph.value(Id::of(place))).collect();
-
-    let gradients = objective.gradients(&next[..names.len()], settings.recompute);
+    let params = Vec::from_iter((0..names.len()).map(|place| graph.value(Id::of(place))));
+    let gradients = objective.gradients(&params, settings.recompute);
     graph.draft().map(drop)?;
     let idle: Vec<_> =
         names.iter().zip(&gradients).filter(|(_, gradient)| gradient.is_none()).map(|(name, _)| &**name).collect();
@@ -88,8 +97,51 @@ pub fn step(loss: &Function, state: &[(Name, Type)], settings: &Settings) -> Res
     if !idle.is_empty() {
         tracing::warn!("these params have no effect on the loss, and stay as they are: {}", idle.join(", "));
     }
-    let mut gradients: Vec<_> =
-        names.iter().zip(gradients).filter_map(|(name, gradient)| Some((name, gradient?))).collect();
+    let gradients = names.into_iter().zip(gradients).filter_map(|(name, gradient)| Some((name, gradient?))).collect();
+    finish(&graph, Backward { outputs, objective, weight, gradients })
+}
+
+pub fn step(loss: &Function, state: &[(Name, Type)], settings: &Settings) -> Result<Function> {
+    backward(loss, state, settings, |graph, backward| {
+        optimize(graph, backward, state, settings);
+        graph.finish()
+    })
+}
+
+/// A [`step`] in two halves. The first takes the params and the batch, and gives the params, the outputs of the loss
+/// and the gradients. The second takes the state, the gradients, the loss, its weight and the controls.
+pub fn halves(loss: &Function, state: &[(Name, Type)], settings: &Settings) -> Result<[Function; 2]> {
+    let params = &state[..loss.params().len()];
+    backward(loss, params, settings, |first, Backward { outputs, gradients, .. }| {
+        params.iter().enumerate().for_each(|(place, (name, _))| first.output(name, first.value(Id::of(place))));
+        outputs.iter().for_each(|(name, value)| first.output(name, *value));
+        gradients.iter().for_each(|(name, value)| first.output(&format!("gradient:{name}"), *value));
+
+        let second = Graph::new();
+        state.iter().for_each(|(name, ty)| _ = second.input(name, ty.dtype, ty.shape.clone()));
+        let given = |(name, value): (Name, Value<'_>)| {
+            (name.clone(), second.input(&format!("gradient:{name}"), DType::F32, value.shape()))
+        };
+        let gradients = gradients.into_iter().map(given).collect();
+        let [objective, weight] = [LOSS, WEIGHT].map(|name| second.input(name, DType::F32, dims![]));
+        optimize(
+            &second,
+            Backward { outputs: Vec::new(), objective, weight: Some(weight), gradients },
+            state,
+            settings,
+        );
+        Ok([first.finish()?, second.finish()?])
+    })
+}
+
+/// Adds the controls and all outputs to a graph whose first inputs are the `state`.
+fn optimize<'g>(graph: &'g Graph, backward: Backward<'g>, state: &[(Name, Type)], settings: &Settings) {
+    let Backward { outputs, objective, weight, mut gradients } = backward;
+    let [rate, first_correction, second_correction, starts, updates] =
+        Controls::NAMES.map(|name| graph.input(&format!("control:{name}"), DType::F32, dims![]));
+    let places: HashMap<&str, usize> = state.iter().enumerate().map(|(place, (name, _))| (&**name, place)).collect();
+    let place = |kind: &str, name: &str| places.get(&*format!("{kind}:{name}")).copied();
+    let mut next: Vec<Value<'_>> = (0..state.len()).map(|place| graph.value(Id::of(place))).collect();
 
     graph.scope("optimizer", || {
         let mut scale = graph.scalar(DType::F32, 1.0);
@@ -112,15 +164,14 @@ pub fn step(loss: &Function, state: &[(Name, Type)], settings: &Settings) -> Res
         let goes = updates.greater(0.0) & length.less(f32::INFINITY) & objective.abs().less(f32::INFINITY);
         let update = Update { settings, goes, scale, rate, corrections: [first_correction, second_correction] };
         for (name, gradient) in gradients {
-            let places = ["param", "mean", "square"].map(|kind| place(kind, name));
+            let places = ["param", "mean", "square"].map(|kind| place(kind, &name));
             let after = update.apply(gradient, places.map(|place| place.map(|place| next[place])));
             places.into_iter().flatten().zip(after).for_each(|(place, value)| next[place] = value);
         }
         state.iter().zip(&next).for_each(|((name, _), &value)| graph.output(name, value));
         graph.output("control:length", length);
     });
-    outputs.iter().for_each(|(name, id)| graph.output(name, graph.value(*id)));
-    graph.finish()
+    outputs.iter().for_each(|(name, value)| graph.output(name, *value));
 }
 
 /// Row by row, so that the sum is spread over the threads and loses few digits.

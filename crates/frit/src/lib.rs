@@ -34,8 +34,10 @@
 //!
 //! # Features
 //!
-//! All are on by default. `hub` downloads models by their Hugging Face id, `threads` uses more than one core, and `wgpu`
-//! and `cuda` add those [devices](Device). Neither needs a GPU or its toolkit to build.
+//! `hub` downloads models by their Hugging Face id, `threads` uses more than one core, and `wgpu`
+//! and `cuda` add those [devices](Device). Neither needs a GPU or its toolkit to build. These are on by default.
+//!
+//! `mpi` lets a [`Cluster`] have several ranks. It needs an MPI library and libclang to build.
 #![forbid(unsafe_code)]
 
 #[cfg(doctest)]
@@ -46,10 +48,15 @@ struct Readme;
 #[doc = include_str!("../../../docs/training.md")]
 struct Training;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/cluster.md")]
+struct Clusters;
+
 mod adapter;
 mod bake;
 mod bundle;
 mod choices;
+mod cluster;
 mod compare;
 mod device;
 mod embed;
@@ -62,6 +69,7 @@ mod lines;
 mod model;
 mod options;
 mod pipeline;
+mod plan;
 mod prefix;
 mod runner;
 mod sae;
@@ -82,6 +90,7 @@ pub use embed::{Cut, EmbeddedFile, Embeddings, Scores};
 pub use export::{ExportOptions, Precision, Target, export};
 pub use frit_bake::{BakeReport, Budget, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
 pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
+pub use frit_cluster::{Bottleneck, Cluster, Machine, Plan, RankPlan, Split};
 pub use frit_engine::trial::{Fault, FaultKind};
 pub use frit_engine::{
     Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Sentence, SpeakOptions, Tensors,
@@ -105,6 +114,7 @@ pub use options::{
     BakeOptions, CompareOptions, DebugOptions, EmbedOptions, GenerateOptions, ModelOptions, RerankOptions,
     SessionOptions,
 };
+pub use plan::{PlanOptions, plan};
 pub use prefix::Prefix;
 pub use session::Session;
 pub use speak::Speech;

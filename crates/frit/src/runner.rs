@@ -104,7 +104,7 @@ pub(crate) fn bind(package: &Package, function: &str, options: &ModelOptions) ->
 }
 
 /// The main function, optimized and bound.
-fn prepare(package: &mut Package, options: &ModelOptions) -> Result<Function> {
+pub(crate) fn prepare(package: &mut Package, options: &ModelOptions) -> Result<Function> {
     optimize(package, options)?;
     bind(package, package.main_entry()?.function(), options)
 }

@@ -21,6 +21,8 @@ use crate::{Tensors, TrainReport, TrainerOptions, adapter, tensors};
 /// chats or texts, from plain text or from `input_ids`. Any other model learns from tensors whose first axis is the
 /// examples. The same call gives the same bits, and after a kill goes on from its checkpoint beside `out`.
 ///
+/// With a [`cluster`](TrainerOptions#structfield.cluster) all ranks make the same call, and only rank 0 writes.
+///
 /// ```
 /// use frit::TrainOptions;
 ///
@@ -42,7 +44,8 @@ pub fn train(
     let (source, out) = (source.as_ref(), out.as_ref());
     let paths: Vec<PathBuf> = [data.as_ref().into()].into_iter().chain(options.more_data.clone()).collect();
     let checkpoint = out.with_added_extension("checkpoint");
-    let outputs = Vec::from_iter([out, &checkpoint].into_iter().chain(options.curve.as_deref()));
+    let writes = options.trainer.cluster.as_ref().is_none_or(|cluster| cluster.rank() == 0);
+    let outputs = Vec::from_iter([out, &checkpoint].into_iter().chain(options.curve.as_deref()).filter(|_| writes));
     options.check().and_then(|()| files::check_writable(&outputs))?;
 
     // A pair that lay beside its weight would stay as it is.
@@ -62,7 +65,8 @@ pub fn train(
     let names = match &lora {
         _ if sae.is_some() => Vec::new(),
         Some(lora) => {
-            adapter::place(source, &base, out).and_then(|_| lora::attach(&mut package, lora, train, freeze))?
+            writes.then(|| adapter::place(source, &base, out)).transpose()?;
+            lora::attach(&mut package, lora, train, freeze)?
         }
         None => thaw(&mut package, train, freeze)?,
     };
@@ -75,6 +79,9 @@ pub fn train(
         None => (objective(&model, &data, options.loss, options.loss_on.as_deref())?, first),
     };
     let (mut report, trained) = job.run(&loss, first, &package.weights, &data)?;
+    if !writes {
+        return trained.map(|_| report);
+    }
 
     // The curve matters most when the run fails, and the run's error more than the curve's.
     if let Some(trained) = trained.inspect_err(|_| _ = draw(&report, out, options))? {

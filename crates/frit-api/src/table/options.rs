@@ -44,7 +44,7 @@ offered! {
     TrainerOptions: frit::TrainerOptions {
         optimizer learning_rate momentum beta2 epsilon weight_decay clip accumulate warmup cosine train freeze recompute
         threads
-    }
+    } without { cluster }
 
     /// How a model is trained. Unless they are set, there is a clip of 1, a short warm-up and a cosine over all steps.
     TrainOptions: frit::TrainOptions {

@@ -2,6 +2,7 @@
 
 mod baking;
 mod chat;
+mod cluster;
 mod commands;
 mod devices;
 mod encoders;

@@ -51,6 +51,8 @@ enum Role {
 struct Slot {
     /// The tokens whose state the executor holds.
     tokens: Vec<u32>,
+    /// How many of the last ones are in a step that is under way, and may yet fail.
+    pending: usize,
     role: Role,
     /// The slot that has what this one held at its [bookmark](Decoder::bookmark).
     backup: Option<usize>,
@@ -103,6 +105,11 @@ impl Decoder {
     /// An output of the last step.
     pub fn output(&self, index: usize) -> View<'_> {
         self.executor.output(index)
+    }
+
+    /// How many steps can be under way at once.
+    pub fn depth(&self) -> usize {
+        self.executor.depth()
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -185,12 +192,23 @@ impl Decoder {
         keep: Option<usize>,
     ) -> Result<&[f32]> {
         let segments = segments.into_iter();
+        self.start(segments.clone(), keep)?;
+        self.finish(segments)
+    }
+
+    /// Begins a [`narrow_step`](Self::narrow_step). Its slots must be left alone until it is finished.
+    pub fn start<'a>(
+        &mut self,
+        segments: impl Iterator<Item = Segment<'a>> + Clone,
+        keep: Option<usize>,
+    ) -> Result<()> {
         self.given.gather(segments.clone().map(|segment| (self.slots[segment.slot].tokens.len(), segment)))?;
         self.executor.narrow(self.logits, keep);
         self.inputs.iter_mut().for_each(Vec::clear);
         let [tokens, positions, slots, past, lengths, rows] = &mut self.inputs;
         for segment in segments.clone() {
-            let sequence = &mut self.slots[segment.slot].tokens;
+            let Slot { tokens: sequence, pending, .. } = &mut self.slots[segment.slot];
+            *pending = segment.tokens.len();
             slots.push(segment.slot as i64);
             past.push(sequence.len() as i64);
             lengths.push(segment.tokens.len() as i64);
@@ -200,18 +218,30 @@ impl Decoder {
             sequence.extend(segment.tokens);
         }
         self.given.blank(tokens);
-        let (wanted, shapes) = (rows.len(), self.inputs.each_ref().map(|values| [values.len()]));
+        let shapes = self.inputs.each_ref().map(|values| [values.len()]);
         let views: [View; INPUTS.len() + splice::INPUTS.len()] = std::array::from_fn(|at| match self.inputs.get(at) {
             Some(values) => View::new(&shapes[at], values),
             None => self.given.view(at - INPUTS.len()),
         });
-        if let Err(error) = self.executor.run(if self.given.is_taken() { &views } else { &views[..INPUTS.len()] }) {
-            // Some layers may have taken the tokens and others not.
-            segments.for_each(|segment| self.truncate(segment.slot, 0));
-            return Err(error);
-        }
+        let started = self.executor.start(if self.given.is_taken() { &views } else { &views[..INPUTS.len()] });
+        started.inspect_err(|_| self.undo(segments))
+    }
+
+    /// Waits for the oldest step under way, whose segments these are, and returns its logits.
+    pub fn finish<'a>(&mut self, segments: impl Iterator<Item = Segment<'a>> + Clone) -> Result<&[f32]> {
+        self.executor.finish().inspect_err(|_| self.undo(segments.clone()))?;
+        segments.clone().for_each(|segment| self.slots[segment.slot].pending = 0);
+        let wanted: usize = segments.map(|segment| segment.wanted).sum();
         let logits = self.executor.output(self.logits).values()?;
         ensure!(logits.len() == wanted * self.vocab, Graph, "the model gave logits for other rows than asked");
         Ok(logits)
+    }
+
+    /// Empties the slots of a step that failed, since some layers may have taken the tokens and others not.
+    fn undo<'a>(&mut self, segments: impl Iterator<Item = Segment<'a>>) {
+        for Segment { slot, .. } in segments {
+            self.slots[slot].pending = 0;
+            self.truncate(slot, 0);
+        }
     }
 }

@@ -20,7 +20,10 @@ impl Decoder {
 
     /// The most tokens of `prefix` that some slot can give, and that slot.
     pub fn longest(&self, prefix: &[u32]) -> Option<(usize, usize)> {
-        let shared = self.slots.iter().map(|slot| (common_prefix(&slot.tokens, prefix), slot.tokens.len()));
+        let shared = self.slots.iter().map(|slot| {
+            let settled = &slot.tokens[..slot.tokens.len() - slot.pending];
+            (common_prefix(settled, prefix), slot.tokens.len())
+        });
         let usable = shared.map(|(shared, len)| if self.is_recurrent && shared < len { 0 } else { shared });
         usable.zip(0..).max().filter(|&(usable, _)| usable > 0)
     }

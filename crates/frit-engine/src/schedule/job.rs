@@ -53,6 +53,8 @@ pub(crate) struct Job {
     /// Whether it has had a seat since it last gave up its state.
     is_under_way: bool,
     pub is_seated: bool,
+    /// The number of the step that it is in, until that is finished.
+    pub step: Option<u64>,
     /// Whether it was in a step that failed, and has yet to show that it was not the cause.
     pub is_suspect: bool,
     pub end: Option<Result<Finish>>,
@@ -81,6 +83,7 @@ impl Job {
             has_started: false,
             is_under_way: false,
             is_seated: false,
+            step: None,
             is_suspect: false,
             end: None,
         }
@@ -145,8 +148,12 @@ impl Job {
         lanes.map(|lane| decoders.main.growth(lane.held, len)).chain(draft).sum()
     }
 
-    pub fn seat(&mut self, activity: &mut Activity) {
-        (self.is_seated, self.is_under_way) = (true, true);
+    pub fn is_cancelled(&self) -> bool {
+        self.mailbox.cancel.is_cancelled()
+    }
+
+    pub fn seat(&mut self, step: u64, activity: &mut Activity) {
+        (self.is_seated, self.is_under_way, self.step) = (true, true, Some(step));
         if !std::mem::replace(&mut self.has_started, true) {
             tracing::debug!(tokens = self.prompt_len, cached = self.held(), "prompt");
             self.mailbox.open().cached = self.held();
@@ -327,7 +334,7 @@ impl Job {
 
     /// If it is over, leaves its state to the cache, and says so.
     pub fn retire(&mut self, decoders: &mut Decoders) -> bool {
-        let cancelled = self.mailbox.cancel.is_cancelled().then_some(Ok(Finish::Cancelled));
+        let cancelled = self.is_cancelled().then_some(Ok(Finish::Cancelled));
         let Some(end) = self.end.take().or(cancelled) else { return false };
         self.give_back(decoders, if end.is_ok() { Decoder::keep } else { Decoder::close });
         self.mailbox.open().end = Some(end);

@@ -2,11 +2,15 @@
 //!
 //! Jobs are served in the order in which they came. Since a token's logits never depend on its company, a job may be
 //! paused, or lose its state and compute it again, and nothing shows but the time.
+//!
+//! A model that is split across ranks has a step under way on each. They are finished in order, and share no job.
 
 mod job;
 mod memory;
 
-use frit_base::{ErrorKind, Result};
+use std::ops::Range;
+
+use frit_base::{Error, ErrorKind, Result};
 
 pub(crate) use self::job::{Chooser, Job};
 pub(crate) use self::memory::Decoders;
@@ -50,13 +54,22 @@ pub(crate) struct Scheduler {
     pub jobs: Vec<Job>,
     max_batch: usize,
     totals: Activity,
+    /// The numbers of the steps that are started and not finished.
+    under_way: Range<u64>,
     /// The jobs that read in this step, kept for its memory.
     readers: Vec<usize>,
 }
 
 impl Scheduler {
     pub fn new(decoders: Decoders, max_batch: usize) -> Self {
-        Self { decoders, jobs: Vec::new(), max_batch, totals: Activity::default(), readers: Vec::new() }
+        Self {
+            decoders,
+            jobs: Vec::new(),
+            max_batch,
+            totals: Activity::default(),
+            under_way: 0..0,
+            readers: Vec::new(),
+        }
     }
 
     pub fn activity(&self) -> Activity {
@@ -69,36 +82,63 @@ impl Scheduler {
         }
     }
 
-    /// Lets go of the jobs that have ended or were cancelled.
+    /// Lets go of the jobs that have ended or were cancelled, once their steps are finished.
     pub fn retire(&mut self) {
-        self.jobs.retain_mut(|job| !job.retire(&mut self.decoders));
+        while self.jobs.iter().any(|job| job.step.is_some() && job.is_cancelled()) {
+            self.finish();
+        }
+        self.jobs.retain_mut(|job| job.step.is_some() || !job.retire(&mut self.decoders));
     }
 
+    /// Finishes every step under way.
+    pub fn drain(&mut self) {
+        while !self.under_way.is_empty() {
+            self.finish();
+            self.retire();
+        }
+    }
+
+    /// Starts a step, and unless there is room for another, finishes the oldest.
     pub fn step(&mut self) {
         self.retire();
-        self.seat();
-        if let Err(cause) = self.plan().and_then(|()| self.run()) {
-            let is_shared = self.jobs.iter().filter(|job| job.is_seated).count() > 1;
-            // A device may run out of memory before the limit is reached.
-            let may_pass = cause.kind() == ErrorKind::Limit && self.decoders.evict_all();
-            for job in self.jobs.iter_mut().filter(|job| job.is_seated) {
-                job.vacate(&mut self.decoders);
-                let tries_again = is_shared || may_pass && !job.is_suspect;
-                (job.is_suspect, job.end) = (true, (!tries_again).then(|| Err(cause.clone())));
-            }
+        let step = self.under_way.end;
+        let has_started = self.seat(step) && self.start(step).map_err(|cause| self.fail(step, &cause)).is_ok();
+        self.under_way.end += u64::from(has_started);
+        let (count, depth) = (self.under_way.end - self.under_way.start, self.decoders.main.depth() as u64);
+        if count == depth || count > 0 && !has_started {
+            self.finish();
         }
         self.retire();
     }
 
-    /// Chooses the jobs of this step, and makes room for what they will add.
-    fn seat(&mut self) {
-        self.jobs.iter_mut().for_each(|job| job.is_seated = false);
+    /// Empties the jobs of a step that has failed. Each ends unless another may have been the cause.
+    fn fail(&mut self, step: u64, cause: &Error) {
+        let is_shared = members(&self.jobs, step).count() > 1;
+        // A device may run out of memory before the limit is reached.
+        let may_pass = cause.kind() == ErrorKind::Limit && self.decoders.evict_all();
+        for job in self.jobs.iter_mut().filter(|job| job.step == Some(step)) {
+            job.vacate(&mut self.decoders);
+            let tries_again = is_shared || may_pass && !job.is_suspect;
+            (job.step, job.is_suspect, job.end) = (None, true, (!tries_again).then(|| Err(cause.clone())));
+        }
+    }
+
+    /// Chooses the jobs of a step, makes room for what they will add, and says whether there are any.
+    fn seat(&mut self, step: u64) -> bool {
+        self.jobs.iter_mut().for_each(|job| job.is_seated = job.step.is_some());
         let suspect = self.jobs.iter().position(|job| job.is_suspect && !job.is_paused());
+        // However wide a search is, it leaves seats for others.
+        let widest = self.max_batch.div_ceil(2);
+        let ready = self.jobs.iter().filter(|job| !job.is_paused()).map(|job| job.width().min(widest));
+        // Steps of one size keep all ranks busy.
+        let share = ready.sum::<usize>().div_ceil(self.decoders.main.depth());
         let (mut lanes, mut reserved) = (0, 0);
         for index in suspect.map_or(0..self.jobs.len(), |index| index..index + 1) {
-            // However wide a search is, it leaves seats for others.
-            let width = self.jobs[index].width().min(self.max_batch.div_ceil(2));
-            if lanes + width > self.max_batch {
+            if self.jobs[index].is_seated {
+                continue;
+            }
+            let width = self.jobs[index].width().min(widest);
+            if lanes + width > self.max_batch || lanes >= share {
                 break;
             }
             if self.jobs[index].is_paused() || self.follows_another(index) {
@@ -113,14 +153,15 @@ impl Scheduler {
             let (fits, job) = (self.make_room(index, reserved + growth), &mut self.jobs[index]);
             if !fits {
                 // It keeps what it has until an older job needs that.
-                if lanes == 0 {
+                if lanes == 0 && self.under_way.is_empty() {
                     job.starve(self.decoders.limit.unwrap_or(0), &mut self.totals);
                 }
                 break;
             }
-            job.seat(&mut self.totals);
+            job.seat(step, &mut self.totals);
             (lanes, reserved) = (lanes + width, reserved + growth);
         }
+        lanes > 0
     }
 
     /// Whether a job had better wait until one that is seated has read the tokens that they share.
@@ -154,13 +195,13 @@ impl Scheduler {
     }
 
     /// Deals out the tokens of the step.
-    fn plan(&mut self) -> Result<()> {
+    fn plan(&mut self, step: u64) -> Result<()> {
         let Self { decoders, jobs, readers, .. } = self;
-        let seated = jobs.iter().filter(|job| job.is_seated);
-        let chunk = if seated.clone().any(Job::is_streaming) { CHUNK_BESIDE_REPLIES } else { CHUNK };
-        let price = Price::new(seated.map(Job::width).sum::<usize>().max(1), decoders.main.is_recurrent);
+        let is_awaited = jobs.iter().any(|job| job.is_seated && job.is_streaming());
+        let chunk = if is_awaited { CHUNK_BESIDE_REPLIES } else { CHUNK };
+        let price = Price::new(members(jobs, step).map(Job::width).sum(), decoders.main.is_recurrent);
         readers.clear();
-        for (index, job) in jobs.iter_mut().enumerate().filter(|(_, job)| job.is_seated) {
+        for (index, job) in jobs.iter_mut().enumerate().filter(|(_, job)| job.step == Some(step)) {
             if job.unread().is_some() { readers.push(index) } else { job.propose(decoders, price, chunk)? }
         }
         // Short prompts go first, but the oldest always gets on.
@@ -170,28 +211,42 @@ impl Scheduler {
         Ok(())
     }
 
-    fn run(&mut self) -> Result<()> {
+    fn start(&mut self, step: u64) -> Result<()> {
+        self.plan(step)?;
+        self.decoders.main.start(members(&self.jobs, step).flat_map(Job::segments), logits_needed(&self.jobs, step))
+    }
+
+    /// Waits for the oldest step, and gives its jobs their logits.
+    fn finish(&mut self) {
+        let Some(step) = self.under_way.next() else { return };
         let Self { decoders, jobs, totals, .. } = self;
-        if !jobs.iter().any(|job| job.is_seated) {
-            return Ok(());
-        }
-        let vocab = decoders.main.vocab;
-        let mut choosers = jobs.iter().filter(|job| job.rows() > 0);
-        let keep = choosers.try_fold(1, |most, job| Some(job.logits_needed()?.max(most)));
-        let mut logits = decoders.main.narrow_step(jobs.iter().flat_map(Job::segments), keep)?;
+        let (vocab, keep) = (decoders.main.vocab, logits_needed(jobs, step));
+        let mut logits = match decoders.main.finish(members(jobs, step).flat_map(Job::segments)) {
+            Ok(logits) => logits,
+            Err(cause) => return self.fail(step, &cause),
+        };
         totals.steps += 1;
-        for job in jobs.iter_mut().filter(|job| job.rows() > 0) {
+        for job in jobs.iter_mut().filter(|job| job.step == Some(step) && job.rows() > 0) {
             let own;
             (own, logits) = logits.split_at(job.rows() * vocab);
             if let Err(cause) = job.choose(own, keep, totals) {
                 job.end = Some(Err(cause));
             }
         }
-        for job in jobs.iter_mut().filter(|job| job.is_seated) {
+        for job in jobs.iter_mut().filter(|job| job.step == Some(step)) {
+            job.step = None;
             if let Err(cause) = job.settle(decoders) {
                 job.end = Some(Err(cause));
             }
         }
-        Ok(())
     }
+}
+
+fn members(jobs: &[Job], step: u64) -> impl Iterator<Item = &Job> + Clone {
+    jobs.iter().filter(move |job| job.step == Some(step))
+}
+
+/// How many of the largest logits in a row the jobs of a step need, unless that is all.
+fn logits_needed(jobs: &[Job], step: u64) -> Option<usize> {
+    members(jobs, step).filter(|job| job.rows() > 0).try_fold(1, |most, job| Some(job.logits_needed()?.max(most)))
 }

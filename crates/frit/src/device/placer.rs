@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use frit_base::{Result, ensure};
+use frit_cluster::pipeline::Spread;
 use frit_cpu::Cpu;
 use frit_engine::lock;
 use frit_engine::trial::{Choice, Rival, Sample, choose_device};
@@ -32,6 +33,7 @@ pub(crate) struct Placer {
     backend: Arc<dyn Backend>,
     auto: Option<Auto>,
     placement: Mutex<Placement>,
+    spread: Mutex<Option<Spread>>,
 }
 
 struct Auto {
@@ -70,7 +72,14 @@ impl Placer {
     }
 
     fn on(device: Device, backend: Arc<dyn Backend>, auto: Option<Auto>) -> Arc<Self> {
-        Arc::new(Self { backend, auto, placement: Mutex::new(Placement { device, ..Placement::default() }) })
+        let placement = Mutex::new(Placement { device, ..Placement::default() });
+        Arc::new(Self { backend, auto, placement, spread: Mutex::default() })
+    }
+
+    /// Sets how the next function is split across ranks, and gives the setting that no function has taken. A model is
+    /// compiled before its draft and its other entries, so those stay here.
+    pub fn spread(&self, spread: Option<Spread>) -> Option<Spread> {
+        std::mem::replace(&mut lock(&self.spread), spread)
     }
 
     pub fn placement(&self) -> Placement {
@@ -116,6 +125,9 @@ fn typical_sample(function: &Function) -> Option<Sample> {
 
 impl Backend for Placer {
     fn compile(&self, function: &Function) -> Result<Box<dyn Executor>> {
+        if let Some(spread) = self.spread(None) {
+            return spread.lead(self, function);
+        }
         let winner = self.auto.as_ref().and_then(|auto| self.race(auto, function, &typical_sample(function)?));
         winner.map_or_else(|| self.backend.compile(function).map(|executor| self.note_host_ops(executor)), Ok)
     }

@@ -6,7 +6,7 @@ use frit_base::{Progress, Result, ensure, options};
 use frit_package::Entry;
 use frit_train::{Data, Job};
 
-use crate::{Cancel, Loss, ModelOptions, Password, TrainerOptions, Watcher};
+use crate::{Cancel, Cluster, Loss, ModelOptions, Password, TrainerOptions, Watcher};
 
 /// With fewer examples none is held out unless that is asked for, since each may be the only one to teach something.
 const ENOUGH_TO_VALIDATE: usize = 200;
@@ -93,8 +93,17 @@ impl TrainOptions {
         let (batch, share) = (self.batch.unwrap_or(1), self.validation.unwrap_or(0.0));
         ensure!((1..=MAX_BATCH).contains(&batch), Input, "a batch holds 1 to {MAX_BATCH} examples, not {batch}");
         ensure!((0.0..1.0).contains(&share), Input, "the validation share must be from 0 to less than 1, not {share}");
+        ensure!(
+            self.sae.is_none() || self.ranks() == 1,
+            Unsupported,
+            "an autoencoder's loss is measured against its whole batch, so it trains on one rank"
+        );
         ensure!(self.lora.is_some() || self.lora_alpha.is_none(), Input, "LoRA's alpha needs a rank");
         Ok(())
+    }
+
+    fn ranks(&self) -> usize {
+        self.trainer.cluster.as_ref().map_or(1, Cluster::size)
     }
 
     pub(super) fn opening(&self) -> ModelOptions {
@@ -119,9 +128,11 @@ impl TrainOptions {
             "there is nothing to validate on, as none of the {count} examples is held out; give a validation share"
         );
         let usual = if matches!(data, Data::Sequences(_)) { 4 } else { 32 };
-        let batch = self.batch.or(fixed).unwrap_or(usual.min(count - held_out)).max(1);
+        let (ranks, fixed) = (self.ranks(), fixed.map(|each| each * self.ranks()));
+        let batch = self.batch.or(fixed).unwrap_or(usual.min(count - held_out).max(ranks)).max(1);
         let wanted = fixed.unwrap_or(batch);
         ensure!(batch == wanted, Input, "the model takes batches of {wanted}, not {batch}; accumulate several instead");
+        ensure!(batch >= ranks, Input, "a batch of {batch} cannot give each of {ranks} ranks an example");
 
         let mut trainer = self.trainer.clone();
         let examples = batch as u64 * trainer.accumulate.unwrap_or(1);

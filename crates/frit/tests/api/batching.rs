@@ -9,29 +9,29 @@ use crate::one_answer::logits;
 use crate::{Checkpoint, assert_fails, tokens};
 
 /// With attention alone, and with a recurrent state too.
-fn both() -> [Checkpoint; 2] {
+pub fn both() -> [Checkpoint; 2] {
     [Checkpoint::endless(), Checkpoint::of(Variant::Hybrid)]
 }
 
 /// Log-probabilities make a comparison of replies one of logits.
-fn greedy(max_tokens: usize) -> GenerateOptions {
+pub fn greedy(max_tokens: usize) -> GenerateOptions {
     GenerateOptions::default().max_tokens(max_tokens).logprobs(2).speculate(false)
 }
 
-fn sampled(max_tokens: usize) -> GenerateOptions {
+pub fn sampled(max_tokens: usize) -> GenerateOptions {
     greedy(max_tokens).temperature(1.0).seed(3)
 }
 
-fn reply(model: &Model, prompt: &[u32], options: &GenerateOptions) -> Reply {
+pub fn reply(model: &Model, prompt: &[u32], options: &GenerateOptions) -> Reply {
     model.generate_from_ids(prompt, options).unwrap().reply().unwrap()
 }
 
-fn batch(model: &Model, prompts: &[Vec<u32>], options: &GenerateOptions) -> Batch {
+pub fn batch(model: &Model, prompts: &[Vec<u32>], options: &GenerateOptions) -> Batch {
     Batch::new(prompts.iter().map(|prompt| model.generate_from_ids(prompt, options).unwrap()).collect())
 }
 
 #[track_caller]
-fn assert_as_alone(checkpoint: &Checkpoint, replies: &[Reply], options: &GenerateOptions) {
+pub fn assert_as_alone(checkpoint: &Checkpoint, replies: &[Reply], options: &GenerateOptions) {
     for got in replies {
         let alone = reply(&checkpoint.model(), &got.prompt_ids, &options.clone().speculate(false));
         assert_eq!((&got.logprobs, &got.text, got.finish), (&alone.logprobs, &alone.text, alone.finish));

@@ -4,6 +4,7 @@ mod adapters;
 mod allocation;
 mod batching;
 mod budget;
+mod cluster;
 mod companions;
 mod devices;
 mod encoders;

@@ -5,8 +5,8 @@ use frit::{
     BakeOptions, Conversation, DType, GenerateOptions, Graph, Loss, Message, Model, ModelOptions, Prefix, Profile,
     Quant, Result, Tensor, TrainOptions, TrainReport, TrainerOptions, Value, Watcher, dims,
 };
-use frit_testing::Noise;
 use frit_testing::models::{Bert, Llama, Variant};
+use frit_testing::{Noise, on_ranks};
 use serde_json::json;
 
 use crate::{Checkpoint, assert_fails, tokens};
@@ -357,4 +357,63 @@ fn cross_entropy_finds_the_logits_and_checks_the_probabilities() {
         let folder = classifier().with_tensors([("x", points(2).0), ("targets", targets)]);
         assert_fails(first_loss(folder), Input, "example 1 of 'targets' must hold probabilities");
     }
+}
+
+/// The report of each of so many ranks.
+fn on_cluster(
+    ranks: usize,
+    options: &TrainOptions,
+    train: impl Fn(&TrainOptions) -> Result<TrainReport> + Sync,
+) -> Vec<TrainReport> {
+    on_ranks(ranks, |cluster| {
+        train(&options.clone().trainer(options.trainer.clone().cluster(cluster.clone()))).unwrap()
+    })
+}
+
+#[track_caller]
+fn assert_same_losses(got: &TrainReport, wanted: &TrainReport) {
+    let all = |it: &TrainReport| {
+        Vec::from_iter(it.losses.iter().map(|&loss| loss.into()).chain(it.validation.iter().map(|it| it.loss)))
+    };
+    let (got, wanted): (Vec<f64>, Vec<f64>) = (all(got), all(wanted));
+    assert!(
+        got.len() == wanted.len() && got.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 1e-5),
+        "{got:?} {wanted:?}"
+    );
+}
+
+#[test]
+fn ranks_that_share_each_batch_learn_as_one_process_does() {
+    // Replies of different lengths, so that the ranks' parts differ in weight.
+    let chats = Vec::from_iter((1..12).map(|len| chat(&["hello", &"a b ".repeat(len)])));
+    let checkpoint = Checkpoint::new().with("chats.jsonl", &chats.join("\n"));
+    let mut options = steps(6, 1e-3).batch(5).validation(0.3).lora(4);
+    options.trainer.accumulate = Some(2);
+    let train = |options: &TrainOptions| checkpoint.train("", "chats.jsonl", options);
+    let alone = train(&options).unwrap();
+    on_cluster(2, &options, train).iter().for_each(|report| assert_same_losses(report, &alone));
+
+    // A run that one process has begun goes on with three.
+    let (mut halted, cancel) = (options.clone(), frit::Cancel::default());
+    halted.cancel = cancel.clone();
+    train(&halted.watcher(Watcher::new(move |report| _ = (report.losses.len() == 3).then(|| cancel.cancel()))))
+        .unwrap();
+    for (rank, report) in on_cluster(3, &options, train).iter().enumerate() {
+        assert_eq!((report.resumed_at, report.file_size.is_some()), (Some(3), rank == 0));
+        assert_same_losses(report, &alone);
+    }
+}
+
+#[test]
+fn without_a_weight_a_rank_counts_by_its_examples() {
+    let checkpoint = Checkpoint::new().with_tensors([("x", points(20).0)]);
+    let checkpoint = checkpoint.with_graph(3, |graph, y| graph.output("loss", (y * y).sum(1).mean(0)));
+    let (options, train) =
+        (steps(5, 0.1).batch(3), |options: &TrainOptions| checkpoint.train("graph.frit", TENSORS, options));
+    assert_same_losses(&on_cluster(2, &options, train)[1], &train(&options).unwrap());
+    on_ranks(2, |cluster| {
+        let options = options.clone().trainer(TrainerOptions::default().cluster(cluster.clone()));
+        assert_fails(train(&options.clone().batch(1)), Input, "each of 2 ranks");
+        assert_fails(train(&options.seed(cluster.rank() as u64)), Input, "the ranks differ in the seed");
+    });
 }
