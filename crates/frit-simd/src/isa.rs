@@ -1,7 +1,10 @@
 use crate::Simd;
 #[cfg(target_arch = "aarch64")]
 use crate::neon::Neon;
+#[cfg(not(target_feature = "simd128"))]
 use crate::portable::Portable;
+#[cfg(target_feature = "simd128")]
+use crate::simd128::Simd128;
 #[cfg(target_arch = "x86_64")]
 use crate::{avx2::Avx2, avx512::Avx512};
 
@@ -34,7 +37,8 @@ macro_rules! instruction_sets {
 }
 
 instruction_sets! {
-    Portable(Portable) "portable" Portable "Whatever the compiler makes of plain arrays.",
+    #[cfg(not(target_feature = "simd128"))] Portable(Portable) "portable" Portable "Whatever the compiler makes of plain arrays.",
+    #[cfg(target_feature = "simd128")] Simd128(Simd128) "simd128" Simd128 "WebAssembly's vectors.",
     #[cfg(target_arch = "x86_64")] Avx2(Avx2<false>) "avx2" Avx2 "AVX2, FMA and F16C.",
     #[cfg(target_arch = "x86_64")] AvxVnni(Avx2<true>) "avx-vnni" Avx2 "Those, and AVX-VNNI.",
     #[cfg(target_arch = "x86_64")] Avx512(Avx512) "avx512" Avx512 "AVX-512 with VNNI.",
@@ -46,7 +50,10 @@ instruction_sets! {
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub enum Vectors {
+    #[cfg(not(target_feature = "simd128"))]
     Portable(Portable),
+    #[cfg(target_feature = "simd128")]
+    Simd128(Simd128),
     #[cfg(target_arch = "x86_64")]
     Avx2(Avx2<false>),
     #[cfg(target_arch = "x86_64")]
@@ -58,7 +65,7 @@ pub enum Vectors {
 impl Isa {
     /// The fastest instruction set of this processor.
     pub fn best() -> Self {
-        Self::available().pop().unwrap_or(Self::Portable(Portable))
+        Self::available().pop().expect("the first needs no detection")
     }
 }
 
@@ -67,7 +74,10 @@ impl Isa {
 macro_rules! with_dots {
     ($isa:expr, |$token:ident| $body:expr) => {
         match $isa {
+            #[cfg(not(target_feature = "simd128"))]
             $crate::Isa::Portable($token) => $body,
+            #[cfg(target_feature = "simd128")]
+            $crate::Isa::Simd128($token) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::Isa::Avx2($token) => $body,
             #[cfg(target_arch = "x86_64")]
@@ -87,7 +97,10 @@ macro_rules! with_dots {
 macro_rules! with_token {
     ($isa:expr, |$token:ident| $body:expr) => {
         match $crate::Isa::vectors($isa) {
+            #[cfg(not(target_feature = "simd128"))]
             $crate::Vectors::Portable($token) => $body,
+            #[cfg(target_feature = "simd128")]
+            $crate::Vectors::Simd128($token) => $body,
             #[cfg(target_arch = "x86_64")]
             $crate::Vectors::Avx2($token) => $body,
             #[cfg(target_arch = "x86_64")]

@@ -17,6 +17,7 @@ pub struct F([f32; LANES]);
 pub struct I([i32; LANES]);
 
 impl Portable {
+    #[cfg(not(target_feature = "simd128"))]
     pub(crate) fn detect() -> Option<Self> {
         Some(Self)
     }

@@ -2,8 +2,10 @@
 
 use std::array::from_fn;
 
+use half::f16;
+
 use crate::portable::Portable;
-use crate::{Floats, Ints, Isa, Simd, with_dots};
+use crate::{Floats, Ints, Isa, Simd, vectorized, with_dots};
 
 /// The bits of each result, with every NaN made the same.
 #[inline(always)]
@@ -61,6 +63,25 @@ fn every_operation_gives_the_portable_result() {
             with_dots!(isa, |s| s.enter(|| results(s))).iter().zip(results(Portable)).enumerate()
         {
             assert_eq!(*found, wanted, "operation {index} on {}", isa.name());
+        }
+    }
+}
+
+#[test]
+fn every_f16_widens_exactly_and_the_floats_around_it_round_to_the_nearest() {
+    let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan();
+    for (isa, first) in Isa::available().into_iter().flat_map(|isa| (0..=u16::MAX).step_by(16).map(move |at| (isa, at)))
+    {
+        let halves: [f16; 16] = from_fn(|lane| f16::from_bits(first + lane as u16));
+        let floats = vectorized!(isa, |s| s.load_f16(bytemuck::cast_ref(&halves)).to_array());
+        assert!((0..16).all(|lane| same(floats[lane], halves[lane].to_f32())), "from {first:#x} on {}", isa.name());
+
+        let ties: [f32; 16] =
+            from_fn(|lane| floats[lane].midpoint(f16::from_bits(halves[lane].to_bits().wrapping_add(1)).to_f32()));
+        for given in [floats, ties, ties.map(f32::next_up), ties.map(f32::next_down), floats.map(|it| it * 4.001)] {
+            let found: [f16; 16] = bytemuck::cast(vectorized!(isa, |s| s.load(&given).to_f16()));
+            let is_right = |lane: usize| same(found[lane].to_f32(), f16::from_f32(given[lane]).to_f32());
+            assert!((0..16).all(is_right), "{given:?} on {}", isa.name());
         }
     }
 }

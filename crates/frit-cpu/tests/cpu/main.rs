@@ -1,5 +1,7 @@
 //! The CPU backend against the reference interpreter, on every instruction set of this machine.
 
+// It reads its model from files.
+#[cfg(not(target_family = "wasm"))]
 mod allocation;
 mod errors;
 
