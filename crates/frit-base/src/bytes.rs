@@ -131,6 +131,12 @@ impl Deref for Bytes {
     }
 }
 
+impl AsRef<[u8]> for Bytes {
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}
+
 impl From<String> for Bytes {
     fn from(text: String) -> Self {
         Self::new(text)

@@ -42,7 +42,7 @@ pub use container::is_package;
 pub use lineage::{Alteration, Change, Lineage, named_floats};
 pub use package::{Card, Container, Entry, Fidelity, Package, Stored};
 pub use prefix::{SavedPrefix, fingerprint};
-pub use read::{open, verify};
+pub use read::{from_bytes, open, verify};
 pub use seal::{Password, decrypt, is_sealed};
 pub use write::{WriteOptions, size, write};
 

@@ -20,6 +20,12 @@ pub fn open(path: &Path, password: Option<&Password>) -> Result<Package> {
     Ok(load(path, password)?.package)
 }
 
+/// Opens the bytes of a package's file, which errors call `name`.
+pub fn from_bytes(name: &Path, file: Bytes, password: Option<&Password>) -> Result<Package> {
+    // Weights are read where they lie, so they must start on a cache line, as they do in a mapping.
+    Ok(decode(name, Some(file.aligned(64)?), password, false)?.package)
+}
+
 /// Checks every byte of the package at `path`, and of the files that it links to, and opens it.
 pub fn verify(path: &Path, password: Option<&Password>, progress: &Progress) -> Result<Package> {
     let Loaded { package, parts, header, container, file } = load(path, password)?;
@@ -49,11 +55,21 @@ struct Loaded {
 
 fn load(path: &Path, password: Option<&Password>) -> Result<Loaded> {
     let file = (!path.is_dir()).then(|| files::map(path)).transpose()?;
+    decode(path, file, password, true)
+}
+
+/// Without a `file`, the package is the folder at `path`.
+fn decode(path: &Path, file: Option<Bytes>, password: Option<&Password>, may_link: bool) -> Result<Loaded> {
     let sealed = file.as_ref().is_some_and(|file| file.starts_with(seal::MAGIC));
     let loaded = || {
         let file = file.map(|file| if sealed { seal::unseal(&file, password) } else { Ok(file) }).transpose()?;
         let Contents { container, mut header, parts } =
             file.as_ref().map_or_else(|| dir::read(path), Contents::of_file)?;
+        ensure!(
+            may_link || header.sources.is_empty(),
+            Unsupported,
+            "links to other files, so it must be opened by its path"
+        );
         let source = |(name, part): (&String, _)| Ok((name.clone(), link::open(path, name, part)?));
         let sources = header.sources.iter().map(source).collect::<Result<_>>()?;
         let members = std::mem::take(&mut header.companions);

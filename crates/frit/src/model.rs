@@ -2,7 +2,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use frit_base::{Error, ErrorKind, Result, bail, error, parallel};
+use frit_base::{Bytes, Error, ErrorKind, Result, bail, ensure, error, parallel};
 use frit_engine::{Encoder, LanguageModel, lock, median_time, named};
 use frit_import::onnx::Source;
 use frit_ir::{Backend, Limits, Span};
@@ -43,6 +43,30 @@ impl Model {
         let (source, backend) =
             (source.as_ref(), Placer::new(options.device, options.threads, options.no_host_fallback)?);
         Self::compile(source, source::open(source, options)?, options, backend)
+    }
+
+    /// Opens the bytes of a `.frit` file, for where there are no files, as in a browser. They are copied only if they do
+    /// not start at a multiple of 64.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let (source, file) = (folder.path(), &folder.path().join("tiny.frit"));
+    /// # frit_testing::models::Llama::default().write_checkpoint(source);
+    /// frit::bake(source, file, &Default::default())?;
+    /// let model = frit::Model::from_bytes(std::fs::read(file)?, &Default::default())?;
+    /// assert!(model.tasks().contains(&"chat"));
+    /// # Ok::<(), frit::Error>(())
+    /// ```
+    pub fn from_bytes(file: impl AsRef<[u8]> + Send + Sync + 'static, options: &ModelOptions) -> Result<Self> {
+        let name = Path::new("the model in memory");
+        let package = frit_package::from_bytes(name, Bytes::new(file), options.password.as_ref())?;
+        let has_parts = options.weights.is_some() || options.base.is_some() || !options.adapters.is_empty();
+        ensure!(
+            package.adapter.is_none() && !has_parts,
+            Unsupported,
+            "a model in memory must be whole: bake its adapters, base or weights into it first"
+        );
+        Self::compile(name, package, options, Placer::new(options.device, options.threads, options.no_host_fallback)?)
     }
 
     /// The model of a package that was read from `source`.

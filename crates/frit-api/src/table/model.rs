@@ -27,6 +27,8 @@ classes! {
 rows! { cx:
     /// Opens a `.frit`, GGUF or ONNX file, a checkpoint folder, a graph in text form or a Hugging Face id.
     Long Model.new(source: PathBuf, options: ModelOptions) -> Model = Model::open(source, &options)?;
+    /// Opens the bytes of a `.frit` file, which must not change while the model is open.
+    Long Model.from_bytes(file: Bytes, options: ModelOptions) -> Model = Model::from_bytes(file, &options)?;
     /// What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and `run`.
     Property Model.tasks(model: &Model) -> Vec<&str> = model.tasks().to_vec();
     /// The most tokens in one sequence, if this is a language model.
