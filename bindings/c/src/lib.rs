@@ -1,6 +1,8 @@
 //! frit's C ABI. `include/frit/abi.h` describes each function, and what its caller must see to.
 #![allow(unsafe_code, missing_docs, clippy::missing_safety_doc)]
 
+#[cfg(target_family = "wasm")]
+mod browser;
 mod handle;
 
 use std::ffi::{CStr, c_char, c_void};

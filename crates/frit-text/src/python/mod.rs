@@ -120,8 +120,12 @@ fn title(text: &str) -> String {
 }
 
 fn strftime_now(format: &str) -> Result<String, Error> {
+    #[cfg(not(target_family = "wasm"))]
+    let now = chrono::Local::now();
+    // The host of a module gives it a clock, but no time zone.
+    #[cfg(target_family = "wasm")]
+    let now = chrono::DateTime::UNIX_EPOCH + instant::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let mut text = String::new();
-    write!(text, "{}", chrono::Local::now().format(format))
-        .map_err(|_| invalid(format!("bad time format '{format}'")))?;
+    write!(text, "{}", now.format(format)).map_err(|_| invalid(format!("bad time format '{format}'")))?;
     Ok(text)
 }
