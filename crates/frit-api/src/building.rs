@@ -117,6 +117,9 @@ impl Give for OwnGraph {
     }
 }
 
+/// A float of this size or more may have been another whole number before it was rounded.
+pub(crate) const EXACT_FLOATS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+
 /// A value, or a number that takes the element type of the value beside it.
 #[derive(Clone, Copy)]
 pub(crate) enum Term<'g> {
@@ -136,7 +139,7 @@ impl<'g> Operand<'g> for Term<'g> {
             Self::Int(number) => number.into_value(graph, dtype),
             Self::Float(number) if dtype.is_float() => graph.scalar(dtype, number),
             // Some languages have no other kind of number.
-            Self::Float(number) if number == number as i64 as f64 && number < 2f64.powi(63) => {
+            Self::Float(number) if number.fract() == 0.0 && number.abs() < EXACT_FLOATS => {
                 (number as i64).into_value(graph, dtype)
             }
             Self::Float(number) => (number as f32).into_value(graph, dtype),

@@ -82,8 +82,8 @@ fn rows(footprint: &Footprint) -> Vec<(&'static str, String)> {
         ("flash", format!("{flash} bytes of constants, and the code")),
         ("RAM", format!("{ram} bytes in the arena")),
         ("error", format!("{} of the float model's outputs, over {samples} samples", percent(relative_error))),
-        ("top-1", format!("{} agree with the float model", percent(top1_agreement))),
     ];
+    rows.extend(top1_agreement.map(|share| ("top-1", format!("{} agree with the float model", percent(share)))));
     let both = accuracy.zip(source_accuracy);
     rows.extend(
         both.map(|(own, source)| ("accuracy", format!("{}; the float model's is {}", percent(own), percent(source)))),

@@ -142,24 +142,22 @@ pub fn plan(function: &Function, machines: &[Machine], workload: Workload) -> Re
     Ok(best)
 }
 
-/// Some machines, with as many steps under way as there are ranks or clients.
+/// Some machines, among which the clients are dealt as the scheduler deals them.
 struct Ring<'a> {
     layers: &'a Layers<'a>,
     machines: &'a [Machine],
     clients: f64,
     depth: f64,
+    /// The tokens in a step, and the steps that are under way.
+    tokens: f64,
     steps: f64,
 }
 
 impl<'a> Ring<'a> {
     fn new(layers: &'a Layers<'a>, machines: &'a [Machine], Workload { clients, depth }: Workload) -> Self {
-        Self {
-            layers,
-            machines,
-            clients: clients as f64,
-            depth: depth as f64,
-            steps: clients.min(machines.len()) as f64,
-        }
+        let tokens = clients.div_ceil(machines.len());
+        let [clients, depth, tokens, steps] = [clients, depth, tokens, clients.div_ceil(tokens)].map(|it| it as f64);
+        Self { layers, machines, clients, depth, tokens, steps }
     }
 
     fn state(&self, load: &Load) -> f64 {
@@ -172,7 +170,7 @@ impl<'a> Ring<'a> {
 
     /// The seconds of one step on a rank, which reads and computes at once, and which of the two takes longer.
     fn work(&self, rank: usize, load: &Load) -> (f64, Bottleneck) {
-        let (machine, tokens) = (&self.machines[rank], self.clients / self.steps);
+        let (machine, tokens) = (&self.machines[rank], self.tokens);
         let unchosen = (1.0 - load.chosen / load.experts.max(1.0)).max(0.0).powf(tokens);
         let bytes = load.weights + load.experts * (1.0 - unchosen) + tokens * self.state(load);
         let reading = bytes / machine.bandwidth.unwrap_or(f64::INFINITY);
@@ -198,7 +196,7 @@ impl<'a> Ring<'a> {
             .machines
             .iter()
             .map(|it| it.clone().link(it.link.unwrap_or(USUAL_LINK.0)).latency(it.latency.unwrap_or(USUAL_LINK.1)));
-        let (machines, message) = (Vec::from_iter(machines), self.clients / self.steps * self.layers.traffic());
+        let (machines, message) = (Vec::from_iter(machines), self.tokens * self.layers.traffic());
 
         let mut times = works.clone();
         for (rank, Machine { link, latency, .. }) in machines.iter().enumerate().filter(|_| machines.len() > 1) {

@@ -60,8 +60,9 @@ pub struct Footprint {
     pub samples: usize,
     /// The length of the outputs' error over that of the float model's outputs.
     pub relative_error: f64,
-    /// The share of samples for which both models have their greatest output in the same place.
-    pub top1_agreement: f64,
+    /// The share of samples for which both models choose the same class, if there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub top1_agreement: Option<f64>,
     /// The share of samples that it labels correctly, if they came with labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<f64>,

@@ -83,6 +83,10 @@ impl Totals {
     fn add(&mut self, outputs: &Tensors, examples: usize) {
         let number = |name| outputs.get(name).and_then(|tensor| tensor.to_f64().first().copied());
         let weight = number(WEIGHT).unwrap_or(examples as f64);
+        // The mean of nothing is NaN.
+        if weight == 0.0 {
+            return;
+        }
         self.weight += weight;
         self.loss += weight * number(LOSS).unwrap_or(f64::NAN);
         self.accuracy = number(ACCURACY).map(|share| self.accuracy.unwrap_or(0.0) + weight * share);

@@ -13,7 +13,7 @@ use frit_train::lora::{self, Lora, Merge};
 use frit_train::{objective, thaw};
 
 pub use self::options::TrainOptions;
-use crate::{Tensors, TrainReport, TrainerOptions, adapter, tensors};
+use crate::{Cluster, Tensors, TrainReport, TrainerOptions, adapter, tensors};
 
 /// Trains a model on the CPU, and writes the result as a package.
 ///
@@ -44,7 +44,8 @@ pub fn train(
     let (source, out) = (source.as_ref(), out.as_ref());
     let paths: Vec<PathBuf> = [data.as_ref().into()].into_iter().chain(options.more_data.clone()).collect();
     let checkpoint = out.with_added_extension("checkpoint");
-    let writes = options.trainer.cluster.as_ref().is_none_or(|cluster| cluster.rank() == 0);
+    let cluster = options.trainer.cluster.clone().unwrap_or_else(Cluster::alone);
+    let writes = cluster.rank() == 0;
     let outputs = Vec::from_iter([out, &checkpoint].into_iter().chain(options.curve.as_deref()).filter(|_| writes));
     options.check().and_then(|()| files::check_writable(&outputs))?;
 
@@ -79,24 +80,25 @@ pub fn train(
         None => (objective(&model, &data, options.loss, options.loss_on.as_deref())?, first),
     };
     let (mut report, trained) = job.run(&loss, first, &package.weights, &data)?;
-    if !writes {
-        return trained.map(|_| report);
-    }
 
-    // The curve matters most when the run fails, and the run's error more than the curve's.
-    if let Some(trained) = trained.inspect_err(|_| _ = draw(&report, out, options))? {
-        let result = match (&base, &lora, &sae) {
-            (Some(base), _, Some(sae)) => frit_train::sae::package(base, sae, trained)?,
-            (Some(base), Some(lora), _) => adapter::package(source, base, lora, trained, out)?,
-            _ => with_trained(package, trained),
-        };
-        let TrainOptions { password, progress, .. } = options.clone();
-        let writing = WriteOptions { password, progress, threads: threads.unwrap_or(0), ..WriteOptions::default() };
-        report.file_size = Some(frit_package::write(&result, out, &writing)?);
-        report.checkpoint.take().map_or(Ok(()), std::fs::remove_file).at(|| checkpoint.display())?;
-    }
-    draw(&report, out, options)?;
-    Ok(report)
+    let write = |trained: Result<Option<Tensors>>| {
+        // The curve matters most when the run fails, and the run's error more than the curve's.
+        if let Some(trained) = trained.inspect_err(|_| _ = draw(&report, out, options))? {
+            let result = match (&base, &lora, &sae) {
+                (Some(base), _, Some(sae)) => frit_train::sae::package(base, sae, trained)?,
+                (Some(base), Some(lora), _) => adapter::package(source, base, lora, trained, out)?,
+                _ => with_trained(package, trained),
+            };
+            let TrainOptions { password, progress, .. } = options.clone();
+            let writing = WriteOptions { password, progress, threads: threads.unwrap_or(0), ..WriteOptions::default() };
+            report.file_size = Some(frit_package::write(&result, out, &writing)?);
+            report.checkpoint.take().map_or(Ok(()), std::fs::remove_file).at(|| checkpoint.display())?;
+        }
+        draw(&report, out, options)
+    };
+    // No rank may end the job before rank 0 has written.
+    let written = if writes { write(trained) } else { trained.map(drop) };
+    cluster.agree("writing the result", written).map(|()| report)
 }
 
 fn draw(report: &TrainReport, out: &Path, options: &TrainOptions) -> Result<()> {

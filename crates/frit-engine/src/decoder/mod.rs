@@ -150,7 +150,7 @@ impl Decoder {
         self.slots[slot].backup.take().into_iter().for_each(|backup| self.close(backup));
         self.executor.truncate(slot, 0);
         self.slots[slot].tokens.clear();
-        self.slots[slot].role = Role::Free;
+        (self.slots[slot].role, self.slots[slot].pending) = (Role::Free, 0);
     }
 
     /// How many tokens a slot holds.

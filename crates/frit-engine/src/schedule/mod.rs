@@ -10,7 +10,7 @@ mod memory;
 
 use std::ops::Range;
 
-use frit_base::{Error, ErrorKind, Result};
+use frit_base::{Error, ErrorKind, Result, error};
 
 pub(crate) use self::job::{Chooser, Job};
 pub(crate) use self::memory::Decoders;
@@ -84,6 +84,10 @@ impl Scheduler {
 
     /// Lets go of the jobs that have ended or were cancelled, once their steps are finished.
     pub fn retire(&mut self) {
+        // Only a panic leaves a job in a step that is not under way.
+        while let Some(step) = self.jobs.iter().filter_map(|job| job.step).find(|it| !self.under_way.contains(it)) {
+            self.fail(step, &error!(Internal, "a step was cut short by a fault in frit"));
+        }
         while self.jobs.iter().any(|job| job.step.is_some() && job.is_cancelled()) {
             self.finish();
         }

@@ -4,7 +4,7 @@ use frit_base::{Context, Progress, Result, ensure};
 use frit_ir::{Backend, Executor, Function, Id, View};
 
 use super::geometry::Lanes;
-use super::layer::{Ending, Network};
+use super::layer::{Ending, Network, Output};
 use super::samples::Samples;
 use super::step::Step;
 use crate::Footprint;
@@ -51,10 +51,35 @@ pub fn quantize(
 }
 
 /// Where the model's choices are made, in the scores of its first output.
-pub fn choices(network: &Network) -> Lanes {
-    match network.outputs[0].ending {
-        Ending::ArgMax(lanes) => lanes,
-        _ => Lanes::along(&[network.layers[network.outputs[0].layer].size], 0),
+pub struct Choices {
+    lanes: Lanes,
+    /// Whether each is one logit, which decides between 0 and 1.
+    is_binary: bool,
+}
+
+impl Choices {
+    pub fn of(network: &Network) -> Self {
+        let Output { shape, ending, .. } = &network.outputs[0];
+        let (size, rows) = (shape.iter().product::<usize>(), if let [rows, _] = shape[..] { rows } else { 1 });
+        let lanes = if let &Ending::ArgMax(lanes) = ending { lanes } else { Lanes::along(&[rows, size / rows], 1) };
+        Self { lanes, is_binary: lanes.length == 1 && matches!(ending, Ending::Omitted("sigmoid")) }
+    }
+
+    pub fn classes(&self) -> usize {
+        self.lanes.length + usize::from(self.is_binary)
+    }
+
+    /// How many there are in a sample.
+    pub fn count(&self) -> usize {
+        self.lanes.outer * self.lanes.inner
+    }
+
+    fn made(&self, scores: &[f64]) -> Vec<usize> {
+        if self.is_binary {
+            scores.iter().map(|&logit| (logit > 0.0).into()).collect()
+        } else {
+            self.lanes.argmax(scores)
+        }
     }
 }
 
@@ -77,7 +102,7 @@ pub fn measure(
     progress: &Progress,
 ) -> Result<Footprint> {
     let mut executor = tapped(function, network.outputs.iter().map(|output| output.value), backend)?;
-    let (lanes, mut error, mut length) = (choices(network), 0.0, 0.0);
+    let (choices, mut error, mut length) = (Choices::of(network), 0.0, 0.0);
     let (mut agreed, mut right, mut source_right) = (0, 0, 0);
     samples.each("measuring", progress, |inputs, labels| {
         executor.run(inputs)?;
@@ -89,13 +114,14 @@ pub fn measure(
         });
         let results = run(network, steps, codes.collect::<Result<_>>()?);
         for (index, output) in network.outputs.iter().enumerate() {
-            let (found, wanted) = (&results[output.layer], floats(executor.output(index))?);
-            for (&code, wanted) in found.iter().zip(&wanted) {
-                error += (steps[output.layer].range.coding.decode(code) - wanted).powi(2);
+            let (coding, wanted) = (steps[output.layer].range.coding, floats(executor.output(index))?);
+            let found = Vec::from_iter(results[output.layer].iter().map(|&code| coding.decode(code)));
+            for (found, wanted) in found.iter().zip(&wanted) {
+                error += (found - wanted).powi(2);
                 length += wanted.powi(2);
             }
             if index == 0 {
-                let (own, source) = (lanes.argmax(found), lanes.argmax(&wanted));
+                let (own, source) = (choices.made(&found), choices.made(&wanted));
                 let hits = |chosen: &[usize]| chosen.iter().zip(labels).filter(|&(&a, &b)| a as f64 == b).count();
                 agreed += own.iter().zip(&source).filter(|(a, b)| a == b).count();
                 (right, source_right) = (right + hits(&own), source_right + hits(&source));
@@ -103,11 +129,11 @@ pub fn measure(
         }
         Ok(())
     })?;
-    let share = |count: usize| count as f64 / (samples.count() * lanes.outer * lanes.inner) as f64;
+    let share = |count: usize| count as f64 / (samples.count() * choices.count()) as f64;
     Ok(Footprint {
         samples: samples.count(),
         relative_error: (error / length.max(f64::MIN_POSITIVE)).sqrt(),
-        top1_agreement: share(agreed),
+        top1_agreement: (choices.classes() > 1).then(|| share(agreed)),
         accuracy: samples.has_labels().then(|| share(right)),
         source_accuracy: samples.has_labels().then(|| share(source_right)),
         ..Footprint::default()

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use frit_base::{Result, ensure};
+use frit_base::{Result, ensure, files};
 use frit_ir::DType;
 use frit_package::Card;
 
@@ -10,6 +10,9 @@ use super::Model;
 use super::layer::Ending;
 use super::numbers::{Coding, given_as};
 use crate::Port;
+
+/// How both files start.
+pub const OPENING: &str = "/* An int8 model, written by frit.";
 
 /// The pair of files, and the prefix of their symbols.
 pub struct Names {
@@ -33,13 +36,9 @@ impl Names {
             out.display()
         );
         let [source, header] = ["c", "h"].map(|end| out.with_file_name(format!("{stem}.{end}")));
-        for path in [&source, &header] {
-            ensure!(
-                !path.exists() || path.is_file(),
-                Input,
-                "will not replace {}, which is not a file",
-                path.display()
-            );
+        for path in [&source, &header].into_iter().filter(|path| path.exists()) {
+            let is_export = path.is_file() && files::map(path)?.starts_with(OPENING.as_bytes());
+            ensure!(is_export, Input, "will not replace {}, which is no earlier export", path.display());
         }
         Ok(Self { source, header, stem, prefix })
     }

@@ -13,6 +13,7 @@ mod numbers;
 mod samples;
 mod source;
 mod step;
+mod widen;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -64,9 +65,10 @@ impl Model {
         let [case] = &program.cases[..] else { bail!(Input, "an export to C takes one size for each symbol") };
         let function = program.fixed(case, &|_| true)?;
         ensure!(!function.outputs.is_empty(), Input, "the model has no outputs");
+        let function = widen::widened(&function)?;
         let network = find::network(&function, &program.carried)?;
-        let choices = calibrate::choices(&network);
-        let samples = Samples::new(&network.inputs, samples, choices.length, choices.outer * choices.inner)?;
+        let choices = calibrate::Choices::of(&network);
+        let samples = Samples::new(&network.inputs, samples, choices.classes(), choices.count())?;
         let steps = calibrate::quantize(&function, &network, &samples, backend, progress)?;
         let measured = calibrate::measure(&function, (&network, &steps), &samples, backend, progress)?;
         Ok(Self { arena: Arena::plan(&network), network, steps, measured, card: program.card.clone() })

@@ -104,7 +104,7 @@ impl<'a> File<'a> {
             ensure!(tensor.dtype().is_integer(), Input, "'{LABELS}' must be integers, not {}", tensor.dtype());
             ensure!(labels.len() == wanted, Input, "there must be {wanted} '{LABELS}', not {}", labels.len());
             if let Some(label) = labels.iter().find(|label| !(0.0..classes as f64).contains(label)) {
-                bail!(Input, "the label {label} is not the place of one of the model's {classes} scores");
+                bail!(Input, "the label {label} is not one of the model's {classes} classes");
             }
             file.labels = Some(labels);
         }

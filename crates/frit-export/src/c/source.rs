@@ -6,7 +6,7 @@ use std::fmt::Display;
 use super::Model;
 use super::arena::Place;
 use super::geometry::{Axis, Filter, Lanes};
-use super::interface::{ARGMAX_PROTOTYPE, Buffer, Interface, escaped};
+use super::interface::{ARGMAX_PROTOTYPE, Buffer, Interface, OPENING, escaped};
 use super::layer::Ending;
 use super::numbers::{Range, Ratio};
 use super::step::{Kernel, Step};
@@ -151,7 +151,7 @@ impl Source {
 
     /// The file, as a template.
     pub fn text(&self, stem: &str, interface: &Interface, has_arena: bool) -> String {
-        let mut text = format!("/* An int8 model, written by frit. */\n#include \"{stem}.h\"\n\n");
+        let mut text = format!("{OPENING} */\n#include \"{stem}.h\"\n\n");
         for (file, users) in FILES {
             if users.iter().any(|user| self.kernels.contains(user)) {
                 text += &format!("{file}\n");

@@ -16,7 +16,7 @@ use frit_ir::{DType, Dim, Function, Name, Node, Op, StateKind, Type, Value};
 use frit_package::Card;
 use frit_package::encoder::Reading;
 
-pub(crate) use self::replay::revised;
+pub(crate) use self::replay::{replay, revised};
 use self::sizes::Choices;
 use crate::{Port, Signature};
 

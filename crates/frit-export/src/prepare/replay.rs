@@ -12,7 +12,7 @@ pub(super) type Replacement<'g> = Result<Option<Vec<Value<'g>>>>;
 /// Copies `function` into `graph` with `sizes` for its symbols, and gives its outputs.
 ///
 /// `visit` sees each node with its old inputs and types, beside its new inputs. It may add sizes for the nodes after it.
-pub(super) fn replay<'g>(
+pub(crate) fn replay<'g>(
     graph: &'g Graph,
     function: &Function,
     mut sizes: Sizes,

@@ -78,6 +78,8 @@ fn attend<'g>(q: Value<'g>, k: Value<'g>, v: Value<'g>, total: Value<'g>, option
     let (keys, first) = (graph.iota(k.dim(0)), total - q.dim(0));
     let behind = (graph.iota(q.dim(0)) + first).unsqueeze(1) - keys;
     let visible = attention::visible(behind, options).map_or(keys.less(total), |visible| visible & keys.less(total));
+    // A weight of zero would not hide a NaN that an earlier sequence left in a row.
+    let [k, v] = [k, v].map(|rows| keys.less(total).unsqueeze(1).unsqueeze(2).select(rows, 0.0));
     let (bias, [queries, keys]) = (visible.select(0.0, f32::NEG_INFINITY), [q, k].map(|x| filled(graph, x.dim(0), 1)));
     q.attention(k, v, queries, keys, Some(bias), Attention::full(options.scale))
 }

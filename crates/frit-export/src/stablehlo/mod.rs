@@ -41,7 +41,7 @@ pub fn write(program: &Program, out: &Path, parameters: bool, progress: &Progres
     if parameters {
         signature["parameters"] = json!({ "file": PARAMETERS, "scope": weights::SCOPE });
     }
-    folder::replace(out, &[MODULE, SIGNATURE, PARAMETERS], |folder| {
+    folder::replace(out, &[SIGNATURE, MODULE, PARAMETERS], |folder| {
         files::replace(&folder.join(MODULE), |file| {
             write!(file, "module {{\n{functions}")?;
             if parameters { weights.declare(file) } else { weights.embed(file, progress) }?;

@@ -80,6 +80,12 @@ const NETS: &[(&str, Build)] = &[
         let scores = net.dense(net.input(&[3, 6]), 5);
         vec![scores.softmax().argsort(true).slice(1, 0, 1), scores.sigmoid()]
     }),
+    ("pruned", |net| {
+        let picks = |entries: &[i64]| net.0.constant(Tensor::vector(entries.to_vec()));
+        let (columns, rows) = (picks(&[0, 2, 5]), picks(&[1, 0, 0, 2, 0]));
+        let x = net.input(&[2, 6]).gather(1, columns).linear(net.floats(&[3, 3]));
+        vec![x.gather(1, rows).relu()]
+    }),
     ("extremes", |net| {
         // At the weights' own scale, this bias is far past 32 bits.
         let x = net.input(&[1, 8]).linear(net.floats(&[4, 8]) * 1e-12) + net.floats(&[4]);
@@ -235,4 +241,20 @@ fn bad_samples_are_explained() {
         let message = calibrated(&program, samples).err().unwrap().to_string();
         assert!(message.contains(wanted), "{wanted}: {message}");
     }
+}
+
+#[test]
+fn one_score_is_a_choice_only_under_a_sigmoid() {
+    let out = tempfile::tempdir().unwrap();
+    let (binary, plain): (Build, Build) =
+        (|net| vec![(net.input(&[1, 1]) * 3.0).sigmoid()], |net| vec![net.input(&[1, 1]) * 3.0]);
+    let x = Tensor::new(&[4, 1], vec![-1.0f32, -0.5, 0.5, 1.0]).unwrap();
+    let labelled = [("x".into(), x), ("labels".into(), Tensor::vector(vec![0i64, 1, 1, 1]))];
+    let report = calibrated(&program(binary), labelled.into()).unwrap().write(&out.path().join("model")).unwrap();
+    assert_eq!(report.footprint.map(|it| (it.top1_agreement, it.accuracy)), Some((Some(1.0), Some(0.75))));
+    assert_eq!(export(plain, &out.path().join("model")).unwrap().1.footprint.unwrap().top1_agreement, None);
+
+    // An earlier export is replaced, and someone's own header is not.
+    std::fs::write(out.path().join("app.h"), "int mine;").unwrap();
+    assert!(export(plain, &out.path().join("app.c")).is_err_and(|cause| cause.to_string().contains("app.h")));
 }

@@ -107,8 +107,10 @@ fn a_token_or_a_place_out_of_range_gives_nan() {
     let (_, functions) = open(|folder| Llama { layers: 1, ..Llama::default() }.write_checkpoint(folder));
     let dims = sizes(&[("tokens", 2), ("wanted", 1)]);
     let program = Program::new(&functions[0], Interface::Decoder(400), &dims, Some(4)).unwrap();
-    let cache = Noise::new(0).floats(&program.function.inputs()[2].1.sizes().unwrap());
-    for (past, is_valid) in [(0, true), (2, true), (3, false), (-1, false)] {
+    let shape = program.function.inputs()[2].1.sizes().unwrap();
+    let (used, spoilt) =
+        (Noise::new(0).floats(&shape), Tensor::from_f64(DType::F32, &shape, vec![f64::NAN; shape.iter().product()]));
+    for (past, cache, is_valid) in [(0, &spoilt, true), (2, &used, true), (3, &used, false), (-1, &used, false)] {
         let inputs = [Tensor::new(&[1, 2], vec![5i64, 6]).unwrap(), ints([past]), cache.clone(), cache.clone()];
         let logits = &run(&program.function, &inputs)[0];
         assert_eq!(logits.shape(), [1, 1, Llama::VOCAB]);

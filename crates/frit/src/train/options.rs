@@ -129,10 +129,14 @@ impl TrainOptions {
         );
         let usual = if matches!(data, Data::Sequences(_)) { 4 } else { 32 };
         let (ranks, fixed) = (self.ranks(), fixed.map(|each| each * self.ranks()));
-        let batch = self.batch.or(fixed).unwrap_or(usual.min(count - held_out).max(ranks)).max(1);
+        let batch = self.batch.or(fixed).unwrap_or(usual.min(count - held_out)).max(1);
         let wanted = fixed.unwrap_or(batch);
         ensure!(batch == wanted, Input, "the model takes batches of {wanted}, not {batch}; accumulate several instead");
-        ensure!(batch >= ranks, Input, "a batch of {batch} cannot give each of {ranks} ranks an example");
+        ensure!(
+            batch >= ranks,
+            Input,
+            "a batch of {batch} cannot give each of {ranks} ranks an example; make it larger"
+        );
 
         let mut trainer = self.trainer.clone();
         let examples = batch as u64 * trainer.accumulate.unwrap_or(1);
