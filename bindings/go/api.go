@@ -717,6 +717,11 @@ func NewModel(ctx context.Context, source string, options *ModelOptions) (*Model
 	return call[*Model](ctx, "Model.new", source, options)
 }
 
+// ModelFromBytes: Opens the bytes of a `.frit` file, which must not change while the model is open.
+func ModelFromBytes(ctx context.Context, file []byte, options *ModelOptions) (*Model, error) {
+	return call[*Model](ctx, "Model.from_bytes", file, options)
+}
+
 // Tasks: What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and
 // `run`.
 func (model *Model) Tasks() ([]string, error) {
@@ -880,7 +885,8 @@ func NewTensor(dtype string, shape []int, data []byte) (*Tensor, error) {
 	return call[*Tensor](context.Background(), "Tensor.new", dtype, shape, data)
 }
 
-// TensorFromNumbers: A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit.
+// TensorFromNumbers: A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit,
+// and be below 2^53.
 func TensorFromNumbers(dtype string, shape []int, numbers []float64) (*Tensor, error) {
 	return call[*Tensor](context.Background(), "Tensor.from_numbers", dtype, shape, numbers)
 }

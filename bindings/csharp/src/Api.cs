@@ -88,6 +88,10 @@ public sealed partial class Model : NativeObject
     public Model(string source, ModelOptions? options = null, CancellationToken cancellation = default)
         : this((Handle)Items.Call("Model.new", [source, options], cancellation)!) { }
 
+    /// <summary>Opens the bytes of a <c>.frit</c> file, which must not change while the model is open.</summary>
+    public static Model FromBytes(byte[] file, ModelOptions? options = null, CancellationToken cancellation = default) =>
+        new Model((Handle)Items.Call("Model.from_bytes", [file, options], cancellation)!);
+
     /// <summary>What it can do, of <c>chat</c>, <c>generate</c>, <c>see</c>, <c>embed</c>, <c>embed_images</c>,
     /// <c>rerank</c>, <c>transcribe</c>, <c>speak</c> and <c>run</c>.</summary>
     public IReadOnlyList<string> Tasks => Items.List(Items.Call("Model.tasks", [this]), it0 => (string)it0!);
@@ -208,8 +212,8 @@ public sealed partial class Tensor : NativeObject
     public Tensor(string dtype, IEnumerable<long> shape, byte[] data)
         : this((Handle)Items.Call("Tensor.new", [dtype, shape, data])!) { }
 
-    /// <summary>A tensor of any type that holds these numbers. Floats are rounded, and a whole number must
-    /// fit.</summary>
+    /// <summary>A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit, and be
+    /// below 2^53.</summary>
     public static Tensor FromNumbers(string dtype, IEnumerable<long> shape, IEnumerable<double> numbers) =>
         new Tensor((Handle)Items.Call("Tensor.from_numbers", [dtype, shape, numbers])!);
 

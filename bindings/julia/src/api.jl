@@ -10,14 +10,14 @@ public ERROR_KINDS,
     abs, add, argsort, atan, attend, attention, bake, bake_graph, beside, bit_and, bit_not, bit_or, bit_xor, branch,
     broadcast, cancel, cast, causal_conv, ceil, chain, chat, check, concat, conform, constant, context, conv,
     conv_transpose, cos, cross_entropy, cumsum, delta_rule, dequantize, detokenize, dim, div, dtype, embed,
-    embed_images, equal, erf, evaluate, exp, export_model, extract, fake_quantize, floor, from_numbers, from_text,
-    gather, gelu, gelu_tanh, generate, grad, graph, greater, greater_equal, hadamard, hvp, input, iota, is_cancelled,
-    jvp, layer_norm, less, less_equal, like, linear, log, matmul, max, maximum, mean, measure, merge, min, minimum, mul,
-    named, neg, next, output, param, params, partition_by_scope, pick, pool, pow, product, quantize, rate, read_tensors,
-    relu, rem, renamed, repeat, reply, rerank, reshape, resume, rms_norm, rope, round, routed_linear, run, save, scalar,
-    scan, scatter, scope, select, set_param, shape, shift_left, shift_right, sigmoid, silu, sin, size, slice, softmax,
-    softplus, speak, splice, sqrt, squeeze, step, stop_gradient, straight_through, stream_chat, stream_generate,
-    stretch, sub, sum, tanh, tasks, to_bytes, to_numbers, to_text, to_wav, tokenize, train, transcribe,
+    embed_images, equal, erf, evaluate, exp, export_model, extract, fake_quantize, floor, from_bytes, from_numbers,
+    from_text, gather, gelu, gelu_tanh, generate, grad, graph, greater, greater_equal, hadamard, hvp, input, iota,
+    is_cancelled, jvp, layer_norm, less, less_equal, like, linear, log, matmul, max, maximum, mean, measure, merge, min,
+    minimum, mul, named, neg, next, output, param, params, partition_by_scope, pick, pool, pow, product, quantize, rate,
+    read_tensors, relu, rem, renamed, repeat, reply, rerank, reshape, resume, rms_norm, rope, round, routed_linear, run,
+    save, scalar, scan, scatter, scope, select, set_param, shape, shift_left, shift_right, sigmoid, silu, sin, size,
+    slice, softmax, softplus, speak, splice, sqrt, squeeze, step, stop_gradient, straight_through, stream_chat,
+    stream_generate, stretch, sub, sum, tanh, tasks, to_bytes, to_numbers, to_text, to_wav, tokenize, train, transcribe,
     transcribe_samples, transpose, truncate, unsqueeze, updates, verify, version, vjp, vmap, write_tensors
 
 """
@@ -922,6 +922,15 @@ Model(source::AbstractString; cancel::Cancel=Cancel(), options...) =
     call_slowly(Model, "Model.new", cancel, source, ModelOptions(; options...))
 
 """
+    from_bytes(::Type{Model}, file::AbstractVector{UInt8}; cancel::Cancel=Cancel(), options...) -> Model
+
+Opens the bytes of a `.frit` file, which must not change while the model is open. The keywords are the fields of
+[`ModelOptions`](@ref).
+"""
+from_bytes(::Type{Model}, file::AbstractVector{UInt8}; cancel::Cancel=Cancel(), options...) =
+    call_slowly(Model, "Model.from_bytes", cancel, Bytes(file), ModelOptions(; options...))
+
+"""
     tasks(model::Model) -> Vector{String}
 
 What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and `run`.
@@ -1111,7 +1120,7 @@ Tensor(dtype::AbstractString, shape::List, data::AbstractVector{UInt8}) =
 """
     from_numbers(::Type{Tensor}, dtype::AbstractString, shape::List, numbers::List) -> Tensor
 
-A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit.
+A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit, and be below 2^53.
 """
 from_numbers(::Type{Tensor}, dtype::AbstractString, shape::List, numbers::List) =
     call(Tensor, "Tensor.from_numbers", dtype, shape, numbers)

@@ -751,6 +751,11 @@ export class Model extends NativeObject {
     return await start("Model.new", [source], options);
   }
 
+  /** Opens the bytes of a `.frit` file, which must not change while the model is open. */
+  static async fromBytes(file: ArrayBufferView | ArrayBuffer, options?: ModelOptions & Abortable): Promise<Model> {
+    return await start("Model.from_bytes", [file], options);
+  }
+
   /**
    * What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and `run`.
    */
@@ -879,7 +884,9 @@ export class Tensor extends NativeArray {
     super(construct("Tensor.new", [dtype, shape, data]));
   }
 
-  /** A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit. */
+  /**
+   * A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit, and be below 2^53.
+   */
   static fromNumbers(dtype: string, shape: ReadonlyArray<number | bigint>, numbers: ReadonlyArray<number>): Tensor {
     return call("Tensor.from_numbers", [dtype, shape, numbers]);
   }

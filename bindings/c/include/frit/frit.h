@@ -807,6 +807,13 @@ static inline void frit_write_tensors(frit_scope *scope, const char *path, frit_
 /// Opens a `.frit`, GGUF or ONNX file, a checkpoint folder, a graph in text form or a Hugging Face id.
 static inline frit_model *frit_model_new(frit_scope *scope, const char *source, const frit_model_options *options);
 
+/// Opens the bytes of a `.frit` file, which must not change while the model is open.
+static inline frit_model *frit_model_from_bytes(
+    frit_scope *scope,
+    frit_bytes file,
+    const frit_model_options *options
+);
+
 /// What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and `run`.
 static inline frit_text_list frit_model_tasks(frit_scope *scope, frit_model *model);
 
@@ -934,7 +941,7 @@ static inline frit_tensor *frit_tensor_new(
     frit_bytes data
 );
 
-/// A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit.
+/// A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit, and be below 2^53.
 static inline frit_tensor *frit_tensor_from_numbers(
     frit_scope *scope,
     const char *dtype,

@@ -569,6 +569,13 @@ public:
     /// Opens a `.frit`, GGUF or ONNX file, a checkpoint folder, a graph in text form or a Hugging Face id.
     explicit Model(const std::filesystem::path &source, const ModelOptions &options = {}, std::stop_token stop = {});
 
+    /// Opens the bytes of a `.frit` file, which must not change while the model is open.
+    static Model from_bytes(
+        std::span<const std::byte> file,
+        const ModelOptions &options = {},
+        std::stop_token stop = {}
+    );
+
     /// What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and
     /// `run`.
     std::vector<std::string> tasks() const;
@@ -696,7 +703,8 @@ public:
     /// `f64`.
     explicit Tensor(std::string_view dtype, const std::vector<std::int64_t> &shape, std::span<const std::byte> data);
 
-    /// A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit.
+    /// A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit, and be below
+    /// 2^53.
     static Tensor from_numbers(
         std::string_view dtype,
         const std::vector<std::int64_t> &shape,

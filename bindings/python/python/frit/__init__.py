@@ -763,6 +763,51 @@ class Model(Object):
         """
         self._handle = _call("Model.new", source, options, cancel=cancel)._handle
 
+    @staticmethod
+    def from_bytes(file: bytes, *, cancel: Cancel | None = None, **options: Unpack[ModelOptions]) -> Model:
+        """Opens the bytes of a `.frit` file, which must not change while the model is open.
+
+        Keyword Args:
+            device:
+                Where to run.
+            no_host_fallback:
+                Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
+            threads:
+                How many threads to use. The default is one for each physical core that the process may use.
+            quant:
+                Quantizes the weights while loading. By default they stay as they are.
+            kv:
+                How attention keeps keys and values, in a model that has a cache. The default is `f16`.
+            context:
+                The most tokens in a language model's sequence. The default is its own limit. Memory follows the tokens
+                in use.
+            draft:
+                A smaller model with the same tokenizer, which guesses tokens ahead. It is opened with these options
+                too.
+            cache_memory:
+                The most bytes of state, for generations and cached prefixes together. The context shrinks to what fits.
+                By default generations take what they need, and prefixes are kept up to 1 GiB.
+            max_batch:
+                The most sequences in one step. Others wait their turn. The default is 32.
+            sae:
+                A sparse autoencoder that was trained on one of the model's values. The model runs on its
+                reconstruction.
+            features:
+                Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
+            lazy_tokenizer:
+                Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
+            password:
+                Opens a sealed file.
+            weights:
+                The weights of a graph in text form: a safetensors file, or the model that it was printed from.
+            adapters:
+                Adapters to apply to the model in turn, whatever base they name: `.frit` files, PEFT folders or Hub ids.
+            base:
+                Where an adapter's base is now, if it has moved. It is checked as the one that the adapter names would
+                be.
+        """
+        return _call("Model.from_bytes", file, options, cancel=cancel)
+
     @property
     def tasks(self) -> list[str]:
         """What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and

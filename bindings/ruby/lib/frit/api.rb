@@ -422,6 +422,38 @@ module Frit
       super(Items.call_slowly("Model.new", source, options))
     end
 
+    # Opens the bytes of a `.frit` file, which must not change while the model is open.
+    # @option options :device Where to run.
+    # @option options :no_host_fallback Makes an op that the GPU has no kernel for an error. Otherwise it runs on the
+    # CPU, and is reported.
+    # @option options :threads How many threads to use. The default is one for each physical core that the process may
+    # use.
+    # @option options :quant Quantizes the weights while loading. By default they stay as they are.
+    # @option options :kv How attention keeps keys and values, in a model that has a cache. The default is `f16`.
+    # @option options :context The most tokens in a language model's sequence. The default is its own limit. Memory
+    # follows the tokens in use.
+    # @option options :draft A smaller model with the same tokenizer, which guesses tokens ahead. It is opened with
+    # these options too.
+    # @option options :cache_memory The most bytes of state, for generations and cached prefixes together. The context
+    # shrinks to what fits. By default generations take what they need, and prefixes are kept up to 1 GiB.
+    # @option options :max_batch The most sequences in one step. Others wait their turn. The default is 32.
+    # @option options :sae A sparse autoencoder that was trained on one of the model's values. The model runs on its
+    # reconstruction.
+    # @option options :features Leaves that value as it is, and gives the autoencoder's `features` as one more output of
+    # a run.
+    # @option options :lazy_tokenizer Reads the tokenizer at its first use, and not beside compiling. For callers that
+    # bring token ids.
+    # @option options :password Opens a sealed file.
+    # @option options :weights The weights of a graph in text form: a safetensors file, or the model that it was printed
+    # from.
+    # @option options :adapters Adapters to apply to the model in turn, whatever base they name: `.frit` files, PEFT
+    # folders or Hub ids.
+    # @option options :base Where an adapter's base is now, if it has moved. It is checked as the one that the adapter
+    # names would be.
+    def self.from_bytes(file, **options)
+      Model.wrap(Items.call_slowly("Model.from_bytes", Items::Bytes.new(file), options))
+    end
+
     # What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and `run`.
     def tasks
       Items.call("Model.tasks", self)
@@ -740,7 +772,7 @@ module Frit
       super(Items.call("Tensor.new", dtype, shape, Items::Bytes.new(data)))
     end
 
-    # A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit.
+    # A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit, and be below 2^53.
     def self.from_numbers(dtype, shape, numbers)
       Tensor.wrap(Items.call("Tensor.from_numbers", dtype, shape, numbers))
     end

@@ -535,6 +535,15 @@ static inline frit_model *frit_model_new(frit_scope *scope, const char *source, 
     return frit_get_model(scope, frit_scope_call(scope, "Model.new", given, 2));
 }
 
+static inline frit_model *frit_model_from_bytes(
+    frit_scope *scope,
+    frit_bytes file,
+    const frit_model_options *options
+) {
+    frit_item *given[] = {frit_put_bytes(file), options ? frit_put_model_options(*options) : NULL};
+    return frit_get_model(scope, frit_scope_call(scope, "Model.from_bytes", given, 2));
+}
+
 static inline frit_text_list frit_model_tasks(frit_scope *scope, frit_model *model) {
     frit_item *given[] = {frit_put_model(model)};
     return frit_get_text_list(scope, frit_scope_call(scope, "Model.tasks", given, 1));

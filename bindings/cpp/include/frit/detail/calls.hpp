@@ -464,6 +464,10 @@ inline void write_tensors(
 inline Model::Model(const std::filesystem::path &source, const ModelOptions &options, std::stop_token stop)
     : Object(detail::call<Model>("Model.new", stop, {detail::put(source), detail::put(options)})) {}
 
+inline Model Model::from_bytes(std::span<const std::byte> file, const ModelOptions &options, std::stop_token stop) {
+    return detail::call<Model>("Model.from_bytes", stop, {detail::put(file), detail::put(options)});
+}
+
 inline std::vector<std::string> Model::tasks() const {
     return detail::call<std::vector<std::string>>("Model.tasks", {}, {detail::put(*this)});
 }

@@ -32,6 +32,16 @@ public final class Model extends NativeObject {
         this((Handle) Items.callInterruptibly("Model.new", source, options));
     }
 
+    /// Opens the bytes of a `.frit` file, which must not change while the model is open.
+    public static Model fromBytes(byte[] file) {
+        return new Model((Handle) Items.callInterruptibly("Model.from_bytes", file));
+    }
+
+    /// Opens the bytes of a `.frit` file, which must not change while the model is open.
+    public static Model fromBytes(byte[] file, ModelOptions options) {
+        return new Model((Handle) Items.callInterruptibly("Model.from_bytes", file, options));
+    }
+
     /// What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and
     /// `run`.
     public List<String> tasks() {

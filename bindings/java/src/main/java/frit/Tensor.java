@@ -15,7 +15,8 @@ public final class Tensor extends NativeArray {
         this((Handle) Items.call("Tensor.new", dtype, shape, data));
     }
 
-    /// A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit.
+    /// A tensor of any type that holds these numbers. Floats are rounded, and a whole number must fit, and be below
+    /// 2^53.
     public static Tensor fromNumbers(String dtype, List<? extends Number> shape, List<? extends Number> numbers) {
         return new Tensor((Handle) Items.call("Tensor.from_numbers", dtype, shape, numbers));
     }
