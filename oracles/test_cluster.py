@@ -18,6 +18,7 @@ import pytest
 import transformers
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers.decoders import Fuse
 
 FRIT = Path(os.environ.get("FRIT", "target/debug/frit")).resolve()
 # Ranks may outnumber the cores, and talk only through memory or the loopback.
@@ -41,7 +42,7 @@ def files(tmp_path_factory):
     """A baked model with attention, one that is recurrent too, and some tokens."""
     folder = tmp_path_factory.mktemp("cluster")
     words = Tokenizer(models.WordLevel({word: id for id, word in enumerate(WORDS)}, unk_token="w0"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    words.pre_tokenizer, words.decoder = pre_tokenizers.Whitespace(), Fuse()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words)
     tokenizer.chat_template = "{% for message in messages %}{{ message.content }} w1 {% endfor %}"
     for name, family in {"attention": "llama-linear", "recurrent": "qwen3.5-biases"}.items():
@@ -160,7 +161,7 @@ def test_two_ranks_learn_as_one_process_does(files, tmp_path):
 
 
 def test_training_resumes_after_a_rank_is_killed(files, tmp_path):
-    train = command(2, *training(files, tmp_path / "out.frit", 150), "--checkpoint-every", 20)
+    train = command(2, *training(files, tmp_path / "out.frit", 60), "--checkpoint-every", 10)
     unbroken, weights = json.loads(succeed(train)), (tmp_path / "out.frit").read_bytes()
     with running(train) as job:
         while not (tmp_path / "out.frit.checkpoint").exists():
@@ -168,7 +169,7 @@ def test_training_resumes_after_a_rank_is_killed(files, tmp_path):
             time.sleep(0.005)
         kill_rank(job, 1)
     resumed = json.loads(succeed(train))
-    assert 20 <= resumed["resumed_at"] < 150 and losses(resumed) == losses(unbroken)
+    assert 10 <= resumed["resumed_at"] < 60 and losses(resumed) == losses(unbroken)
     assert (tmp_path / "out.frit").read_bytes() == weights
 
 

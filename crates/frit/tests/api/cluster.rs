@@ -28,8 +28,10 @@ impl Checkpoint {
 #[test]
 fn every_family_gives_the_bits_of_one_process() {
     let ids = [tokens(1, 70), tokens(2, 70)];
-    for checkpoint in Variant::ALL.map(Checkpoint::of).into_iter().chain([Checkpoint::endless()]) {
-        for (ranks, split, options) in [(2, "even", one_thread().quant(Quant::Q8_0)), (3, "memory", one_thread())] {
+    // GPT-2 has only one layer here.
+    let variants = Variant::ALL.map(|variant| (Checkpoint::of(variant), 2));
+    for (checkpoint, most) in variants.into_iter().chain(both().map(|checkpoint| (checkpoint, 3))) {
+        for (ranks, split, options) in [(2, "even", one_thread().quant(Quant::Q8_0)), (most, "memory", one_thread())] {
             let expected = logits(&checkpoint.open(options.clone()), &[&ids[0], &ids[1]], None);
             checkpoint.across(ranks, split, &options, |model| {
                 assert_same(&logits(&model, &[&ids[0], &ids[1]], Some(33)), &expected, split);
@@ -49,7 +51,7 @@ fn requests_are_under_way_together_and_get_what_they_get_alone() {
             let activity = model.activity().unwrap();
             assert!((60..80).contains(&activity.steps) && activity.cached_tokens > 0, "{activity:?}");
 
-            for options in [sampled(60).logit_bias([(7, 11.0)]).speculate(true), greedy(10).beams(3)] {
+            for options in [sampled(150).logit_bias([(7, 11.0)]).speculate(true), greedy(10).beams(3)] {
                 assert_as_alone(&checkpoint, &batch(&model, &prompts[..3], &options).replies().unwrap(), &options);
             }
             assert!(model.activity().unwrap().drafted_tokens > 0);
