@@ -44,7 +44,7 @@ pub use pipeline::Stages;
 pub use request::{Finish, Request};
 pub use schedule::Activity;
 pub use session::{Session, Tensors, in_order, named};
-pub use sight::ImageEncoder;
+pub use sight::{ImageEncoder, resizing};
 pub use speak::{Recital, Sentence, SpeakOptions, Speaker};
 pub use splice::Run;
 pub use transcribe::{Dictation, Heard, Transcriber, Utterance};

@@ -4,10 +4,21 @@ use std::sync::{Arc, Mutex};
 
 use frit_base::{Result, ensure, error};
 use frit_ir::{Backend, Dim, Function, Tensor};
-use frit_package::sight::{IMAGE_EMBEDDING, PIXELS, Sight};
+use frit_media::Filter;
+use frit_package::sight::{self, IMAGE_EMBEDDING, PIXELS, Sight};
 
 use crate::encoder::BATCH_TOKENS;
 use crate::{Session, lock};
+
+/// The filter that a package names.
+pub fn resizing(filter: sight::Filter) -> Filter {
+    match filter {
+        sight::Filter::Nearest => Filter::Nearest,
+        sight::Filter::Bilinear => Filter::Bilinear,
+        sight::Filter::Bicubic => Filter::Bicubic,
+        sight::Filter::Lanczos => Filter::Lanczos,
+    }
+}
 
 /// A compiled image tower. Its users take turns a batch at a time.
 pub struct ImageEncoder {

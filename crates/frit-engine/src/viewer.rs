@@ -6,11 +6,10 @@ use blake2::{Blake2b256, Digest};
 use frit_base::{Result, bail, ensure, error};
 use frit_ir::{Backend, Dim, Function, Tensor};
 use frit_media::{Filter, Image};
-use frit_package::sight;
 use frit_package::splice::{ROWS, TILES, Tiling};
 
 use crate::splice::{Catalog, Run};
-use crate::{Session, lock};
+use crate::{Session, lock, resizing};
 
 /// A function from tiles to rows, and the way from an image to its tiles.
 pub struct Viewer {
@@ -36,12 +35,7 @@ impl Viewer {
             );
         };
         tiling.check(side)?;
-        let filter = match tiling.filter {
-            sight::Filter::Nearest => Filter::Nearest,
-            sight::Filter::Bilinear => Filter::Bilinear,
-            sight::Filter::Bicubic => Filter::Bicubic,
-            sight::Filter::Lanczos => Filter::Lanczos,
-        };
+        let filter = resizing(tiling.filter);
         let session = Arc::new(Session::new(backend, function)?.into());
         Ok(Self { session, catalog: Mutex::default(), tiling, filter, side, rows })
     }

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use frit_base::{Context, Result, Unit};
-use frit_engine::ImageEncoder;
-use frit_media::Filter;
-use frit_package::sight::{self, Sight};
+use frit_engine::{ImageEncoder, resizing};
+use frit_package::sight::Sight;
 
 use crate::runner::Runner;
 use crate::{EmbedOptions, Embeddings, Image, Matching, Model};
@@ -56,12 +55,7 @@ impl Model {
     ) -> Result<Embeddings> {
         let encoder = self.image_encoder()?;
         let (Sight { side, filter, patches }, mut vectors) = (encoder.sight(), Vec::new());
-        let filter = match filter {
-            sight::Filter::Nearest => Filter::Nearest,
-            sight::Filter::Bilinear => Filter::Bilinear,
-            sight::Filter::Bicubic => Filter::Bicubic,
-            sight::Filter::Lanczos => Filter::Lanczos,
-        };
+        let filter = resizing(filter);
         let pixels =
             |index, out: &mut Vec<u8>| image(index)?.resized(side, side, filter).map(|it| out.extend(it.rgb()));
         encoder.encode(count, options.batch_tokens, pixels, |vector| {
