@@ -69,8 +69,10 @@ fn here(method: &Method, arguments: &[Item], watch: Watch<'_>) -> Outcome<Item> 
 }
 
 /// After Ctrl-C the thread is cancelled and left to end alone, since a bake or a download cannot be cut short. Only
-/// training is waited for, until a second Ctrl-C, because it has a checkpoint to write.
+/// training is waited for, until a second Ctrl-C, because it has a checkpoint to write. A call that reads the caller's
+/// arrays is waited for to its end.
 fn apart(method: &'static Method, arguments: Vec<Item>, watch: Watch<'_>) -> Outcome<Item> {
+    let may_leave = !arguments.iter().any(is_lent);
     let ((sender, receiver), cancel) = (channel(), watch.cancel.clone());
     let work = move || _ = sender.send(method.call(&arguments, &Caller { cancel: Some(&cancel), heed: None }));
     thread::Builder::new().name(method.path()).stack_size(STACK).spawn(work).map_err(Error::from)?;
@@ -78,12 +80,19 @@ fn apart(method: &'static Method, arguments: Vec<Item>, watch: Watch<'_>) -> Out
         match receiver.recv_timeout(PATIENCE) {
             Ok(result) => break result,
             Err(RecvTimeoutError::Disconnected) => break Err(error!(Internal, "{} gave no result", method.path())),
-            Err(RecvTimeoutError::Timeout) if watch.raised.get().is_some() => check_signals()?,
+            Err(RecvTimeoutError::Timeout) if may_leave && watch.raised.get().is_some() => check_signals()?,
             Err(RecvTimeoutError::Timeout) => watch.look(),
         }
-        if watch.raised.get().is_some() && method.name != "train" {
+        if may_leave && watch.raised.get().is_some() && method.name != "train" {
             break Ok(Item::None);
         }
     };
     watch.conclude(result)
+}
+
+fn is_lent(item: &Item) -> bool {
+    match item {
+        Item::Map(entries) => entries.iter().any(|(_, item)| is_lent(item)),
+        item => item.object::<frit::Tensor>().is_some(),
+    }
 }

@@ -33,8 +33,7 @@ pub(crate) fn with(object: Option<&Item>, run: impl FnOnce(Option<Building<'_>>)
     let shared = object.and_then(|item| item.object().or(item.object().map(|SharedValue(shared, _)| shared)));
     let Some(shared) = shared else { return run(None) };
     let (_turn, graph) = (lock(&TURN), lock(shared));
-    let result = run(Some(Building { graph: &graph, shared }));
-    graph.take_mistake().and(result)
+    graph.attempt(|| run(Some(Building { graph: &graph, shared })))
 }
 
 impl Described for &Graph {

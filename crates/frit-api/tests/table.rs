@@ -114,6 +114,12 @@ fn a_mistake_is_told_at_once_and_spoils_nothing() {
     assert!(refusal("Value.sum", &[&x, &Item::Int(2)]).ends_with("has no axis 2"));
     assert!(refusal("Value.add", &[&x, &input(&call("Graph.new", &[]), "2")]).contains("another graph"));
     assert!(refusal("Value.cast", &[&x, &"f33".into()]).starts_with("argument 'dtype': unknown type 'f33'"));
+    assert!(refusal("Graph.scalar", &[&graph, &"u8".into(), &Item::Float(300.0)]).contains("does not fit"));
+    // Its state is declared before the slots are found to be floats.
+    let taps = call("Graph.constant", &[&graph, &Tensor::new(&[2, 2], vec![1.0f32; 4]).unwrap().into()]);
+    for _ in 0..2 {
+        assert!(refusal("Value.causal_conv", &[&x, &"window".into(), &taps, &x, &x, &x]).contains("load"));
+    }
 
     let body = call("Graph.new", &[]);
     let row = input(&body, "2");

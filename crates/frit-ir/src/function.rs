@@ -135,6 +135,18 @@ impl Function {
         Ok(Id::of(self.nodes.len() - 1))
     }
 
+    /// How many nodes, outputs and states it has.
+    pub(crate) fn extent(&self) -> [usize; 3] {
+        [self.nodes.len(), self.outputs.len(), self.states.len()]
+    }
+
+    /// Removes all that was added since it had this [`extent`](Self::extent).
+    pub(crate) fn cut_back(&mut self, [nodes, outputs, states]: [usize; 3]) {
+        self.nodes.truncate(nodes);
+        self.outputs.truncate(outputs);
+        self.states.truncate(states);
+    }
+
     /// Names a node, for messages and for the text form.
     pub fn set_name(&mut self, node: usize, name: Option<Name>) {
         self.nodes[node].name = name;

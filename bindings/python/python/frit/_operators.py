@@ -23,7 +23,7 @@ def _operand(x: Value, other: Any) -> Value | None:
         return x.graph.constant(other)
     # NumPy's scalars.
     number = other.item() if hasattr(other, "item") else other
-    if isinstance(number, int) and abs(number) > 2**53 and not _is_float(x):
+    if isinstance(number, int) and abs(number) >= 2**53 and not _is_float(x):
         # `like` takes a float, which would round it.
         return x.like(0).add(number)
     return x.like(float(number)) if isinstance(number, int | float) else None

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use frit::{DType, Dim, Graph, Tensor, Tensors, Value};
+use frit::{DType, Dim, Graph, Operand, Tensor, Tensors, Value};
 use frit_base::{Result, ensure, unknown};
 
-use crate::building::{Shape, kept};
+use crate::building::{Shape, Term, kept};
 use crate::macros::{records, rows};
 
 type Values<'g> = Vec<Value<'g>>;
@@ -28,7 +28,7 @@ rows! { _cx:
     /// A copy of a tensor, as part of the graph.
     Quick Graph.constant(graph: &Graph, value: &Tensor) -> Value = graph.constant(kept(value)?);
     /// One number of the given type.
-    Quick Graph.scalar(graph: &Graph, dtype: DType, value: f64) -> Value = graph.scalar(dtype, value);
+    Quick Graph.scalar(graph: &Graph, dtype: DType, value: f64) -> Value = Term::Float(value).into_value(graph, dtype);
     /// The `i64`s from 0 up to the count.
     Quick Graph.iota(graph: &Graph, count: Dim) -> Value = graph.iota(count);
     /// The value of a size, as an `i64`.

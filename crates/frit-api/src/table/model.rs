@@ -18,9 +18,12 @@ use crate::macros::{classes, offered, records, rows};
 const TEXTS: usize = 128;
 const IMAGES: usize = 8;
 
+/// The rate can be read while another thread waits for a sentence.
+struct Speaking(u32, Mutex<Speech>);
+
 classes! {
     Model: Model;
-    Speech: Mutex<Speech>;
+    Speech: Speaking;
     Cancel: Cancel;
 }
 
@@ -65,16 +68,17 @@ rows! { cx:
         transcribe(model, Audio::from_samples(samples.values()?.to_vec(), rate)?, options, cx.caller)?
     };
     /// Reads a text aloud. Unless it is all phonemes, this needs the program `espeak-ng`.
-    Slow Model.speak(model: &Model, text: &str, options: SpeakOptions) -> Mutex<Speech> = model.speak(text, &options)?.into();
+    Slow Model.speak(model: &Model, text: &str, options: SpeakOptions) -> Speaking =
+        model.speak(text, &options).map(|speech| Speaking(speech.rate(), speech.into()))?;
 
     /// The samples in a second.
-    Property Speech.rate(speech: &Mutex<Speech>) -> u32 = lock(speech).rate();
+    Property Speech.rate(speech: &Speaking) -> u32 = speech.0;
     /// The `f32` samples of the next sentence, or nothing after the last.
-    Slow Speech.next(speech: &Mutex<Speech>) -> Option<Tensor> = lock(speech).next().transpose()?.map(Tensor::vector);
+    Slow Speech.next(speech: &Speaking) -> Option<Tensor> = lock(&speech.1).next().transpose()?.map(Tensor::vector);
     /// Writes what is left to a WAV file, and gives its seconds.
-    Long Speech.save(speech: &Mutex<Speech>, path: PathBuf) -> f64 = lock(speech).save(path)?;
+    Long Speech.save(speech: &Speaking, path: PathBuf) -> f64 = lock(&speech.1).save(path)?;
     /// What is left, as the bytes of a WAV file.
-    Long Speech.to_wav(speech: &Mutex<Speech>) -> Bytes = Bytes::new(lock(speech).to_wav()?);
+    Long Speech.to_wav(speech: &Speaking) -> Bytes = Bytes::new(lock(&speech.1).to_wav()?);
 
     /// One that has not been used.
     Quick Cancel.new() -> Cancel = Cancel::default();

@@ -2,15 +2,28 @@
 
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use frit::{Graph, Session, SessionOptions, Step, Tensor, Tensors, Trainer, TrainerOptions};
 
 use crate::building::{kept, lock};
 use crate::macros::{classes, records, rows};
 
+/// The number of updates can be read while another thread makes one.
+struct Training(Mutex<Trainer>, AtomicU64);
+
+impl Training {
+    fn with<T>(&self, work: impl FnOnce(&mut Trainer) -> T) -> T {
+        let mut trainer = lock(&self.0);
+        let result = work(&mut trainer);
+        self.1.store(trainer.updates(), Relaxed);
+        result
+    }
+}
+
 classes! {
     Session: Mutex<Session>;
-    Trainer: Mutex<Trainer>;
+    Trainer: Training;
 }
 
 rows! { _cx:
@@ -24,22 +37,22 @@ rows! { _cx:
     Slow Session.truncate(session: &Mutex<Session>, slot: usize, tokens: usize) -> usize = lock(session).truncate(slot, tokens);
 
     /// Starts from a copy of a value for each of the graph's params. The graph needs an output `loss` of one `f32`.
-    Slow Trainer.new(graph: Graph, weights: Tensors, options: TrainerOptions) -> Mutex<Trainer> = {
+    Slow Trainer.new(graph: Graph, weights: Tensors, options: TrainerOptions) -> Training = {
         let weights = weights.into_iter().map(|(name, value)| Ok((name, kept(&value)?)));
-        Trainer::new(&graph, weights.collect::<frit::Result<Tensors>>()?, &options)?.into()
+        Training(Trainer::new(&graph, weights.collect::<frit::Result<Tensors>>()?, &options)?.into(), 0.into())
     };
     /// Learns from one batch, which has a value for each of the graph's inputs.
-    Slow Trainer.step(trainer: &Mutex<Trainer>, batch: Tensors) -> Step = lock(trainer).step(batch)?;
+    Slow Trainer.step(trainer: &Training, batch: Tensors) -> Step = trainer.with(|it| it.step(batch))?;
     /// The graph's outputs for a batch. Nothing is learnt.
-    Slow Trainer.evaluate(trainer: &Mutex<Trainer>, batch: Tensors) -> Tensors = lock(trainer).evaluate(batch)?;
+    Slow Trainer.evaluate(trainer: &Training, batch: Tensors) -> Tensors = trainer.with(|it| it.evaluate(batch))?;
     /// How often the params have moved.
-    Property Trainer.updates(trainer: &Mutex<Trainer>) -> u64 = lock(trainer).updates();
+    Property Trainer.updates(trainer: &Training) -> u64 = trainer.1.load(Relaxed);
     /// Every param as it now is, the frozen ones too.
-    Slow Trainer.params(trainer: &Mutex<Trainer>) -> Tensors = lock(trainer).params()?;
+    Slow Trainer.params(trainer: &Training) -> Tensors = trainer.with(|it| it.params())?;
     /// Writes a checkpoint.
-    Slow Trainer.save(trainer: &Mutex<Trainer>, path: PathBuf) -> () = lock(trainer).save(path)?;
+    Slow Trainer.save(trainer: &Training, path: PathBuf) -> () = trainer.with(|it| it.save(path))?;
     /// Goes on from a checkpoint.
-    Slow Trainer.resume(trainer: &Mutex<Trainer>, path: PathBuf) -> () = lock(trainer).resume(path)?;
+    Slow Trainer.resume(trainer: &Training, path: PathBuf) -> () = trainer.with(|it| it.resume(path))?;
 }
 
 records! {

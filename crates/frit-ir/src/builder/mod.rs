@@ -236,12 +236,18 @@ impl Graph {
         Value { graph: self, id: None }
     }
 
-    /// Gives the first mistake without its line, and forgets it. For callers that learn of one as they make it.
+    /// Lets `build` add to the graph. If that fails or makes a mistake, the graph is left as it was, and the error has no
+    /// line. For callers that learn of a mistake as they make it.
     #[doc(hidden)]
-    pub fn take_mistake(&self) -> Result<()> {
-        let Some(error) = self.0.borrow_mut().error.take() else { return Ok(()) };
-        let located = error.to_string();
-        Err(Error::new(error.kind(), located.rsplit_once(" (at ").map_or(&*located, |(message, _)| message)))
+    pub fn attempt<T>(&self, build: impl FnOnce() -> Result<T>) -> Result<T> {
+        let before = self.0.borrow().function.extent();
+        let result = build();
+        let mut draft = self.0.borrow_mut();
+        let unlocated = |error: Error| {
+            let located = error.to_string();
+            Err(Error::new(error.kind(), located.rsplit_once(" (at ").map_or(&*located, |(message, _)| message)))
+        };
+        draft.error.take().map_or(result, unlocated).inspect_err(|_| draft.function.cut_back(before))
     }
 
     /// Puts the nodes from here on in the part of the model with this whole path, or in none.
