@@ -1,6 +1,6 @@
 //! StableHLO, as MLIR text.
 //!
-//! [`exact`] rewrites a function until each of its ops means in StableHLO what it does in frit, and [`ops`] prints them.
+//! `exact` rewrites a function until each of its ops means in StableHLO what it does in frit, and `ops` prints them.
 
 mod erf;
 mod exact;
