@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fast_image_resize::images::{TypedImage, TypedImageRef};
-use fast_image_resize::pixels::U8x3;
+use fast_image_resize::pixels::U16x3;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use frit_base::{Context, Error, Result, bail, ensure, error, files};
 use image::metadata::Orientation;
@@ -128,13 +128,15 @@ impl Image {
         }
         check_size(width, height)?;
         let failed = |cause: &dyn fmt::Display| error!(Input, "resizing an image: {cause}");
-        let mut rgb = vec![0; width * height * 3];
-        let old = TypedImageRef::<U8x3>::from_buffer(self.width as u32, self.height as u32, &self.rgb);
-        let new = TypedImage::<U8x3>::from_buffer(width as u32, height as u32, &mut rgb);
-        let (old, mut new) = (old.map_err(|cause| failed(&cause))?, new.map_err(|cause| failed(&cause))?);
+        // At 8 bits the library's coefficients are coarser than Pillow's, and one value in a hundred rounds the other way.
+        let widen = |rgb: &[u8; 3]| U16x3::new(rgb.map(|value| u16::from(value) << 8));
+        let old = Vec::from_iter(self.rgb.as_chunks().0.iter().map(widen));
+        let old = TypedImageRef::new(self.width as u32, self.height as u32, &old).map_err(|cause| failed(&cause))?;
+        let mut new = TypedImage::<U16x3>::new(width as u32, height as u32);
         let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(kernel));
         Resizer::new().resize_typed(&old, &mut new, &options).map_err(|cause| failed(&cause))?;
-        Self::from_rgb(width, height, rgb)
+        let narrow = |pixel: &U16x3| pixel.0.map(|value| (value.saturating_add(128) >> 8) as u8);
+        Self::from_rgb(width, height, new.pixels().iter().flat_map(narrow).collect())
     }
 
     fn sampled(&self, width: usize, height: usize) -> Result<Self> {
