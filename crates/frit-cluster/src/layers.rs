@@ -102,10 +102,11 @@ impl<'f> Layers<'f> {
         types.map(|ty| unit_size(&ty.count()) as f64 * ty.dtype.size() as f64).sum()
     }
 
-    /// The matmuls by weights of the first layer.
-    pub fn matmuls(&self) -> impl Iterator<Item = (&Op, &Weight)> {
-        let first = self.function.nodes().iter().zip(&self.places).filter(|&(_, &place)| place == 1);
-        let matmuls = first.filter(|(node, _)| matches!(node.op, Op::MatMul { transposed: true, .. }));
+    /// The matmuls by weights in some layers, of which the one after the last is the head.
+    pub fn matmuls(&self, layers: Range<usize>) -> impl Iterator<Item = (&Op, &Weight)> {
+        let nodes = self.function.nodes().iter().zip(&self.places);
+        let nodes = nodes.filter(move |&(_, &place)| place > layers.start && place <= layers.end);
+        let matmuls = nodes.filter(|(node, _)| matches!(node.op, Op::MatMul { transposed: true, .. }));
         matmuls.filter_map(|(node, _)| Some((&node.op, self.function.constant(node.inputs[1])?)))
     }
 

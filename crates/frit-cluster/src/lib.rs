@@ -22,10 +22,12 @@ mod link;
 mod mpi;
 pub mod pipeline;
 mod plan;
+mod probe;
 mod split;
 mod wire;
 
 pub use cluster::Cluster;
 pub use link::{Channel, Link};
-pub use plan::{Bottleneck, Machine, Plan, RankPlan, Workload, measure, plan};
+pub use plan::{Bottleneck, Machine, Plan, RankPlan, Workload, plan};
+pub use probe::measure;
 pub use split::Split;

@@ -2,19 +2,16 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use frit_base::{Result, bail, ensure, options};
-use frit_ir::{Backend, DType, Function, Graph, Tensor};
+use frit_ir::Function;
 
 use crate::Split;
 use crate::layers::{Layers, Load};
 
 /// 10 Gbit Ethernet.
 const USUAL_LINK: (f64, Duration) = (1.25e9, Duration::from_micros(100));
-/// The tokens on which a machine's matmuls are timed: the fewest that keep its arithmetic busy.
-const PROBE_TOKENS: usize = 8;
-const PROBE_TIME: Duration = Duration::from_millis(500);
 
 options! {
     /// What one rank would run on. Rates are for all of its threads together.
@@ -92,29 +89,6 @@ impl fmt::Display for Bottleneck {
             Self::Latency(rank) => write!(f, "the latency from rank {rank}"),
         }
     }
-}
-
-/// Fills in the bandwidth and the compute of a machine with those of `backend`, on the weights of a bound decoder.
-pub fn measure(function: &Function, backend: &dyn Backend) -> Result<Machine> {
-    let Some(limits) = backend.limits()? else { bail!(Unsupported, "this device cannot be measured") };
-    let (layers, graph, mut inputs, mut multiply_adds) = (Layers::of(function)?, Graph::new(), Vec::new(), 0);
-    for (op, weight) in layers.matmuls() {
-        let &[rows, columns] = weight.shape() else { continue };
-        let (name, shape) = (inputs.len().to_string(), [PROBE_TOKENS, columns]);
-        let operands = [graph.input(&name, DType::F32, shape), graph.constant(weight.clone())];
-        graph.output(&format!("{name}.product"), graph.apply(op.clone(), &operands));
-        inputs.push(Tensor::new(&shape, vec![1.0f32; PROBE_TOKENS * columns])?);
-        multiply_adds += PROBE_TOKENS * rows * columns;
-    }
-    ensure!(multiply_adds > 0, Unsupported, "the model's first layer has no matmul to time, so give the compute");
-    let (mut executor, views) = (backend.compile(&graph.finish()?)?, Vec::from_iter(inputs.iter().map(Tensor::view)));
-    executor.run(&views)?;
-    let (start, mut runs) = (Instant::now(), 0.0);
-    while start.elapsed() < PROBE_TIME {
-        executor.run(&views)?;
-        runs += 1.0;
-    }
-    Ok(Machine::default().bandwidth(limits.bytes).compute(runs * multiply_adds as f64 / start.elapsed().as_secs_f64()))
 }
 
 /// The best plan for a bound decoder, on machines whose bandwidth and compute are known.

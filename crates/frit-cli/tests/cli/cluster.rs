@@ -13,6 +13,9 @@ fn a_plan_names_the_split_and_its_limit() {
     let text = stdout(&mut folder.frit(&format!("plan tiny --machine {machine} --clients 8")));
     assert!(text.ends_with(&format!("-n 2 frit serve MODEL --split {}\n", plan["split"].as_str().unwrap())), "{text}");
 
+    let measured = json(&mut folder.frit("plan tiny --machine here -t 1"));
+    assert!(["bandwidth", "compute"].iter().all(|rate| measured["ranks"][0][rate].as_f64() > Some(0.0)), "{measured}");
+
     for (machine, status, cause) in [
         ("memroy=1GB", 2, "did you mean 'memory'"),
         ("latency=5", 2, "such as 50us"),
