@@ -16,6 +16,14 @@ import pytest
 ENDLESS = frit.GenerateOptions(regex="[a-z]{90000}", max_tokens=90_000)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def hear_ctrl_c():
+    """A shell's background job starts with SIGINT ignored, and Python leaves it so."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.fixture(scope="module")
 def writer(models):
     model = frit.Model(models / "tiny-chat", context=100_000)
