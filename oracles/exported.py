@@ -116,7 +116,12 @@ def minilm(folder: Path) -> Model:
     """all-MiniLM-L6-v2's modules, at a tiny size."""
     torch.manual_seed(0)
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *"abcdefghijklmnopqrstuvwxyz"]
-    sizes: dict[str, Any] = {"hidden_size": 48, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 3}
+    sizes: dict[str, Any] = {
+        "hidden_size": 48,
+        "intermediate_size": 96,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 3,
+    }
     bert = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), max_position_embeddings=40, **sizes))
     for name, parameter in bert.named_parameters():
         parameter.data.normal_(float(name.endswith("LayerNorm.weight")), 0.2)
