@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fast_image_resize::images::{TypedImage, TypedImageRef};
-use fast_image_resize::pixels::U16x3;
+use fast_image_resize::pixels::F32x3;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 use frit_base::{Context, Error, Result, bail, ensure, error, files};
 use image::metadata::Orientation;
@@ -123,20 +123,27 @@ impl Image {
     }
 
     fn convolved(&self, width: usize, height: usize, kernel: FilterType) -> Result<Self> {
+        const BAND: usize = 64;
         if (width, height) == (self.width, self.height) {
             return Ok(self.clone());
         }
         check_size(width, height)?;
         let failed = |cause: &dyn fmt::Display| error!(Input, "resizing an image: {cause}");
-        // At 8 bits the library's coefficients are coarser than Pillow's, and one value in a hundred rounds the other way.
-        let widen = |rgb: &[u8; 3]| U16x3::new(rgb.map(|value| u16::from(value) << 8));
-        let old = Vec::from_iter(self.rgb.as_chunks().0.iter().map(widen));
-        let old = TypedImageRef::new(self.width as u32, self.height as u32, &old).map_err(|cause| failed(&cause))?;
-        let mut new = TypedImage::<U16x3>::new(width as u32, height as u32);
+        // The library's integer arithmetic rounds one value in a hundred the other way from Pillow's, and its floats do
+        // not. They take more memory, so rows that keep their places go a band at a time.
+        let (old_rows, new_rows) = if height == self.height { (BAND, BAND) } else { (self.height, height) };
+        let (mut rgb, mut resizer) = (vec![0; width * height * 3], Resizer::new());
         let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(kernel));
-        Resizer::new().resize_typed(&old, &mut new, &options).map_err(|cause| failed(&cause))?;
-        let narrow = |pixel: &U16x3| pixel.0.map(|value| (value.saturating_add(128) >> 8) as u8);
-        Self::from_rgb(width, height, new.pixels().iter().flat_map(narrow).collect())
+        for (old, out) in self.rgb.chunks(old_rows * self.width * 3).zip(rgb.chunks_mut(new_rows * width * 3)) {
+            let old = Vec::from_iter(old.as_chunks().0.iter().map(|pixel: &[u8; 3]| F32x3::new(pixel.map(f32::from))));
+            let old = TypedImageRef::new(self.width as u32, (old.len() / self.width) as u32, &old);
+            let mut new = TypedImage::<F32x3>::new(width as u32, (out.len() / (width * 3)) as u32);
+            let old = old.map_err(|cause| failed(&cause))?;
+            resizer.resize_typed(&old, &mut new, &options).map_err(|cause| failed(&cause))?;
+            let values = new.pixels().iter().flat_map(|pixel| pixel.0);
+            out.iter_mut().zip(values).for_each(|(out, value)| *out = (value + 0.5) as u8);
+        }
+        Self::from_rgb(width, height, rgb)
     }
 
     fn sampled(&self, width: usize, height: usize) -> Result<Self> {
