@@ -2,7 +2,7 @@ use std::fmt;
 use std::ops::{Deref, DerefMut, Range};
 use std::sync::Arc;
 
-use bytemuck::Pod;
+use bytemuck::NoUninit;
 use memmap2::MmapMut;
 
 use crate::{Result, ensure, error};
@@ -99,9 +99,9 @@ impl Bytes {
     }
 
     /// Shares the bytes of `values`, which keep their alignment.
-    pub fn from_values<T: Pod + Send + Sync>(values: Vec<T>) -> Self {
+    pub fn from_values<T: NoUninit + Send + Sync>(values: Vec<T>) -> Self {
         struct Values<T>(Vec<T>);
-        impl<T: Pod> AsRef<[u8]> for Values<T> {
+        impl<T: NoUninit> AsRef<[u8]> for Values<T> {
             fn as_ref(&self) -> &[u8] {
                 bytemuck::cast_slice(&self.0)
             }

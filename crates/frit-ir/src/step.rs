@@ -1,4 +1,4 @@
-//! The calling convention of a decoder.
+//! The calling convention of a decoder, and the checks that every backend makes as it runs.
 //!
 //! A step has one flat token axis and no batch axis. It is cut into *segments*, one for each
 //! sequence, so a prompt, a decoded token and a batch differ only in their data.
@@ -97,5 +97,12 @@ pub fn check_conforms(from: &[usize], to: &[usize]) -> Result<()> {
 pub fn check_stretches(from: &[usize], to: &[usize]) -> Result<()> {
     let fits = from.iter().zip(to).all(|(from, to)| from == to || *from == 1);
     ensure!(fits, Input, "the shape {from:?} does not broadcast to {to:?}");
+    Ok(())
+}
+
+/// Checks that `len` entries from `start` lie within an axis of `whole`.
+pub fn check_slice(start: usize, len: usize, whole: usize) -> Result<()> {
+    let fits = start <= whole && len <= whole - start;
+    ensure!(fits, Input, "{len} entries from {start} do not lie within an axis of {whole}");
     Ok(())
 }

@@ -42,13 +42,7 @@ impl Tensor {
 
     /// A tensor with one axis.
     pub fn vector<T: Element>(values: Vec<T>) -> Self {
-        struct Values<T>(Vec<T>);
-        impl<T: Element> AsRef<[u8]> for Values<T> {
-            fn as_ref(&self) -> &[u8] {
-                bytemuck::cast_slice(&self.0)
-            }
-        }
-        Self { dtype: T::DTYPE, shape: vec![values.len()], bytes: Bytes::new(Values(values)) }
+        Self { dtype: T::DTYPE, shape: vec![values.len()], bytes: Bytes::from_values(values) }
     }
 
     /// A tensor with no axes.

@@ -4,9 +4,6 @@ use frit_base::{Result, ensure};
 
 use crate::{DType, Dim, Name};
 
-/// The most axes that a value may have.
-pub(crate) const MAX_RANK: usize = 16;
-
 /// What is known of a value before a run: its element type and the size of each axis.
 #[derive(Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -18,6 +15,10 @@ pub struct Type {
 }
 
 impl Type {
+    /// The most axes that a value may have.
+    #[doc(hidden)]
+    pub const MAX_RANK: usize = 16;
+
     /// A type whose sizes may be symbolic.
     pub fn new(dtype: DType, shape: impl IntoIterator<Item = impl Into<Dim>>) -> Self {
         Self { dtype, shape: shape.into_iter().map(Into::into).collect() }
@@ -61,7 +62,8 @@ impl Type {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        ensure!(self.rank() <= MAX_RANK, Limit, "a value has {} axes, but the limit is {MAX_RANK}", self.rank());
+        let (rank, most) = (self.rank(), Self::MAX_RANK);
+        ensure!(rank <= most, Limit, "a value has {rank} axes, but the limit is {most}");
         let numbers = self.shape.iter().filter_map(Dim::as_number);
         ensure!(numbers.clone().all(|number| number >= 0), Graph, "{self} has a negative size");
         let fits = numbers.clone().try_fold(8i64, |bytes, number| bytes.checked_mul(number.max(1))).is_some();

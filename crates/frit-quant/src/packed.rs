@@ -55,8 +55,7 @@ impl Packed {
 
     /// The weight whose panels are `bytes`.
     pub fn from_panels(shape: &[usize], format: Format, bytes: Bytes) -> Result<Self> {
-        checked_size(shape, &format)?;
-        let (matrices, rows, columns) = split(shape);
+        let (matrices, rows, columns) = Self::checked_split(shape, &format)?;
         Self::new(shape, format, Source::Panels(Panels::new(format, matrices, rows, columns, bytes)?))
     }
 

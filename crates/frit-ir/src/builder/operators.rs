@@ -130,8 +130,10 @@ macro_rules! operators {
     )*};
 }
 
-operators! { Add add Add; Sub sub Sub; Mul mul Mul; Div div Div; Rem rem Rem; BitAnd bitand And; BitOr bitor Or; }
-operators! { BitXor bitxor Xor; }
+operators! {
+    Add add Add; Sub sub Sub; Mul mul Mul; Div div Div; Rem rem Rem;
+    BitAnd bitand And; BitOr bitor Or; BitXor bitxor Xor;
+}
 
 impl Neg for Value<'_> {
     type Output = Self;

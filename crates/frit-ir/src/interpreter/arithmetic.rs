@@ -1,6 +1,5 @@
 //! Ops that compute.
 
-use std::cmp::Ordering;
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 use frit_base::{Result, ensure};
@@ -238,7 +237,7 @@ pub(super) fn argsort(x: &Tensor, descending: bool) -> Tensor {
             let mut order: Vec<usize> = (0..row.len()).collect();
             order.sort_by(|&i, &j| {
                 let rising = row[i].partial_cmp(&row[j]).unwrap_or(row[i].is_nan().cmp(&row[j].is_nan()));
-                if descending { Ordering::reverse(rising) } else { rising }
+                if descending { rising.reverse() } else { rising }
             });
             indices.extend(order.into_iter().map(|index| index as i64));
         }

@@ -4,6 +4,7 @@ use bytemuck::Pod;
 use frit_base::{Bytes, Result, ensure};
 use frit_quant::{Packed, Row};
 
+use crate::step::check_slice;
 use crate::{DType, Element, Tensor};
 
 /// The number of elements before `axis`, along it and after it.
@@ -73,11 +74,7 @@ pub(super) fn broadcast(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
 
 pub(super) fn slice(x: &Tensor, axis: usize, start: usize, shape: &[usize]) -> Result<Tensor> {
     let (len, whole, strides) = (shape[axis], x.shape()[axis], strides(x));
-    ensure!(
-        start <= whole && len <= whole - start,
-        Input,
-        "{len} entries from {start} do not lie within an axis of {whole}"
-    );
+    check_slice(start, len, whole)?;
     strided(x, shape, start * strides[axis], &strides)
 }
 
