@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 use frit_base::{Buffer, Result};
 
-const CACHE_LINE: usize = 64;
+pub const CACHE_LINE: usize = 64;
 
 /// Aligned memory that grows to the largest request, and is then reused.
 #[derive(Default)]

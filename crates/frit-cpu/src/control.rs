@@ -4,8 +4,9 @@ use frit_base::{Result, ensure, error};
 use frit_ir::{DType, Function, Name, Node, Op, View};
 
 use crate::Cpu;
-use crate::executor::{Frame, Machine, Values};
+use crate::frame::{Frame, Machine};
 use crate::program::Operand;
+use crate::values::Values;
 
 pub struct Control {
     /// The two branches, or a loop's body.

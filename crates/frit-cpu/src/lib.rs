@@ -23,12 +23,14 @@ mod backend;
 mod cache;
 mod control;
 mod executor;
+mod frame;
 mod kernels;
 mod limits;
 mod matmul;
 mod pool;
 mod program;
 mod trace;
+mod values;
 
 pub use backend::Cpu;
 pub use frit_simd::Isa;

@@ -7,8 +7,8 @@ use frit_ir::{Op, Span, Weight};
 
 use crate::arena::cast;
 use crate::cache::{Cache, PAGE};
-use crate::executor::Values;
 use crate::program::Program;
+use crate::values::Values;
 
 pub struct Trace {
     began: Instant,

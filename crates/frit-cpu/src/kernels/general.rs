@@ -88,6 +88,6 @@ pub(super) fn iota(call: Call<'_>) -> Result<()> {
 }
 
 pub(super) fn size(call: Call<'_>, dim: &Dim) -> Result<()> {
-    call.outputs[0].values_mut()[0] = call.values.bindings().number(dim)?;
+    call.outputs[0].values_mut()[0] = call.values.bindings.number(dim)?;
     Ok(())
 }

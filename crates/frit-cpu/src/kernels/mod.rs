@@ -34,9 +34,9 @@ use crate::Cpu;
 use crate::arena::{Room, cast};
 use crate::cache::Cache;
 use crate::control::Control;
-use crate::executor::Values;
 use crate::pool::Pool;
 use crate::program::Operand;
+use crate::values::Values;
 
 /// Elements of cheap work that are worth a task of their own.
 const GRAIN: usize = 16 << 10;

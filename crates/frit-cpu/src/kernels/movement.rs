@@ -1,9 +1,9 @@
 //! Kernels that only move elements, of any type.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use frit_base::{Result, ensure};
+use frit_base::Result;
 use frit_ir::Dim;
-use frit_ir::step::check_stretches;
+use frit_ir::step::{check_slice, check_stretches};
 
 use super::walk::{Strides, Walk, strides};
 use super::{Call, GRAIN, sized, whole_rows};
@@ -85,12 +85,8 @@ pub(super) fn transpose(call: Call<'_>, axes: &[usize]) -> Result<()> {
 }
 
 pub(super) fn slice(call: Call<'_>, axis: usize, start: &Dim) -> Result<()> {
-    let (start, len, whole) = (call.values.bindings().size(start)?, call.shape[axis], call.input(0).shape[axis]);
-    ensure!(
-        start <= whole && len <= whole - start,
-        Input,
-        "{len} entries from {start} do not lie within an axis of {whole}"
-    );
+    let (start, len, whole) = (call.values.bindings.size(start)?, call.shape[axis], call.input(0).shape[axis]);
+    check_slice(start, len, whole)?;
     let strides = own_strides(&call);
     strided(call, start * strides[axis], strides)
 }

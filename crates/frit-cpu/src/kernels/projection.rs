@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use frit_base::{Context, Result, error};
-use frit_ir::{Function, Member, Node, Op, Weight};
+use frit_ir::{Function, Id, Member, Node, Op, Weight};
 use frit_opt::MAX_MEMBERS;
 use frit_quant::{Packed, Panels};
 use frit_simd::Isa;
@@ -35,6 +35,15 @@ impl Matmul {
     }
 }
 
+/// The packed weight at `id`, and its name for messages.
+pub(super) fn packed_weight(function: &Function, id: Id) -> Result<(&Packed, String)> {
+    let name = function.node(id).describe();
+    let Some(Weight::Packed(weight)) = function.constant(id) else {
+        return Err(error!(Graph, "{name} is not a packed weight"));
+    };
+    Ok((weight, name))
+}
+
 /// Where each member's weight is among a projection's inputs.
 pub(super) fn positions(op: &Op) -> impl Iterator<Item = usize> {
     let (first, members) = match op {
@@ -58,10 +67,7 @@ pub(super) fn compile(
 ) -> Result<Tuned> {
     let members: Vec<(Member, usize)> = members.iter().copied().zip(positions(&node.op)).collect();
     let matmul = |&(member, position): &(Member, usize)| {
-        let (id, name) = (node.inputs[position], function.node(node.inputs[position]).describe());
-        let Some(Weight::Packed(weight)) = function.constant(id) else {
-            return Err(error!(Graph, "{name} is not a packed weight"));
-        };
+        let (weight, name) = packed_weight(function, node.inputs[position])?;
         Matmul::new(weight, name, member.int8, cpu)
     };
     let matmuls: Vec<Matmul> = members.iter().map(matmul).collect::<Result<_>>()?;

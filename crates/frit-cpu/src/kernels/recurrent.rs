@@ -8,7 +8,7 @@ use frit_base::Result;
 use frit_ir::step::{check_lengths, check_slots};
 use frit_simd::{Floats, LANES, Simd, vectorized, with_token};
 
-use super::{Call, GRAIN};
+use super::{Call, whole_rows};
 use crate::arena::{Disjoint, Scratch};
 use crate::pool::Pool;
 
@@ -56,7 +56,7 @@ pub(super) fn convolution(call: Call<'_>, carried: Carried) -> Result<()> {
     let (x, weights, width, isa) = (call.slice::<f32>(0), call.slice::<f32>(1), call.width(), call.isa);
     each_segment(call, carried, |pool, first, window, out| {
         let (x, kept) = (&x[first * width..][..out.len()], window.len());
-        pool.chunks(out, GRAIN.next_multiple_of(width), 0, |start, out, _| {
+        pool.chunks(out, whole_rows(width), 0, |start, out, _| {
             vectorized!(isa, |s| for (at, out) in (start..).step_by(width).zip(out.chunks_mut(width)) {
                 out.fill(0.0);
                 for (at, weights) in (at..).step_by(width).zip(weights.chunks(width)) {

@@ -1,6 +1,6 @@
 //! Visiting the elements of a result along with those of strided inputs.
 
-const MAX_RANK: usize = 16;
+const MAX_RANK: usize = frit_ir::Type::MAX_RANK;
 
 /// The step that an input takes along each axis of a result.
 pub type Strides = [usize; MAX_RANK];

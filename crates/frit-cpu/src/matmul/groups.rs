@@ -6,8 +6,7 @@ use frit_simd::{Dots, Ints, Simd, prefetch};
 
 use super::decode::{self, Unpacked, Vectors};
 use super::{AHEAD, CHUNK};
-
-pub const CACHE_LINE: usize = 64;
+use crate::arena::CACHE_LINE;
 
 /// The values of one panel's chunk.
 pub trait Groups<S: Simd>: Copy {

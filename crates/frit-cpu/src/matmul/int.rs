@@ -14,10 +14,10 @@ use frit_quant::{GROUP, PANEL_ROWS};
 use frit_simd::{Dots, Floats, Ints, Simd};
 
 use super::decode::{self, Scales, Unpacked, Values, with_bits};
-use super::groups::{CACHE_LINE, Groups, Ready, Stored};
+use super::groups::{Groups, Ready, Stored};
 use super::input::{Chunk, Codes, Group};
 use super::{CHUNK, STRIP, Strip};
-use crate::arena::Scratch;
+use crate::arena::{CACHE_LINE, Scratch};
 
 /// The sums of one token, for each panel of a strip.
 type Sums = [[f32; PANEL_ROWS]; STRIP / PANEL_ROWS];

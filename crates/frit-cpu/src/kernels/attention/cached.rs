@@ -19,7 +19,7 @@ use super::weigh;
 use crate::arena::{Disjoint, Scratch, cast};
 use crate::cache::{PAGE, Region};
 use crate::kernels::elementwise::map;
-use crate::kernels::{Call, GRAIN};
+use crate::kernels::{Call, whole_rows};
 use crate::matmul::float::{Ahead, Column, F16, F32, I8, Product, TILE};
 
 /// Keys in a span.
@@ -158,36 +158,31 @@ pub fn cached(call: Call<'_>, options: Attention, key_state: usize, value_state:
 
     let (results, row) = (&*results, heads * values.width);
     let scratch = Scratch::size::<f32>(shape.stride());
-    call.pool.chunks(
-        call.outputs[0].values_mut(),
-        GRAIN.next_multiple_of(row),
-        scratch,
-        |start, out: &mut [f32], mut scratch| {
-            let merged = scratch.take::<f32>(shape.stride());
-            vectorized!(isa, |s| for (token, out) in (start / row..).zip(out.chunks_mut(row)) {
-                let block = &blocks[blocks.partition_point(|block| block.first <= token) - 1];
-                for (head, out) in out.chunks_mut(values.width).enumerate() {
-                    let row = (token - block.first) * shape.group + head % shape.group;
-                    merged[shape.padded + TOTAL] = 0.0;
-                    for piece in 0..block.pieces {
-                        let result = &results[shape.place(block, piece, head / shape.group) + row * shape.stride()..];
-                        merge(
-                            s,
-                            merged,
-                            &result[..shape.padded],
-                            result[shape.padded + PEAK],
-                            result[shape.padded + TOTAL],
-                        );
-                    }
-                    match merged[shape.padded + TOTAL] {
-                        0.0 => out.fill(0.0),
-                        total => map!(s, out, |_old, at| s.load_part(&merged[at..], 0.0) * s.splat(1.0 / total)),
-                    }
+    call.pool.chunks(call.outputs[0].values_mut(), whole_rows(row), scratch, |start, out: &mut [f32], mut scratch| {
+        let merged = scratch.take::<f32>(shape.stride());
+        vectorized!(isa, |s| for (token, out) in (start / row..).zip(out.chunks_mut(row)) {
+            let block = &blocks[blocks.partition_point(|block| block.first <= token) - 1];
+            for (head, out) in out.chunks_mut(values.width).enumerate() {
+                let row = (token - block.first) * shape.group + head % shape.group;
+                merged[shape.padded + TOTAL] = 0.0;
+                for piece in 0..block.pieces {
+                    let result = &results[shape.place(block, piece, head / shape.group) + row * shape.stride()..];
+                    merge(
+                        s,
+                        merged,
+                        &result[..shape.padded],
+                        result[shape.padded + PEAK],
+                        result[shape.padded + TOTAL],
+                    );
                 }
-            });
-            Ok(())
-        },
-    )
+                match merged[shape.padded + TOTAL] {
+                    0.0 => out.fill(0.0),
+                    total => map!(s, out, |_old, at| s.load_part(&merged[at..], 0.0) * s.splat(1.0 / total)),
+                }
+            }
+        });
+        Ok(())
+    })
 }
 
 /// Adds one span's result to a running one. A total of zero means that no key was seen.

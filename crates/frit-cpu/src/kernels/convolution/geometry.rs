@@ -55,7 +55,7 @@ impl Geometry {
         let mut axes = [Axis { size: 1, stride: 1, dilation: 1, before: 0, image: 1, positions: 1 }; AXES];
         for (index, (axis, window)) in axes[AXES - windows.len()..].iter_mut().zip(windows).enumerate() {
             let (&Window { size, stride, dilation, .. }, before) =
-                (window, call.values.bindings().number(&window.before)?);
+                (window, call.values.bindings.number(&window.before)?);
             *axis = Axis {
                 size,
                 stride,

@@ -12,8 +12,8 @@ mod sliding;
 mod transposed;
 mod winograd;
 
-use frit_base::{Context, Result, error};
-use frit_ir::{Function, Member, Node, Weight, Window};
+use frit_base::{Context, Result};
+use frit_ir::{Function, Member, Node, Window};
 use frit_quant::Packed;
 
 pub(super) use self::channelwise::{larger, pool};
@@ -21,23 +21,14 @@ pub(super) use self::computed::{Layer, convolve};
 pub(super) use self::geometry::{AXES, Geometry};
 pub(super) use self::transposed::compile as transposed;
 use super::epilogue::{Epilogue, Target};
-use super::projection::{Matmul, multiply};
-use super::{Call, GRAIN, Tuned};
+use super::projection::{Matmul, multiply, packed_weight};
+use super::{Call, Tuned, whole_rows};
 use crate::Cpu;
 use crate::arena::Disjoint;
 use crate::matmul::{BLOCK, Form, Input, Prelude};
 
 /// Numbers in one band of copied windows, so that it stays in cache until it has been multiplied.
 const BAND: usize = 256 << 10;
-
-/// A node's packed weight, and its name.
-fn weight_of<'a>(function: &'a Function, node: &Node) -> Result<(&'a Packed, String)> {
-    let name = function.node(node.inputs[1]).describe();
-    let Some(Weight::Packed(weight)) = function.constant(node.inputs[1]) else {
-        return Err(error!(Graph, "{name} is not a packed weight"));
-    };
-    Ok((weight, name))
-}
 
 /// The rows of each group, as weights of their own. A group has `len` rows of each `len * groups`.
 fn split(weight: &Packed, name: &str, groups: usize, len: usize, cpu: &Cpu) -> Result<Vec<Matmul>> {
@@ -55,7 +46,7 @@ pub(super) fn compile(
     cpu: &Cpu,
 ) -> Result<Tuned> {
     let ((weight, name), taps) =
-        (weight_of(function, node)?, windows.iter().map(|window| window.size).product::<usize>());
+        (packed_weight(function, node.inputs[1])?, windows.iter().map(|window| window.size).product::<usize>());
     if weight.rows() == groups && weight.columns() == taps {
         return channelwise::compile(weight, windows, member).at(|| name);
     }
@@ -83,7 +74,7 @@ fn by_bands(call: Call<'_>, groups: &[Matmul], geometry: &Geometry, epilogue: Ep
     for first in (0..positions).step_by(band) {
         for (group, matmul) in groups.iter().enumerate() {
             let rows = call.workspace.lists[0].hold::<f32>(band.min(positions - first) * width)?;
-            call.pool.chunks(rows, GRAIN.next_multiple_of(width), 0, |start, rows, _| {
+            call.pool.chunks(rows, whole_rows(width), 0, |start, rows, _| {
                 for (position, row) in (first + start / width..).zip(rows.chunks_mut(width)) {
                     copy_window(geometry, position, x.get(group * own..).unwrap_or_default(), channels, own, row);
                 }

@@ -5,12 +5,12 @@ use frit_ir::{Function, Node, Window};
 
 use super::geometry::Geometry;
 use super::lines::{add_windows, spread_over};
-use super::{split, weight_of};
+use super::split;
 use crate::Cpu;
 use crate::arena::Disjoint;
 use crate::kernels::Tuned;
 use crate::kernels::epilogue::{Epilogue, Target};
-use crate::kernels::projection::multiply;
+use crate::kernels::projection::{multiply, packed_weight};
 use crate::matmul::{Form, Input, Prelude};
 
 pub(in crate::kernels) fn compile(
@@ -21,7 +21,7 @@ pub(in crate::kernels) fn compile(
     cpu: &Cpu,
 ) -> Result<Tuned> {
     let ((weight, name), taps) =
-        (weight_of(function, node)?, windows.iter().map(|window| window.size).product::<usize>());
+        (packed_weight(function, node.inputs[1])?, windows.iter().map(|window| window.size).product::<usize>());
     let (width, own) = (weight.columns(), weight.rows() / taps / groups);
     let matmuls = split(weight, &name, groups, own, cpu)?;
     Ok(Box::new(move |call| {
