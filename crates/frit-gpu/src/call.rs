@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use frit_base::Result;
-use frit_ir::{Bindings, Name};
+use frit_ir::{Bindings, Name, Type};
 
 use crate::cache::Cache;
 use crate::values::{Operand, Outcome, Values};
@@ -12,8 +12,7 @@ use crate::{KernelRef, Queue, Region};
 /// The sizes of a value, which borrow nothing.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Shape {
-    /// As many as a value may have axes.
-    sizes: [usize; 16],
+    sizes: [usize; Type::MAX_RANK],
     rank: usize,
 }
 

@@ -337,3 +337,14 @@ pub(crate) fn to_half_bits(x: Val<f32>) -> Val<u32> {
     let subnormal = (magnitude.min(LEAST_NORMAL).reinterpret::<f32>() * 16_777_216.0).round().to::<u32>();
     x.is_nan().select(0x7e00, magnitude.lt(LEAST_NORMAL).select(subnormal, normal)) | bits >> 16 & 0x8000
 }
+
+/// The bits of the correctly rounded quotient of two `f32`, from their bits, if all three are positive and normal.
+pub(crate) fn quotient_bits(a: Val<u32>, b: Val<u32>) -> Val<u32> {
+    let [dividend, divisor] = [a, b].map(|bits| bits & 0x7f_ffff | 0x80_0000);
+    let borrow = dividend.lt(divisor).select(1, 0u32);
+    let next_byte =
+        |(digits, rest): (Val<u32>, Val<u32>), _| (digits << 8 | ((rest << 8) / divisor), (rest << 8) % divisor);
+    let (digits, _) = (0..3).fold((val(1), (dividend << borrow) - divisor), next_byte);
+    // A quotient never lies halfway between two floats. Its leading bit adds one to the exponent.
+    (((a >> 23) + 126 - (b >> 23) - borrow) << 23) + ((digits + 1) >> 1)
+}

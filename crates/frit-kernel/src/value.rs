@@ -243,8 +243,6 @@ impl<T: Float> Val<T> {
         floor,
         /// Rounds up.
         ceil,
-        /// Rounds toward zero.
-        trunc,
         /// The square root.
         sqrt,
     }

@@ -7,9 +7,12 @@ mod recurrent;
 pub(crate) mod sequence;
 mod state;
 
+use std::ops::Range;
+
 use frit_base::{Error, Result, error};
 use frit_ir::{Node, Storage};
 
+use crate::Region;
 pub(crate) use crate::{Call, Setup};
 
 /// Why a kernel [fails](frit_kernel::fail). The value is the index, as an `i32`.
@@ -42,4 +45,9 @@ pub(crate) fn failure(reason: u32, value: u32) -> Error {
         }
         _ => error!(Io, "the device reports the unknown failure {reason}"),
     }
+}
+
+/// Some of a region's rows, of so many `words` each.
+fn rows_of(region: Region, rows: &Range<usize>, words: usize) -> Region {
+    region.part(rows.start as u64 * words as u64, rows.len() as u64 * words as u64)
 }

@@ -13,8 +13,8 @@ use frit_kernel::{
     repeat_by, shared, thread, var, when,
 };
 
-use super::Run;
-use super::sequence::{Lists, rows_of, send};
+use super::sequence::{Lists, send};
+use super::{Run, rows_of};
 use crate::{Call, Region, Setup};
 
 const THREADS: u32 = 128;

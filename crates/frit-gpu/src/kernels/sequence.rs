@@ -1,7 +1,5 @@
 //! The ops that work along sequences, or keep state from run to run.
 
-use std::ops::Range;
-
 use frit_base::Result;
 use frit_ir::{DType, Node, Op};
 
@@ -42,11 +40,6 @@ impl<const N: usize> Lists<N> {
         (first_input..).zip(&mut self.0).try_for_each(|(input, list)| call.numbers(input, list))?;
         Ok(self.0.each_ref().map(Vec::as_slice))
     }
-}
-
-/// Some rows of a value, of so many `words` each.
-pub(super) fn rows_of(value: Region, rows: &Range<usize>, words: usize) -> Region {
-    value.part((rows.start * words) as u64, (rows.len() * words) as u64)
 }
 
 /// Puts `words` on the device and leaves it empty. It is padded, so that its length changes rarely from run to run.

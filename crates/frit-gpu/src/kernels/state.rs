@@ -7,10 +7,10 @@ use frit_ir::step::{check_lengths, check_slots, total};
 use frit_ir::{Name, Storage};
 use frit_kernel::{Kernel, Target, Team, Val, fail, global_id, input, output, param, quit, repeat_by, var, when};
 
-use super::sequence::{Lists, rows_of, send};
-use super::{NOT_FINITE_IN_CACHE, Run};
+use super::sequence::{Lists, send};
+use super::{NOT_FINITE_IN_CACHE, Run, rows_of};
 use crate::cache::{Layout, PAGE};
-use crate::math::to_half_bits;
+use crate::math::{quotient_bits, to_half_bits};
 use crate::{Call, Region, Setup};
 
 const THREADS: u32 = 128;
@@ -131,21 +131,9 @@ fn append_kernel(target: &Target, layout: Layout) -> Kernel {
 /// integers, since drivers divide inexactly and simplify sums.
 fn scale_and_factor(peak: Val<u32>) -> (Val<u32>, Val<f32>) {
     let (most, counts) = (Val::from(127f32.to_bits()), peak.gt(1e-30f32.to_bits()));
-    let exact = divide(peak, most);
+    let exact = quotient_bits(peak, most);
     let scale = (exact + 0xfff + (exact >> 13 & 1)) & !0x1fff;
-    (counts.select(scale, 0), counts.select(divide(most, peak), 0).reinterpret())
-}
-
-/// The bits of the correctly rounded quotient of two positive floats, if all three are normal.
-fn divide(a: Val<u32>, b: Val<u32>) -> Val<u32> {
-    let [top, bottom] = [a, b].map(|bits| bits & 0x7f_ffff | 0x80_0000);
-    let borrow = top.lt(bottom).select(1u32, 0);
-    let (mut quotient, mut rest) = (Val::from(1u32), (top << borrow) - bottom);
-    for _ in 0..3 {
-        (quotient, rest) = (quotient << 8 | ((rest << 8) / bottom), (rest << 8) % bottom);
-    }
-    // A quotient never lies halfway between two floats. Its leading bit adds one to the exponent.
-    (((a >> 23) - (b >> 23) + 126 - borrow) << 23) + ((quotient + 1) >> 1)
+    (counts.select(scale, 0), counts.select(quotient_bits(most, peak), 0).reinterpret())
 }
 
 pub(super) fn read(setup: &mut Setup<'_>, state: usize, size: Name) -> Run {

@@ -23,7 +23,7 @@ struct uint4 {
 #define ONE(type) type
 #define TWO(type) type, type
 #define THREE(type) type, type, type
-BOTH_WIDTHS(floor, ONE) BOTH_WIDTHS(ceil, ONE) BOTH_WIDTHS(trunc, ONE) BOTH_WIDTHS(rint, ONE) BOTH_WIDTHS(sqrt, ONE)
+BOTH_WIDTHS(floor, ONE) BOTH_WIDTHS(ceil, ONE) BOTH_WIDTHS(rint, ONE) BOTH_WIDTHS(sqrt, ONE)
 BOTH_WIDTHS(exp2, ONE) BOTH_WIDTHS(log2, ONE) BOTH_WIDTHS(fmin, TWO) BOTH_WIDTHS(fmax, TWO) BOTH_WIDTHS(fma, THREE)
 
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))

@@ -12,7 +12,8 @@ use frit_kernel::{Dialect, Target};
 
 use super::tile::{self, Form, KEYS};
 use super::{halves, plain};
-use crate::kernels::sequence::{rows_of, send};
+use crate::kernels::rows_of;
+use crate::kernels::sequence::send;
 use crate::{Call, KernelRef, Region, Setup};
 
 const MAX_SPLITS: usize = 64;

@@ -174,6 +174,11 @@ impl Element {
     }
 }
 
+/// A number, wrapped around or rounded to what `dtype` holds.
+pub(crate) fn narrowed<T: Stored>(dtype: DType, value: Val<T>) -> Val<T> {
+    Element::of(dtype, value).narrowed().get()
+}
+
 fn word_at(dtype: DType, at: Val<u32>, word: u32) -> Val<u32> {
     if width(dtype) == 1 { at } else { at * 2 + word }
 }

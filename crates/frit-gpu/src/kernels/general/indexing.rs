@@ -8,7 +8,7 @@ use frit_kernel::{Val, fail, input, output, param, repeat, when};
 use super::element::{Element, width};
 use super::map::mover;
 use super::walk::Walk;
-use super::{MAX_TRIPS, around, rows_of};
+use super::{MAX_TRIPS, around, as_rows};
 use crate::kernels::{INDEX_OUT_OF_RANGE, Run, Setup};
 
 /// The entries of an axis that one launch serves.
@@ -57,7 +57,7 @@ pub(super) fn gather(setup: &mut Setup<'_>, axis: Option<usize>) -> Run {
     Box::new(move |call| {
         let (shape, index_shape, words) = (call.shape(0), call.shape(1), width(dtype));
         let [outer, whole, inner] = around(&shape, axis.unwrap_or(shape.len() - 1));
-        let count = if axis.is_some() { index_shape.iter().product() } else { rows_of(&index_shape)[1] };
+        let count = if axis.is_some() { index_shape.iter().product() } else { as_rows(&index_shape)[1] };
         // Even an empty axis has its indices checked.
         for piece in call.by_rows(whole.max(1), inner * words) {
             let x = call.input(0)?.skip((piece.start * inner * words) as u64);

@@ -1,7 +1,6 @@
 //! Ops in which each element of the result comes from one place in each input.
 
-use frit_base::ensure;
-use frit_ir::step::check_stretches;
+use frit_ir::step::{check_slice, check_stretches};
 use frit_ir::{DType, Dim, Function, Op};
 use frit_kernel::{Val, input, output, when};
 
@@ -115,8 +114,7 @@ pub(super) fn slice(setup: &mut Setup<'_>, axis: usize, start: Dim) -> Run {
     Box::new(move |call| {
         let ([outer, whole, inner], len) = (around(&call.shape(0), axis), call.result_shape(0)[axis]);
         let start = call.bindings().size(&start)?;
-        let fits = start <= whole && len <= whole - start;
-        ensure!(fits, Input, "{len} entries from {start} do not lie within an axis of {whole}");
+        check_slice(start, len, whole)?;
         let from = call.input(0)?.skip((start * inner * width) as u64);
         walk.over(&[outer, len * inner]).strided(from, width, [whole * inner, 1], 1);
         walk.dense(call.result(0), width, 1).launch(call, &[])

@@ -14,6 +14,7 @@ mod walk;
 use frit_base::Result;
 use frit_ir::{DType, Node, Op};
 
+pub(crate) use self::element::narrowed;
 pub(crate) use self::map::of_floats;
 pub(crate) use self::top::Top;
 use super::{Run, Setup};
@@ -65,7 +66,7 @@ fn around(shape: &[usize], axis: usize) -> [usize; 3] {
 }
 
 /// The number of rows, and their length.
-fn rows_of(shape: &[usize]) -> [usize; 2] {
+fn as_rows(shape: &[usize]) -> [usize; 2] {
     let [rows, len, _] = around(shape, shape.len() - 1);
     [rows, len]
 }

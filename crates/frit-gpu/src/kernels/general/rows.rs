@@ -5,7 +5,7 @@ use frit_ir::Op;
 use frit_kernel::{Team, Val, barrier, input, output, param, repeat_by, shared, thread, var, when};
 
 use super::walk::{Grid, THREADS, Walk};
-use super::{MAX_TRIPS, around, rows_of};
+use super::{MAX_TRIPS, around, as_rows};
 use crate::kernels::{Call, Run, Setup};
 use crate::math;
 
@@ -31,7 +31,7 @@ impl Row {
 
     /// Starts a launch whose first operands are the input and the result, and gives the length of a row.
     fn start(walk: &mut Walk, call: &mut Call<'_>) -> Result<usize> {
-        let ([rows, len], most) = (rows_of(&call.shape(0)), MAX_TRIPS * THREADS as usize);
+        let ([rows, len], most) = (as_rows(&call.shape(0)), MAX_TRIPS * THREADS as usize);
         ensure!(len <= most, Limit, "a row has {len} elements, but the limit on a GPU is {most}");
         walk.over(&[rows]).dense(call.input(0)?, 1, len).dense(call.result(0), 1, len);
         Ok(len)

@@ -4,8 +4,8 @@
 use frit_ir::DType;
 use frit_kernel::{Input, Output, Val, either, input, output, param, repeat_by, repeat_while, var};
 
+use super::as_rows;
 use super::element::{Element, width};
-use super::rows_of;
 use super::walk::Walk;
 use crate::kernels::{Run, Setup};
 
@@ -59,7 +59,7 @@ pub(super) fn argsort(setup: &mut Setup<'_>, descending: bool) -> Run {
         put(out, to + (at & !run) + low.get() - sibling, own);
     });
     Box::new(move |call| {
-        let ([rows, len], x, result) = (rows_of(&call.shape(0)), call.input(0)?, call.result(0));
+        let ([rows, len], x, result) = (as_rows(&call.shape(0)), call.input(0)?, call.result(0));
         let merges = len.div_ceil(RUN as usize).next_power_of_two().ilog2() as usize;
         let orders = [result, if merges > 0 { call.scratch(0, result.len)? } else { result }];
         let start = |walk: &mut Walk, merges_left: usize| {

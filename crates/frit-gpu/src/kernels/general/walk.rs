@@ -9,7 +9,7 @@ use frit_kernel::{Kernel, Target, Team, Val, Var, block, param, thread, var, whe
 use crate::{KernelRef, Queue, Region, Setup};
 
 pub(super) const THREADS: u32 = 256;
-const MAX_RANK: usize = 16;
+const MAX_RANK: usize = frit_ir::Type::MAX_RANK;
 
 /// What a kernel walks over.
 #[derive(Clone, Copy)]

@@ -11,7 +11,7 @@ use super::prelude::{Form, Prelude, Steps};
 use super::projection::SPARE;
 use super::tiled::{Loader, Method, Operands, Sum, quad_of};
 use super::{Arguments, Call, Run, Setup, rows_of};
-use crate::math::to_half_bits;
+use crate::kernels::general::narrowed;
 use crate::{KernelRef, Region};
 
 /// With fewer tokens or rows, a tile is nearly all padding.
@@ -32,35 +32,16 @@ pub fn compile(setup: &mut Setup<'_>, transposed: bool, int8: bool) -> Run {
     let (dtype, axes) = (setup.ty(0).dtype, setup.node.types[0].rank() - 2);
     let prelude = Prelude::new(setup, Steps::default(), if int8 { Form::Rounded } else { Form::Exact });
     let mut declare = |method: Method| match dtype {
+        DType::F32 => kernels::<f32>(setup, method, axes, |sum| sum),
         DType::F64 => kernels::<f64>(setup, method, axes, |sum| sum),
         DType::I64 | DType::U64 => kernels::<u64>(setup, method, axes, |sum| sum),
-        _ if dtype.is_float() => kernels(setup, method, axes, move |sum| narrow_float(dtype, sum)),
-        _ => kernels(setup, method, axes, move |sum| narrow_integer(dtype, sum)),
+        _ if dtype.is_float() => kernels::<f32>(setup, method, axes, move |sum| narrowed(dtype, sum)),
+        _ => kernels::<u32>(setup, method, axes, move |sum| narrowed(dtype, sum)),
     };
     let words = dtype.size().div_ceil(4);
     let (plain, tiled) = (declare(Method::Sums), (words == 1).then(|| declare(Method::Tiles)));
     let dense = Dense { prelude, transposed, words, plain, tiled, strip: setup.kernel(strip()) };
     Box::new(move |call| dense.run(call))
-}
-
-fn narrow_float(dtype: DType, sum: Val<f32>) -> Val<f32> {
-    match dtype {
-        DType::F16 => to_half_bits(sum).low_half(),
-        DType::Bf16 => {
-            let bits = sum.reinterpret::<u32>();
-            sum.is_nan().select(f32::NAN.to_bits(), (bits + 0x7fff + (bits >> 16 & 1)) & 0xffff_0000).reinterpret()
-        }
-        _ => sum,
-    }
-}
-
-fn narrow_integer(dtype: DType, sum: Val<u32>) -> Val<u32> {
-    let spare = 32 - 8 * dtype.size() as u32;
-    match dtype {
-        DType::I8 | DType::I16 => ((sum << spare).reinterpret::<i32>() >> spare).reinterpret(),
-        DType::U8 | DType::U16 => sum << spare >> spare,
-        _ => sum,
-    }
 }
 
 /// The stack has so many `axes`.

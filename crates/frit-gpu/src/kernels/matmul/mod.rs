@@ -31,13 +31,11 @@ mod routed;
 mod tiled;
 mod vector;
 
-use std::ops::Range;
-
 use frit_base::Result;
 use frit_ir::{DType, Member, Node, Op};
 
 pub(crate) use self::link::{Link, link};
-use super::{Call, Run, Setup};
+use super::{Call, Run, Setup, rows_of};
 use crate::{KernelRef, Region};
 
 pub(crate) fn covers(node: &Node) -> bool {
@@ -95,9 +93,4 @@ impl Arguments {
 fn push<T, const N: usize>((items, len): &mut ([T; N], usize), item: T) {
     items[*len] = item;
     *len += 1;
-}
-
-/// Some of a region's rows of `width` words.
-fn rows_of(region: Region, rows: &Range<usize>, width: usize) -> Region {
-    region.part(rows.start as u64 * width as u64, rows.len() as u64 * width as u64)
 }

@@ -15,6 +15,7 @@ use super::link::Heads;
 use super::panel::QUADS;
 use super::{Arguments, Call, Setup};
 use crate::kernels::general::of_floats;
+use crate::math::quotient_bits;
 use crate::{KernelRef, Region};
 
 /// The words of a group as int8: its quads of codes, its scale, and the sums of its rounded values over the first 16,
@@ -244,16 +245,10 @@ fn scale_and_factor(target: &Target, peak: Val<u32>) -> (Val<f32>, Val<f32>) {
     (is_finite.select(scale, f32::NAN.to_bits()).reinterpret(), factor.reinterpret())
 }
 
-/// The bits of the correctly rounded `a / b`, if all three are positive and normal. WGSL's own may be 2.5 units off.
+/// The bits of the correctly rounded `a / b`. CUDA's own division gives that, and WGSL's may be 2.5 units off.
 fn quotient(target: &Target, a: Val<u32>, b: Val<u32>) -> Val<u32> {
-    if target.dialect == Dialect::Cuda {
-        return (a.reinterpret::<f32>() / b.reinterpret::<f32>()).reinterpret();
+    match target.dialect {
+        Dialect::Cuda => (a.reinterpret::<f32>() / b.reinterpret::<f32>()).reinterpret(),
+        Dialect::Wgsl => quotient_bits(a, b),
     }
-    let [dividend, divisor] = [a, b].map(|bits| bits & 0x7f_ffff | 0x80_0000);
-    let borrow = dividend.lt(divisor).select(1, 0u32);
-    let next_byte =
-        |(digits, rest): (Val<u32>, Val<u32>), _| (digits << 8 | ((rest << 8) / divisor), (rest << 8) % divisor);
-    let (digits, _) = (0..3).fold((val(1), (dividend << borrow) - divisor), next_byte);
-    // A quotient never lies halfway between two floats.
-    (((a >> 23) + 126 - (b >> 23) - borrow) << 23) + ((digits + 1) >> 1)
 }
