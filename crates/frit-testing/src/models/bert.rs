@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rand::{Rng, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value, json};
 
@@ -63,8 +63,7 @@ impl Bert {
     fn parameters(self, vocab: usize) -> Parameters {
         let (mut rng, mut parameters, width) = (ChaCha8Rng::seed_from_u64(1), Parameters::new(), Self::WIDTH);
         let mut add = |name: String, shape: &[usize], mean: f32| {
-            let values = (0..shape.iter().product()).map(|_| mean + rng.random_range(-0.2..0.2)).collect();
-            parameters.insert(name, Parameter { shape: shape.to_vec(), values });
+            parameters.insert(name, Parameter::random(&mut rng, shape, mean, 0.2));
         };
         for (table, rows) in [("word", vocab), ("position", Self::POSITIONS), ("token_type", 2)] {
             add(format!("embeddings.{table}_embeddings.weight"), &[rows, width], 0.0);

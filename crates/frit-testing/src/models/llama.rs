@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use frit_quant::Format;
-use rand::{Rng, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
@@ -79,8 +79,7 @@ impl Llama {
         let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
         let mut parameters = Parameters::new();
         let mut add = |name: String, shape: &[usize], mean: f32, spread: f32| {
-            let values = (0..shape.iter().product()).map(|_| mean + rng.random_range(-spread..spread)).collect();
-            parameters.insert(name, Parameter { shape: shape.to_vec(), values });
+            parameters.insert(name, Parameter::random(&mut rng, shape, mean, spread));
         };
         let Self { width, mlp_width, .. } = *self;
         let (queries, keys) = (self.heads * self.head_dim, self.kv_heads * self.head_dim);

@@ -22,6 +22,8 @@ mod whisper;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use rand::Rng;
+use rand_chacha::ChaCha8Rng;
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Value, json};
 
@@ -40,6 +42,14 @@ pub struct Parameter {
     pub shape: Vec<usize>,
     /// Row after row.
     pub values: Vec<f32>,
+}
+
+impl Parameter {
+    /// Values that lie evenly within `spread` of `mean`.
+    fn random(rng: &mut ChaCha8Rng, shape: &[usize], mean: f32, spread: f32) -> Self {
+        let values = (0..shape.iter().product()).map(|_| mean + rng.random_range(-spread..spread)).collect();
+        Self { shape: shape.to_vec(), values }
+    }
 }
 
 /// Parameters by name.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rand::{Rng, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value, json};
 
@@ -95,8 +95,7 @@ impl Siglip {
         let mut rng = ChaCha8Rng::seed_from_u64(1);
         let random = shapes.into_iter().map(|(name, shape)| {
             let mean = f32::from(name.contains("norm") && name.ends_with("weight"));
-            let values = (0..shape.iter().product()).map(|_| mean + rng.random_range(-0.2..0.2)).collect();
-            (name, Parameter { shape, values })
+            (name, Parameter::random(&mut rng, &shape, mean, 0.2))
         });
         let number = |(name, value): (&str, f32)| (name.into(), Parameter { shape: vec![1], values: vec![value] });
         random.chain([("logit_scale", 2.0), ("logit_bias", -1.0)].map(number)).collect()

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use rand::{Rng, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::json;
 
@@ -50,8 +50,7 @@ impl SmolVlm {
         let nested = |(name, values): (String, _)| (name.replace("model.", "model.text_model."), values);
         let mut parameters = Parameters::from_iter(text.parameters().into_iter().map(nested));
         let mut add = |name: &str, shape: &[usize], mean: f32| {
-            let values = (0..shape.iter().product()).map(|_| mean + rng.random_range(-0.2..0.2)).collect();
-            parameters.insert(format!("model.{name}"), Parameter { shape: shape.to_vec(), values });
+            parameters.insert(format!("model.{name}"), Parameter::random(&mut rng, shape, mean, 0.2));
         };
         add("connector.modality_projection.proj.weight", &[text.width, 4 * WIDTH], 0.0);
         add("vision_model.embeddings.position_embedding.weight", &[4 * Self::ROWS, WIDTH], 0.0);

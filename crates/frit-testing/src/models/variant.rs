@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use rand::{Rng, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
@@ -66,8 +66,7 @@ impl Variant {
                 [_, .., columns] => (0.0, (3.0 / columns as f32).sqrt()),
                 _ => (0.0, 0.3),
             };
-            let values = (0..shape.iter().product()).map(|_| mean + rng.random_range(-spread..spread)).collect();
-            parameters.insert(name, Parameter { shape, values });
+            parameters.insert(name, Parameter::random(&mut rng, &shape, mean, spread));
         }
         parameters
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rand::{Rng, SeedableRng};
+use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Map, Value, json};
 
@@ -65,8 +65,7 @@ impl Whisper {
             for (part, shape, mean) in
                 [("weight", shape, mean), ("bias", &shape[..1], 0.0)].into_iter().take(1 + usize::from(biased))
             {
-                let values = (0..shape.iter().product()).map(|_| mean + rng.random_range(-0.4..0.4)).collect();
-                parameters.insert(format!("model.{name}.{part}"), Parameter { shape: shape.to_vec(), values });
+                parameters.insert(format!("model.{name}.{part}"), Parameter::random(&mut rng, shape, mean, 0.4));
             }
         };
         add("encoder.conv1", &[WIDTH, self.mel_bins, 3], true);
