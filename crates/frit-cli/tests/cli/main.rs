@@ -10,6 +10,7 @@ mod errors;
 mod exporting;
 mod generating;
 mod images;
+mod manual;
 mod sae;
 mod seeing;
 mod speaking;
