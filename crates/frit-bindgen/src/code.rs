@@ -56,3 +56,8 @@ impl Code {
 pub fn commas(items: impl IntoIterator<Item = impl Display>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }
+
+/// `name`, with an underscore after it if it is one of the `reserved` words, which have spaces between them.
+pub fn unreserved(name: &str, reserved: &str) -> String {
+    if reserved.split_whitespace().any(|word| word == name) { format!("{name}_") } else { name.into() }
+}

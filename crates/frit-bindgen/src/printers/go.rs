@@ -5,7 +5,7 @@ use heck::{ToLowerCamelCase, ToSnakeCase, ToUpperCamelCase};
 
 use super::c::shared::{fields, given, taken, within};
 use crate::api::{Api, Class};
-use crate::code::{Code, commas};
+use crate::code::{Code, commas, unreserved};
 
 /// Keywords, and the names that the bodies use.
 const RESERVED: &str = "break case chan const continue default defer else fallthrough for func go goto if import \
@@ -105,8 +105,7 @@ fn exported(name: &str) -> String {
 }
 
 fn local(param: &Field) -> String {
-    let name = param.name.to_lower_camel_case();
-    if RESERVED.split_whitespace().any(|reserved| reserved == name) { name + "_" } else { name }
+    unreserved(&param.name.to_lower_camel_case(), RESERVED)
 }
 
 fn go_type(kind: &Kind) -> String {

@@ -4,7 +4,7 @@ use frit_api::{ERRORS, Field, Kind, Method, Pace, Struct};
 use heck::{ToLowerCamelCase, ToShoutySnakeCase};
 
 use crate::api::{Api, Class, params};
-use crate::code::{Code, commas};
+use crate::code::{Code, commas, unreserved};
 
 /// The keywords, and the methods that every object has.
 const RESERVED: &str = "abstract assert boolean break byte case catch char class clone close const continue default do \
@@ -185,6 +185,5 @@ fn read(kind: &Kind, item: &str, depth: usize) -> String {
 }
 
 fn name(snake: &str) -> String {
-    let name = snake.to_lower_camel_case();
-    if RESERVED.split(' ').any(|word| word == name) { name + "_" } else { name }
+    unreserved(&snake.to_lower_camel_case(), RESERVED)
 }

@@ -6,7 +6,7 @@ use frit_api::{ERRORS, Field, Kind, MAX_DEPTH, Method, Pace, Struct, methods};
 use heck::ToLowerCamelCase;
 
 use crate::api::{Api, Class, params};
-use crate::code::{Code, commas};
+use crate::code::{Code, commas, unreserved};
 
 const IMPORTS: &str = r#"
 import { NativeArray } from "./arrays.js";
@@ -173,14 +173,20 @@ fn either(types: impl Iterator<Item = String>) -> String {
 fn read(kind: &Kind, item: &str) -> String {
     match kind {
         Kind::Record(record) => format!("to{}({item})", record.name),
-        Kind::List(inner) | Kind::Map(inner) | Kind::Optional(inner) => match (kind, &**inner) {
-            (Kind::List(_), Kind::Record(record)) if item.starts_with("await") => {
-                format!("({item}).map(to{})", record.name)
+        Kind::List(inner) | Kind::Map(inner) | Kind::Optional(inner) if read(inner, "it") != "it" => {
+            let reader = match &**inner {
+                Kind::Record(record) => format!("to{}", record.name),
+                _ => format!("((it: any) => {})", read(inner, "it")),
+            };
+            match kind {
+                Kind::List(_) if item.starts_with("await") => format!("({item}).map({reader})"),
+                Kind::List(_) => format!("{item}.map({reader})"),
+                Kind::Map(_) => {
+                    format!("Object.fromEntries(Object.entries({item}).map(([key, it]) => [key, {reader}(it)]))")
+                }
+                _ => format!("((it: any) => (it === undefined ? it : {reader}(it)))({item})"),
             }
-            (Kind::List(_), Kind::Record(record)) => format!("{item}.map(to{})", record.name),
-            _ if read(inner, item) == item => item.into(),
-            _ => unimplemented!("records within {kind:?}"),
-        },
+        }
         _ => item.into(),
     }
 }
@@ -196,6 +202,5 @@ fn document(code: &mut Code, doc: &str) {
 }
 
 fn variable(snake: &str) -> String {
-    let name = snake.to_lower_camel_case();
-    if RESERVED.split(' ').any(|word| word == name) { name + "_" } else { name }
+    unreserved(&snake.to_lower_camel_case(), RESERVED)
 }

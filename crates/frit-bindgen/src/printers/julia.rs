@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use frit_api::{ERRORS, Field, Kind, Method, Pace, Struct, methods};
 
 use crate::api::{Api, params};
-use crate::code::{Code, commas};
+use crate::code::{Code, commas, unreserved};
 
 const KEYWORDS: &str = "baremodule begin break catch const continue do else elseif end export false finally for \
     function global if import let local macro module quote return struct true try using while";
@@ -143,5 +143,5 @@ fn docstring<'a>(code: &mut Code, head: &str, doc: &str, entries: impl IntoItera
 }
 
 fn name(snake: &str) -> String {
-    if KEYWORDS.split(' ').any(|word| word == snake) { format!("{snake}_") } else { snake.into() }
+    unreserved(snake, KEYWORDS)
 }

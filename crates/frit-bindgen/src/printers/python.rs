@@ -3,7 +3,7 @@
 use frit_api::{ERRORS, Field, Kind, Method, Pace, Struct};
 
 use crate::api::{Api, params};
-use crate::code::{Code, commas};
+use crate::code::{Code, commas, unreserved};
 
 const RESERVED: &str = "and as assert async await break class continue def del elif else except finally for from \
     global if import in is lambda nonlocal not or pass raise return try while with yield";
@@ -190,5 +190,5 @@ fn either(members: &[Kind], print: fn(&Kind) -> String) -> String {
 }
 
 fn name(snake: &str) -> String {
-    if RESERVED.split(' ').any(|word| word == snake) { format!("{snake}_") } else { snake.into() }
+    unreserved(snake, RESERVED)
 }

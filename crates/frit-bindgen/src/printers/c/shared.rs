@@ -3,7 +3,7 @@
 use frit_api::{Field, Kind, methods};
 use heck::ToShoutySnakeCase;
 
-use crate::code::{Code, commas};
+use crate::code::{Code, commas, unreserved};
 
 /// Those of C and of C++, since either may read the header.
 const KEYWORDS: &str = "alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl concept \
@@ -67,5 +67,5 @@ pub fn wrapped(open: &str, items: impl Iterator<Item = String>, close: &str) -> 
 }
 
 pub fn escape(name: &str) -> String {
-    if KEYWORDS.split_whitespace().any(|keyword| keyword == name) { format!("{name}_") } else { name.into() }
+    unreserved(name, KEYWORDS)
 }
