@@ -14,9 +14,10 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::App;
-use crate::failure::{Failure, Outcome, blocking, require};
-use crate::fields::{Fields, Upload};
-use crate::generate::{CancelOnDrop, broken_off};
+use crate::failure::{Failure, Outcome, blocking, broken_off, require};
+use crate::fields::Fields;
+use crate::generate::CancelOnDrop;
+use crate::upload::Upload;
 
 const MAX_CHARACTERS: usize = 4096;
 /// Bare samples cannot state their rate, and clients assume this one.

@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use crate::App;
+use crate::body::Share;
 use crate::failure::{Failure, Outcome, blocking, require};
-use crate::fields::{Fields, Share};
+use crate::fields::Fields;
 use crate::models::Served;
 
 const MAX_TEXTS: usize = 2048;

@@ -56,6 +56,10 @@ impl Failure {
     }
 }
 
+pub fn broken_off() -> Failure {
+    Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the reply broke off")
+}
+
 /// Refuses the parameter `name` unless the condition holds.
 pub fn require(holds: bool, name: &str, problem: impl Display) -> Outcome<()> {
     if holds { Ok(()) } else { Err(Failure::param(name, problem)) }

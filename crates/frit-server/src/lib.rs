@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod audio;
+mod body;
 mod connections;
 mod encode;
 mod failure;
@@ -14,6 +15,7 @@ mod guard;
 mod metrics;
 mod models;
 mod page;
+mod upload;
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
@@ -29,9 +31,9 @@ use frit::{Model, Result};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
+use crate::body::Bodies;
 pub use crate::connections::Stopper;
 use crate::failure::Failure;
-use crate::fields::Bodies;
 use crate::guard::Guard;
 use crate::metrics::Metrics;
 use crate::models::Models;

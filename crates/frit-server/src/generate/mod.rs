@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::State;
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use frit::{Batch, Cancel, Finish, Generation, Logprobs, Piece};
@@ -20,8 +20,9 @@ use tokio::sync::oneshot;
 use self::request::Job;
 use self::wire::Wire;
 use crate::App;
-use crate::failure::{Failure, Outcome, blocking};
-use crate::fields::{Fields, Share};
+use crate::body::Share;
+use crate::failure::{Failure, Outcome, blocking, broken_off};
+use crate::fields::Fields;
 use crate::models::Served;
 
 /// The most requests that hold decoded images at once.
@@ -98,10 +99,6 @@ async fn respond(served: Arc<Served>, (job, share): (Job, Share)) -> Outcome<Res
         updates.push(update?);
     }
     blocking(move || Ok(([(header::CONTENT_TYPE, "application/json")], wire.whole(updates)?).into_response())).await
-}
-
-pub fn broken_off() -> Failure {
-    Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the reply broke off")
 }
 
 /// Runs the model as it is read.

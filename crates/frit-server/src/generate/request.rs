@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::ServerOptions;
+use crate::body::Share;
 use crate::failure::{Failure, Outcome, require};
-use crate::fields::{Fields, Share};
+use crate::fields::Fields;
 use crate::models::Served;
 
 /// The most choices in a reply, of all its prompts together.

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::logprobs::Report;
 use super::request::{Job, Prompt};
-use super::{News, Update, broken_off};
-use crate::failure::{Failure, Outcome};
+use super::{News, Update};
+use crate::failure::{Failure, Outcome, broken_off};
 use crate::models::{Served, now};
 
 #[derive(Serialize)]
