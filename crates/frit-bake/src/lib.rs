@@ -5,7 +5,9 @@
 
 mod budget;
 mod fidelity;
+mod judge;
 mod lineage;
+mod meter;
 mod pass;
 mod recipe;
 mod report;

@@ -10,7 +10,8 @@ use frit_package::encoder::Reading;
 use frit_package::{Entry, splice};
 use frit_text::Tokenizing;
 
-use crate::study::{Meter, Study, Subject};
+use crate::meter::Meter;
+use crate::study::{Study, Subject};
 
 const DEFAULT_TOKENS: usize = 16_384;
 const MAX_TOKENS: usize = 1 << 20;
@@ -44,6 +45,11 @@ impl Calibration {
             "calibration takes from 1 to {MAX_TOKENS} tokens, not {tokens}"
         );
         Ok(tokens)
+    }
+
+    /// The text of all files, one after another.
+    fn text(&self) -> Result<String> {
+        Ok(self.files.iter().map(|path| files::read_text(path)).collect::<Result<Vec<_>>>()?.join("\n"))
     }
 }
 
@@ -109,9 +115,7 @@ fn texts(
 ) -> Result<Vec<Vec<u32>>> {
     let (text, len) = (Text::new(files.clone()), len.min(subject.context.unwrap_or(len)));
     if !study.calibration.files.is_empty() {
-        let whole =
-            study.calibration.files.iter().map(|path| files::read_text(path)).collect::<Result<Vec<_>>>()?.join("\n");
-        return excerpts(&whole, &text, count, len);
+        return excerpts(&study.calibration.text()?, &text, count, len);
     }
     // A model with no tokenizer can still be given ids.
     let opening = text.tokenizer().and_then(|it| it.encode("", Tokenizing::Prompt)).unwrap_or_default();
@@ -171,9 +175,9 @@ fn given(study: &Study, subject: &Subject, files: &Files) -> Result<Vec<Tensors>
 
 /// An encoder's batches of the first lines of some files. In `pairs`, a line is the query of the next.
 fn batches(calibration: &Calibration, reading: &Reading, pairs: bool, text: &Text) -> Result<Vec<Tensors>> {
-    let paths = &calibration.files;
-    ensure!(!paths.is_empty(), Input, "an encoder writes no samples of its own; give a file of texts to calibrate on");
-    let whole = paths.iter().map(|path| files::read_text(path)).collect::<Result<Vec<_>>>()?.join("\n");
+    let has_files = !calibration.files.is_empty();
+    ensure!(has_files, Input, "an encoder writes no samples of its own; give a file of texts to calibrate on");
+    let whole = calibration.text()?;
     let (tokenizer, overrides) = (text.tokenizer()?, Overrides::default());
     let (single, pair) =
         (Reader::<1>::new(tokenizer, reading, overrides)?, Reader::<2>::new(tokenizer, reading, overrides)?);

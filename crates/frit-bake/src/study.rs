@@ -4,14 +4,15 @@ use std::collections::{HashMap, hash_map};
 use std::io::Write;
 use std::path::PathBuf;
 
-use frit_base::{Buffer, Bytes, Progress, Result, Unit, files};
+use frit_base::{Buffer, Bytes, Progress, Result, files};
 use frit_cpu::Cpu;
 use frit_ir::Function;
 use frit_opt::Substitute;
 use frit_package::{Entry, Package};
 use frit_quant::Packed;
 
-use crate::fidelity::Judge;
+use crate::judge::Judge;
+use crate::meter::Meter;
 use crate::samples::{Calibration, Samples};
 
 /// The means to run a model while it is baked.
@@ -68,7 +69,7 @@ impl Study {
     }
 
     pub(crate) fn meter(&self, task: &'static str) -> Meter<'_> {
-        Meter { progress: &self.progress, task, start: 0.0, end: 1.0 }
+        Meter::new(&self.progress, task)
     }
 
     /// Sets aside the `size` bytes that `write` gives.
@@ -100,31 +101,5 @@ impl Kept {
             }
             Ok(Some(Substitute { weight: self.0[&source.identity()].1.clone(), rotation: None, int8: None }))
         })
-    }
-}
-
-/// One stretch of a progress bar.
-#[derive(Clone, Copy)]
-pub(crate) struct Meter<'a> {
-    progress: &'a Progress,
-    task: &'static str,
-    start: f64,
-    end: f64,
-}
-
-impl Meter<'_> {
-    /// Stretches one after another, in proportion to their expected `times`.
-    pub fn split<const N: usize>(self, times: [f64; N]) -> [Self; N] {
-        let (total, mut left) = (times.iter().sum::<f64>(), times.iter().sum::<f64>());
-        let at = |left: f64| self.end - (self.end - self.start) * left / total;
-        times.map(|time| {
-            left -= time;
-            Self { start: at(left + time), end: at(left), ..self }
-        })
-    }
-
-    pub fn report(self, done: usize, total: usize) {
-        let share = self.start + (self.end - self.start) * done as f64 / total.max(1) as f64;
-        self.progress.report(self.task, (share * 1000.0).round() as u64, 1000, Unit::Shares);
     }
 }

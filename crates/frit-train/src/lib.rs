@@ -13,6 +13,7 @@ mod objective;
 mod options;
 mod peers;
 mod products;
+mod rebuild;
 mod report;
 pub mod sae;
 mod thaw;

@@ -9,7 +9,8 @@ use frit_package::{Adapter, Base, Change, Package, Pair};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use crate::products::{self, Matrix, rebuild};
+use crate::products::{self, Matrix};
+use crate::rebuild::rebuild;
 use crate::select;
 
 pub use crate::merge::Merge;

@@ -8,7 +8,8 @@ use frit_package::{Package, named_floats};
 use frit_quant::ggml::Encoding;
 use frit_quant::{Format, Packed};
 
-use crate::products::{self, Matrix, Rotation, rebuild};
+use crate::products::{self, Matrix, Rotation};
+use crate::rebuild::rebuild;
 
 /// Which weights take their pairs in. The sums are `f32`, so nothing is rounded again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

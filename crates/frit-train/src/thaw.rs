@@ -6,7 +6,8 @@ use frit_base::{Result, bail, ensure};
 use frit_ir::{DType, Function, Id, Node, Op, Tensor, Type, Weight};
 use frit_package::{Package, named_floats};
 
-use crate::products::{self, rebuild};
+use crate::products;
+use crate::rebuild::rebuild;
 use crate::select;
 
 /// Makes the weights that the patterns select `f32` params of the package's main function, and gives their names.

@@ -10,9 +10,10 @@ use frit_opt::Substitute;
 use super::allot::Width;
 use super::matrices::Matrices;
 use crate::Study;
-use crate::fidelity::{Comparison, loss, squared_error};
+use crate::judge::{Comparison, loss, squared_error};
+use crate::meter::Meter;
 use crate::stages::{Runner, Stage};
-use crate::study::{Meter, Subject};
+use crate::study::Subject;
 
 /// The runs that one stage's rounding has disturbed.
 struct Trial {

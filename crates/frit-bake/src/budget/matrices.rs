@@ -12,9 +12,9 @@ use frit_quant::{Format, GROUP, Packed};
 
 use super::allot::Width;
 use crate::Study;
+use crate::meter::Meter;
 use crate::rounding::{self, Basis, Moments};
 use crate::stages::Stage;
-use crate::study::Meter;
 
 /// Wider weights stay as they are, since their moments would take more than 8 GiB.
 const MAX_COLUMNS: usize = 32_768;

@@ -13,9 +13,10 @@ use frit_quant::Format;
 
 use self::allot::{Ladder, Steps, Width};
 use self::matrices::Matrices;
-use crate::fidelity::{Judge, loss};
+use crate::judge::{Judge, loss};
+use crate::meter::Meter;
 use crate::samples::Samples;
-use crate::study::{Kept, Meter, Subject};
+use crate::study::{Kept, Subject};
 use crate::{Study, weights};
 
 /// Bytes that are left free for the measured figures on the card.
