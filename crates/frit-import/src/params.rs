@@ -44,6 +44,12 @@ impl<'g> Params<'g> {
         Ok(if biased { y + self.get(&format!("{name}.bias"), &[outputs])? } else { y })
     }
 
+    /// Rows of `width` elements through the layer norm whose tensors are `name.weight` and `name.bias`.
+    pub fn layer_norm(&self, x: Value<'g>, name: &str, width: usize, epsilon: f32) -> Result<Value<'g>> {
+        let part = |part| self.get(&format!("{name}.{part}"), &[width]);
+        Ok(x.layer_norm(part("weight")?, part("bias")?, epsilon))
+    }
+
     /// `x` through the `chosen` of `count` projections. A checkpoint may hold each as a tensor of its own.
     pub fn routed(
         &self,

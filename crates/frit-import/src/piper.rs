@@ -47,13 +47,12 @@ pub fn adopt(mut package: Package, path: &Path) -> Result<Package> {
 }
 
 fn voice(settings: &Settings) -> Result<Voice> {
-    let part = |key| settings.get(key).map(|part| Settings(part.unwrap_or_default()));
     let espeak = match settings.get::<String>("phoneme_type")?.as_deref() {
-        None | Some("espeak") => Some(part("espeak")?.require("voice").at(|| "espeak")?),
+        None | Some("espeak") => Some(settings.object("espeak")?.require("voice").at(|| "espeak")?),
         Some("text") => None,
         Some(other) => bail!(Unsupported, "setting 'phoneme_type' is '{other}'; frit implements 'espeak' and 'text'"),
     };
-    let keeps_phonemes = part("phoneme_map")?.0.is_empty();
+    let keeps_phonemes = settings.object("phoneme_map")?.0.is_empty();
     ensure!(keeps_phonemes, Unsupported, "frit does not implement the setting 'phoneme_map', unless it is empty");
 
     // Piper reads several characters as one phoneme only if they are listed as a cluster.
@@ -67,10 +66,10 @@ fn voice(settings: &Settings) -> Result<Voice> {
     phonemes.retain(|phoneme, _| phoneme.chars().count() == 1);
     phonemes.extend(clusters);
 
-    let inference = part("inference")?;
+    let inference = settings.object("inference")?;
     let scale = |key, default| inference.get(key).map(|scale| scale.unwrap_or(default));
     let voice = Voice {
-        rate: part("audio")?.require("sample_rate")?,
+        rate: settings.object("audio")?.require("sample_rate")?,
         espeak,
         phonemes,
         speakers: settings.get("num_speakers")?.unwrap_or(1).max(1),

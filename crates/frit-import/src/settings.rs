@@ -1,7 +1,7 @@
 use std::fmt::Debug;
 use std::path::Path;
 
-use frit_base::{Context, Result, ensure, error, files};
+use frit_base::{Context, Result, ensure, error, files, unknown};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -38,6 +38,11 @@ impl Settings {
     /// A switch, which is off unless it is given.
     pub fn flag(&self, key: &str) -> Result<bool> {
         self.get(key).map(Option::unwrap_or_default)
+    }
+
+    /// The settings in the object under `key`. One that is absent has none.
+    pub fn object(&self, key: &str) -> Result<Self> {
+        self.get(key).map(|object| Self(object.unwrap_or_default()))
     }
 
     /// A count or width.
@@ -83,7 +88,7 @@ impl Settings {
 
     /// These settings, overridden by those in the object under `key`.
     pub fn with_nested(mut self, key: &str) -> Result<Self> {
-        let nested: Map<_, _> = self.get(key)?.unwrap_or_default();
+        let Self(nested) = self.object(key)?;
         self.0.extend(nested);
         Ok(self)
     }
@@ -108,6 +113,17 @@ impl Settings {
     pub fn under(&self, prefix: &str) -> Self {
         Self(self.0.iter().filter_map(|(key, value)| Some((key.strip_prefix(prefix)?.into(), value.clone()))).collect())
     }
+}
+
+/// What `read` makes of a file of settings, with errors that name the file. A file that is not there has none.
+pub fn with_settings<T>(path: &Path, read: impl FnOnce(Settings) -> Result<T>) -> Result<T> {
+    read(if path.exists() { Settings::read(path)? } else { Settings::default() }).at(|| path.display())
+}
+
+/// What `name` stands for among those that are `known`. Errors call it a `what`.
+pub fn find<T: Copy>(what: &str, name: &str, known: &[(impl AsRef<str>, T)]) -> Result<T> {
+    let found = known.iter().find_map(|(other, meaning)| (other.as_ref() == name).then_some(*meaning));
+    found.ok_or_else(|| error!(Unsupported, "{}", unknown(what, name, known.iter().map(|(name, _)| name.as_ref()))))
 }
 
 fn required<T>(key: &str, value: Option<T>) -> Result<T> {

@@ -11,10 +11,9 @@ use frit_package::{Entry, Package};
 use serde_json::json;
 
 use crate::checkpoint::{TOKENIZER, TOKENIZER_CONFIG};
-use crate::encoder::pipeline::with_settings;
 use crate::encoder::unit_length;
 use crate::params::Params;
-use crate::settings::Settings;
+use crate::settings::{Settings, with_settings};
 use crate::store::Store;
 use crate::vision::{self, Scaling, Stack, Tower};
 
@@ -43,8 +42,7 @@ pub fn refuse_naflex(settings: &Settings) -> Result<()> {
 impl Config {
     pub fn read(settings: &Settings) -> Result<Self> {
         settings.refuse("auto_map")?;
-        let part = |key| settings.get(key).map(|it| Settings(it.unwrap_or_default()));
-        let (text, vision) = (part("text_config")?, part("vision_config")?);
+        let (text, vision) = (settings.object("text_config")?, settings.object("vision_config")?);
         vision.only("vision_use_head", true)?;
         let config = Self {
             tower: Tower::read(&vision).at(|| "vision_config")?,

@@ -14,13 +14,12 @@ use crate::decoder::{self, Config, Names};
 use crate::params::Params;
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::vision::{self, Scaling, Tower};
+use crate::vision::{self, PROCESSOR, Scaling, Tower};
 
-const PROCESSOR: &str = "processor_config.json";
 const TEMPLATE: &str = "chat_template.json";
 /// The processor's files.
 #[cfg(feature = "hub")]
-pub const FILES: [&str; 3] = ["preprocessor_config.json", PROCESSOR, TEMPLATE];
+pub const FILES: [&str; 3] = [vision::PREPROCESSOR, PROCESSOR, TEMPLATE];
 
 const TOWER: &str = "model.vision_model";
 const CONNECTOR: &str = "model.connector.modality_projection.proj";

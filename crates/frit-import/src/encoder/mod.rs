@@ -154,7 +154,6 @@ impl<'g> Encoder<'g> {
     }
 
     fn norm(&self, x: Value<'g>, owner: &str) -> Result<Value<'g>> {
-        let part = |part| self.params.get(&format!("{owner}.LayerNorm.{part}"), &[self.config.width]);
-        Ok(x.layer_norm(part("weight")?, part("bias")?, self.config.epsilon))
+        self.params.layer_norm(x, &format!("{owner}.LayerNorm"), self.config.width, self.config.epsilon)
     }
 }

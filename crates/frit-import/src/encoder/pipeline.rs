@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path};
 
-use frit_base::{Context, Files, Result, bail, ensure, error, files, unknown};
+use frit_base::{Context, Files, Result, ensure, error, files};
 use frit_ir::Unary;
 use frit_package::encoder::Reading;
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::Config;
 use super::tokenizer::Rules;
 use crate::checkpoint::{CONFIG, TOKENIZER, TOKENIZER_CONFIG};
-use crate::settings::Settings;
+use crate::settings::{Settings, find, with_settings};
 
 const MODULES: &str = "modules.json";
 const MODEL_CONFIG: &str = "config_sentence_transformers.json";
@@ -136,11 +136,6 @@ fn modules(folder: &Path) -> Result<Vec<Module>> {
     parsed().at(|| path.display())
 }
 
-/// What `read` makes of a file of settings, with errors that name the file. A file that is not there has none.
-pub fn with_settings<T>(path: &Path, read: impl FnOnce(Settings) -> Result<T>) -> Result<T> {
-    read(if path.exists() { Settings::read(path)? } else { Settings::default() }).at(|| path.display())
-}
-
 impl Pipeline {
     /// Without `modules.json`, a sequence classifier reranks, and any other encoder gives the mean of its tokens.
     /// The tokenizer among `files` is made to follow its settings.
@@ -203,7 +198,7 @@ fn reading(folder: &Path, config: &Config, tokenizer: &Rules) -> Result<Reading>
             }
         }
         if let Some(task) = transformer.get::<String>("transformer_task")? {
-            find("transformer_task", &task, [("feature-extraction", ()), ("sequence-classification", ())])?;
+            find("transformer_task", &task, &[("feature-extraction", ()), ("sequence-classification", ())])?;
         }
         let context = config.context();
         Ok(Reading {
@@ -230,7 +225,7 @@ fn classifier(settings: &Settings, given: Option<Squash>) -> Result<Option<Head>
     }
     let named = settings.get::<Map<String, Value>>("id2label")?.map(|labels| labels.len());
     let labels = named.or(settings.size("num_labels")?).unwrap_or(2);
-    let own = Squash::read(&Settings(settings.get("sentence_transformers")?.unwrap_or_default()), "activation_fn")?;
+    let own = Squash::read(&settings.object("sentence_transformers")?, "activation_fn")?;
     let old = Squash::read(settings, "sbert_ce_default_activation_function")?;
     let squash = given.or(own).or(old).unwrap_or(Squash((labels == 1).then_some(Unary::Sigmoid)));
     Ok(Some(Head::Classifier { labels, squash }))
@@ -239,7 +234,7 @@ fn classifier(settings: &Settings, given: Option<Squash>) -> Result<Option<Head>
 fn poolings(settings: &Settings) -> Result<Vec<Pooling>> {
     let switch = |old: &str| format!("pooling_mode_{old}");
     for key in settings.0.keys().filter(|key| key.starts_with("pooling_mode_")) {
-        find("setting", key, POOLINGS.map(|(_, old, _)| (switch(old), ())))?;
+        find("setting", key, &POOLINGS.map(|(_, old, _)| (switch(old), ())))?;
     }
     let mut names: Vec<String> = match settings.get("pooling_mode")? {
         Some(Value::String(name)) => vec![name],
@@ -251,7 +246,7 @@ fn poolings(settings: &Settings) -> Result<Vec<Pooling>> {
     };
     ensure!(names.len() <= MAX_MODULES, Limit, "has {} pooling modes, but the limit is {MAX_MODULES}", names.len());
     names.extend(names.is_empty().then(|| "mean".into()));
-    names.iter().map(|name| find("pooling mode", name, POOLINGS.map(|(name, _, mode)| (name, mode)))).collect()
+    names.iter().map(|name| find("pooling mode", name, &POOLINGS.map(|(name, _, mode)| (name, mode)))).collect()
 }
 
 fn stage(module: &Module, settings: &Settings) -> Result<Option<Stage>> {
@@ -285,13 +280,6 @@ impl Squash {
             ("GELU", Some(Unary::Gelu)),
             ("SiLU", Some(Unary::Silu)),
         ];
-        find(key, name, known).map(|kind| Some(Self(kind)))
+        find(key, name, &known).map(|kind| Some(Self(kind)))
     }
-}
-
-fn find<T: Copy, const N: usize>(what: &str, name: &str, known: [(impl AsRef<str>, T); N]) -> Result<T> {
-    let Some(&(_, found)) = known.iter().find(|(other, _)| other.as_ref() == name) else {
-        bail!(Unsupported, "{}", unknown(what, name, known.iter().map(|(name, _)| name.as_ref())));
-    };
-    Ok(found)
 }

@@ -4,7 +4,6 @@ use frit_base::{Result, ensure};
 use serde_json::json;
 
 use super::shared;
-use crate::decoder::check_heads;
 use crate::encoder::{Config, Names};
 use crate::settings::Settings;
 
@@ -15,9 +14,7 @@ pub fn checkpoint(settings: Settings) -> Result<Config> {
     // A config that names code of its own describes another model than its type says.
     settings.refuse("auto_map")?;
     let settings = settings.with_defaults(json!({"hidden_act": "gelu"}));
-    let (width, heads) = (settings.require_size("hidden_size")?, settings.require_size("num_attention_heads")?);
-    check_heads(heads, heads, width / heads)?;
-    ensure!(width.is_multiple_of(heads), Format, "a width of {width} does not divide into {heads} heads");
+    let (width, heads) = shared::width_and_heads(&settings)?;
     Ok(Config {
         vocab: settings.require_size("vocab_size")?,
         token_types: settings.size("type_vocab_size")?.unwrap_or(2),

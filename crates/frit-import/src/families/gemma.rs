@@ -23,7 +23,7 @@ pub fn checkpoint(settings: Settings) -> Result<Config> {
         "max_position_embeddings": 131_072, "sliding_window": 4096, "rope_theta": 1e6,
         "hidden_activation": "gelu_pytorch_tanh", "tie_word_embeddings": true,
     }));
-    let ropes = Settings(settings.get("rope_parameters")?.unwrap_or_default());
+    let ropes = settings.object("rope_parameters")?;
     let rope = |kind| ropes.0.get(kind).cloned().unwrap_or_default();
     let mut global = settings.clone();
     global.0.insert("rope_parameters".into(), rope("full_attention"));

@@ -2,7 +2,7 @@
 
 use frit_base::{Result, bail, ensure, unknown};
 
-use crate::decoder::{Activation, Biases, Config, Layer, Mixer, Names, Norm, Parts, Rope};
+use crate::decoder::{Activation, Biases, Config, Layer, Mixer, Names, Norm, Parts, Rope, check_heads};
 use crate::settings::Settings;
 use crate::store::Store;
 
@@ -97,6 +97,14 @@ pub fn layers(count: usize) -> Result<Vec<Layer>> {
     ensure!(count > 0, Format, "the model has no layers");
     ensure!(count <= MAX_LAYERS, Limit, "the model has {count} layers, but the limit is {MAX_LAYERS}");
     Ok(vec![Layer::default(); count])
+}
+
+/// Those of an encoder or a tower, whose heads divide its width among them.
+pub fn width_and_heads(settings: &Settings) -> Result<(usize, usize)> {
+    let (width, heads) = (settings.require_size("hidden_size")?, settings.require_size("num_attention_heads")?);
+    check_heads(heads, heads, width / heads)?;
+    ensure!(width.is_multiple_of(heads), Format, "a width of {width} does not divide into {heads} heads");
+    Ok((width, heads))
 }
 
 pub fn activation(settings: &Settings, key: &str) -> Result<Activation> {

@@ -9,7 +9,7 @@ use frit_base::{Context, Result, bail, ensure, error, files};
 use frit_ir::{DType, Tensor};
 use frit_package::{Adapter, Base, Package, Pair, Place};
 use regex::Regex;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 pub use self::names::fit;
 use crate::checkpoint::{self, GENERATION_CONFIG, TOKENIZER};
@@ -138,7 +138,7 @@ struct Patterns {
 
 impl Patterns {
     fn of(settings: &Settings, usual: &str, special: &str) -> Result<Self> {
-        let table = Settings(settings.get::<Map<_, _>>(special)?.unwrap_or_default());
+        let table = settings.object(special)?;
         ensure!(table.0.len() <= MAX_PATTERNS, Limit, "setting '{special}' has more than {MAX_PATTERNS} patterns");
         let compile = |pattern: &String| {
             let regex = Regex::new(&format!(r"^(?:.*\.)?(?:{pattern})$"));

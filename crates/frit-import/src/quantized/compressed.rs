@@ -24,9 +24,12 @@ struct Scheme {
 
 impl Compressed {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let object = |key| settings.get::<Map<_, _>>(key).map(|object| Settings(object.unwrap_or_default()));
-        ensure!(object("transform_config")?.0.is_empty(), Unsupported, "frit does not implement 'transform_config'");
-        object("sparsity_config")?.only("format", "dense".to_owned()).at(|| "sparsity_config")?;
+        ensure!(
+            settings.object("transform_config")?.0.is_empty(),
+            Unsupported,
+            "frit does not implement 'transform_config'"
+        );
+        settings.object("sparsity_config")?.only("format", "dense".to_owned()).at(|| "sparsity_config")?;
         check_format(settings)?;
         let mut schemes = Vec::new();
         for (name, group) in settings.require::<BTreeMap<String, Map<String, Value>>>("config_groups")? {

@@ -7,8 +7,8 @@ use frit_base::{Result, ensure};
 use frit_ir::{DType, Value, dims};
 
 #[cfg(feature = "hub")]
-pub use self::preprocessor::wanted_files;
-pub use self::preprocessor::{Scaling, filter, with_preprocessor};
+pub use self::preprocessor::{PREPROCESSOR, wanted_files};
+pub use self::preprocessor::{PROCESSOR, Scaling, filter, with_preprocessor};
 pub use self::stack::Stack;
 use crate::params::Params;
 use crate::settings::Settings;

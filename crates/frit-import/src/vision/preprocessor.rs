@@ -9,9 +9,9 @@ use frit_package::sight::Filter;
 use super::CHANNELS;
 use crate::settings::Settings;
 
-const PREPROCESSOR: &str = "preprocessor_config.json";
+pub const PREPROCESSOR: &str = "preprocessor_config.json";
 /// Since its version 5, `transformers` saves a processor's image settings in here instead.
-const PROCESSOR: &str = "processor_config.json";
+pub const PROCESSOR: &str = "processor_config.json";
 
 /// The files that hold a folder's image settings, as far as those that it has can tell.
 #[cfg(feature = "hub")]

@@ -1,10 +1,10 @@
 //! Layers that normalize before each part, as both of SigLIP's towers have.
 
-use frit_base::{Result, ensure};
+use frit_base::Result;
 use frit_ir::{Attention, Value, dims};
 use serde_json::json;
 
-use crate::decoder::{Activation, check_heads};
+use crate::decoder::Activation;
 use crate::families::shared;
 use crate::params::Params;
 use crate::settings::Settings;
@@ -26,9 +26,7 @@ impl Stack {
             "hidden_size": 768, "num_attention_heads": 12, "num_hidden_layers": 12, "intermediate_size": 3072,
             "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
         }));
-        let (width, heads) = (settings.require_size("hidden_size")?, settings.require_size("num_attention_heads")?);
-        check_heads(heads, heads, width / heads)?;
-        ensure!(width.is_multiple_of(heads), Format, "a width of {width} does not divide into {heads} heads");
+        let (width, heads) = shared::width_and_heads(&settings)?;
         Ok(Self {
             width,
             layers: shared::layers(settings.require_size("num_hidden_layers")?)?.len(),
@@ -79,7 +77,6 @@ impl Stack {
     }
 
     pub fn norm<'g>(&self, params: &Params<'g>, name: &str, x: Value<'g>) -> Result<Value<'g>> {
-        let part = |part| params.get(&format!("{name}.{part}"), &[self.width]);
-        Ok(x.layer_norm(part("weight")?, part("bias")?, self.epsilon))
+        params.layer_norm(x, name, self.width, self.epsilon)
     }
 }

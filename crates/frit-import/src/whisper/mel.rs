@@ -4,11 +4,11 @@ use std::f32::consts::LOG10_E;
 use std::f64::consts::TAU;
 use std::path::Path;
 
-use frit_base::{Context, Result, ensure};
+use frit_base::{Result, ensure};
 use frit_ir::{Tensor, Value, Window};
 
 use super::Config;
-use crate::settings::Settings;
+use crate::settings::{Settings, with_settings};
 
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
 
@@ -32,9 +32,7 @@ pub struct Mel {
 impl Mel {
     /// Reads a folder's preprocessor. Without one, the settings are those of OpenAI's models.
     pub fn read(folder: &Path, config: &Config) -> Result<Self> {
-        let path = folder.join(PREPROCESSOR);
-        let settings = if path.exists() { Settings::read(&path)? } else { Settings::default() };
-        Self::new(&settings, config).at(|| path.display())
+        with_settings(&folder.join(PREPROCESSOR), |settings| Self::new(&settings, config))
     }
 
     fn new(settings: &Settings, config: &Config) -> Result<Self> {

@@ -143,8 +143,7 @@ impl<'g> Network<'g> {
     }
 
     fn norm(&self, x: Value<'g>, name: &str) -> Result<Value<'g>> {
-        let part = |part| self.params.get(&format!("{name}.{part}"), &[self.config.width]);
-        Ok(x.layer_norm(part("weight")?, part("bias")?, EPSILON))
+        self.params.layer_norm(x, name, self.config.width, EPSILON)
     }
 }
 

@@ -4,6 +4,7 @@ use frit_base::{Result, ensure};
 use frit_ir::{DType, Value};
 
 use super::Rule::{self, One};
+use super::common::pair;
 use crate::onnx::node::Node;
 use crate::onnx::tensor::{is_narrow, round_to};
 
@@ -29,11 +30,6 @@ pub const OPS: &[(&str, Rule)] = &[
     ("Cast", One(|n| cast(n, n.need("to")?, Some(n.need("to")?)))),
     ("CastLike", One(|n| cast(n, n.input(1)?.dtype(), n.narrow(n.input(1)?)))),
 ];
-
-fn pair<'g>(n: &Node<'g>, combine: fn(Value<'g>, Value<'g>) -> Value<'g>) -> Result<Value<'g>> {
-    let [a, b] = n.broadcast(n.inputs()?);
-    Ok(combine(a, b))
-}
 
 fn all<'g>(n: &Node<'g>, combine: fn(Value<'g>, Value<'g>) -> Value<'g>) -> Result<Value<'g>> {
     Ok(n.all_inputs()?[1..].iter().fold(n.input(0)?, |result, &next| {

@@ -68,6 +68,12 @@ pub fn real(x: Value<'_>) -> Value<'_> {
     if x.dtype().is_float() { widen(x) } else { x.cast(DType::F64) }
 }
 
+/// What `combine` makes of the first two inputs, which broadcast.
+pub fn pair<'g>(n: &Node<'g>, combine: fn(Value<'g>, Value<'g>) -> Value<'g>) -> Result<Value<'g>> {
+    let [a, b] = n.broadcast(n.inputs()?);
+    Ok(combine(a, b))
+}
+
 /// `x` plus the input `index`, if the node has it.
 pub fn plus_input<'g>(n: &Node<'g>, x: Value<'g>, index: usize) -> Value<'g> {
     n.optional(index).map_or(x, |other| {

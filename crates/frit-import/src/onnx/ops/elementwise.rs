@@ -6,7 +6,7 @@ use frit_base::{Result, bail, ensure};
 use frit_ir::{DType, Value};
 
 use super::Rule::{self, Many, One};
-use super::common::{choice, number, plus_input, real, widen};
+use super::common::{choice, number, pair, plus_input, real, widen};
 use crate::onnx::node::{Node, scalar};
 
 pub const OPS: &[(&str, Rule)] = &[
@@ -80,11 +80,6 @@ fn map<'g>(n: &Node<'g>, function: impl FnOnce(Value<'g>) -> Value<'g>) -> Resul
 fn with_alpha<'g>(n: &Node<'g>, default: f32, function: fn(Value<'g>, f32) -> Value<'g>) -> Result<Value<'g>> {
     let alpha = n.get("alpha", default)?;
     map(n, |x| function(x, alpha))
-}
-
-fn pair<'g>(n: &Node<'g>, function: fn(Value<'g>, Value<'g>) -> Value<'g>) -> Result<Value<'g>> {
-    let [a, b] = n.broadcast(n.inputs()?);
-    Ok(function(a, b))
 }
 
 fn sign(x: Value<'_>) -> Value<'_> {
