@@ -74,8 +74,11 @@ struct Reading {
 
 impl Embed {
     pub fn run(self, global: &Global) -> Result<()> {
-        let is_npy = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
-        ensure!(self.output.iter().all(is_npy), Input, "vectors are written to a file whose name ends in .npy");
+        ensure!(
+            self.output.as_deref().is_none_or(output::is_npy),
+            Input,
+            "vectors are written to a file whose name ends in .npy"
+        );
         let (images, texts) = sort_out(self.image, self.texts)?;
         ensure!(!self.probabilities || !texts.is_empty(), Input, "--probabilities needs texts to compare images with");
         let has_texts = images.is_empty() || !texts.is_empty();

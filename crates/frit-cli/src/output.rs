@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 
 use frit::Result;
 
@@ -11,6 +12,10 @@ pub const INTERRUPTED: i32 = 130;
 /// Makes Ctrl-C delete a half-written file.
 pub fn clean_up_on_interrupt() -> Result<()> {
     Ok(ctrlc::set_handler(|| frit_base::files::abandon_and_exit(INTERRUPTED)).map_err(std::io::Error::other)?)
+}
+
+pub fn is_npy(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"))
 }
 
 /// Writes at once. If the reader has gone, as `head` does, the command has nothing left to do.

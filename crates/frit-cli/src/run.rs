@@ -41,8 +41,11 @@ impl Run {
     }
 
     pub fn run(self, global: &Global) -> Result<()> {
-        let is_npy = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy"));
-        ensure!(!self.output.iter().any(is_npy), Input, "outputs are written as safetensors, not as .npy");
+        ensure!(
+            !self.output.as_deref().is_some_and(output::is_npy),
+            Input,
+            "outputs are written as safetensors, not as .npy"
+        );
         let inputs = tensors::read_inputs(&self.input)?;
         let model = global.open(&self.source.origin.model, &self.options(global)?)?;
         let outputs = match self.chunk {

@@ -6,7 +6,7 @@ use std::hash::Hasher as _;
 use std::path::{Path, PathBuf};
 
 use frit_base::checksum::Hasher;
-use frit_base::{Context, Result, ensure, error, files};
+use frit_base::{Result, ensure, error, files};
 use frit_ir::{DType, Tensor, Weight};
 use serde::{Deserialize, Serialize};
 
@@ -78,9 +78,8 @@ pub struct Applied {
 impl Place {
     /// The way to the file or folder `model`, for an adapter that will be written to `output`.
     pub fn between(output: &Path, model: &Path) -> Result<Self> {
-        let resolved = |path: &Path| path.canonicalize().at(|| path.display());
-        let model = if model.is_dir() { resolved(model)? } else { link::in_resolved_folder(model)? };
-        link::relative(&resolved(files::folder_of(output))?, &model).map(Self::Path)
+        let model = if model.is_dir() { link::resolved(model)? } else { link::in_resolved_folder(model)? };
+        link::relative(&link::resolved(files::folder_of(output))?, &model).map(Self::Path)
     }
 
     /// What to open, for the adapter at `adapter`.

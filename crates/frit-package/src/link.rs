@@ -20,7 +20,6 @@ pub struct Linker<'a> {
 
 impl<'a> Linker<'a> {
     pub fn new(sources: &'a [(PathBuf, Bytes)], output: &Path) -> Result<Self> {
-        let resolved = |path: &Path| path.canonicalize().at(|| path.display());
         let replaced = output.canonicalize().ok();
         let folder = resolved(files::folder_of(replaced.as_deref().filter(|path| path.is_dir()).unwrap_or(output)))?;
         let source = |(path, bytes): &'a (PathBuf, Bytes)| {
@@ -77,10 +76,14 @@ pub fn sums(bytes: &[u8], threads: usize) -> Result<Vec<u64>> {
     Ok(sums)
 }
 
+/// An absolute path with no link in it.
+pub fn resolved(path: &Path) -> Result<PathBuf> {
+    path.canonicalize().at(|| path.display())
+}
+
 /// The absolute path of a file. The file itself may be a link, as in the Hub's cache, whose name says more than its target's.
 pub fn in_resolved_folder(file: &Path) -> Result<PathBuf> {
-    let folder = files::folder_of(file);
-    Ok(folder.canonicalize().at(|| folder.display())?.join(file.file_name().unwrap_or_default()))
+    Ok(resolved(files::folder_of(file))?.join(file.file_name().unwrap_or_default()))
 }
 
 /// The way from `folder` to `file`, both absolute, with `/` between its steps.

@@ -3,6 +3,7 @@
 use frit_base::{Context, Result, bail, ensure};
 use serde_json::Value;
 
+use crate::marker::shared_start;
 use crate::{Conversation, Message, Text, Tokenizer};
 
 /// No real reply starts with this character of private use.
@@ -42,7 +43,7 @@ impl Text {
         // Some templates lay out a turn that is over differently from one that is to come.
         let start = match whole.starts_with(&prompt) {
             true => prompt.len(),
-            false => shared_len(&whole, &write(&[&Message::assistant(OTHER_REPLY)])?),
+            false => shared_start(&whole, &write(&[&Message::assistant(OTHER_REPLY)])?).len(),
         };
         let (before, ids) = (tokenizer.encode_prompt(&whole[..start])?, tokenizer.encode_prompt(&whole)?);
         let mut reply = match ids.strip_prefix(&*before) {
@@ -112,11 +113,6 @@ fn check_whole(message: &Message, reply: &[u32], tokenizer: &Tokenizer) -> Resul
         }
     }
     Ok(())
-}
-
-/// The bytes of the characters that two texts start with alike.
-fn shared_len(a: &str, b: &str) -> usize {
-    a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 mod padded;
 mod reader;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use frit_base::{Result, ensure, error, unknown};
 use frit_ir::{Backend, Dim, Function};
@@ -11,7 +11,7 @@ use frit_package::encoder::Reading;
 
 pub use self::padded::{PADDED_INPUTS, unpad};
 pub use self::reader::{Overrides, Reader, Sequence, batch_inputs};
-use crate::Session;
+use crate::{Session, lock};
 
 /// Enough rows to keep matmuls busy, and few enough for their activations to stay small.
 pub(crate) const BATCH_TOKENS: usize = 2048;
@@ -83,7 +83,7 @@ impl Encoder {
         if batch.is_empty() {
             return Ok(());
         }
-        let results = self.session.lock().unwrap_or_else(PoisonError::into_inner).run(&batch_inputs(batch))?;
+        let results = lock(&self.session).run(&batch_inputs(batch))?;
         for (name, width) in &self.outputs {
             let mut rest: &[f32] = results[name].values()?;
             for sequence in batch {

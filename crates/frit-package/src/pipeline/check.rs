@@ -152,7 +152,7 @@ impl Checker<'_> {
     fn repeat(&mut self, repeat: &Loop, stages: &[Stage]) -> Result<Vec<(String, Table)>> {
         let mut steps = match &repeat.steps {
             Some(Steps::Count(count)) => Some(*count),
-            Some(Steps::Value(name)) => self.single(name, is_integer, "integer").map(|()| None)?,
+            Some(Steps::Value(name)) => self.single(name, DType::is_integer, "integer").map(|()| None)?,
             None if repeat.schedules.is_empty() => bail!(Input, "it needs a number of steps, or a schedule"),
             None => None,
         };
@@ -219,10 +219,6 @@ impl Checker<'_> {
         }
         Ok((Table::Fixed(table), Type::new(ty.dtype, shape)))
     }
-}
-
-fn is_integer(dtype: DType) -> bool {
-    !dtype.is_float() && dtype != DType::Bool
 }
 
 /// Gives each symbol that is a whole axis of `ty`, and has no size yet, the size that `given` has there.
