@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from compare import FRIT, run
+from harness import FRIT, run
 from safetensors.numpy import load_file, save_file
 
 SEQUENCES, TOKENS = 4, 512

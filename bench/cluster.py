@@ -7,7 +7,6 @@ python bench/cluster.py MODEL.frit memory throughput
 
 import argparse
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -17,11 +16,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
+from harness import FRIT
 
-FRIT = os.environ.get("FRIT", str(Path(__file__).parent.parent / "target/release/frit"))
 TOPICS = ["tides", "bread", "chess", "glaciers", "bees", "violins", "bridges", "comets"]
 
 

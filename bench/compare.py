@@ -8,22 +8,17 @@ Each suite prints a Markdown table of medians. `speed` also draws docs/performan
 
 import argparse
 import json
-import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from chart import draw
+from harness import FRIT, PEERS, ROOT, Comparison, Figures, cached, interleave, measure_process, run, show
 from resample import resample
 
-ROOT = Path(__file__).resolve().parent.parent
-PEERS = Path(os.environ.get("FRIT_PEERS", Path.home() / ".cache/frit-peers"))
-FRIT = os.environ.get("FRIT", ROOT / "target/release/frit")
 CHECKPOINTS = {f"smol-{size.lower()}": f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
 MODELS = "smol-360m:Q4_0 smol-360m:Q8_0 qwen3-0.6b:Q4_K_M qwen35-0.8b:Q4_K_M smol-1.7b:Q4_K_M qwen35-4b:Q4_K_M"
 ENCODINGS = (
@@ -31,31 +26,9 @@ ENCODINGS = (
     "IQ3_S IQ3_XXS+imatrix IQ2_S+imatrix IQ2_XS+imatrix IQ2_XXS+imatrix IQ1_M+imatrix IQ1_S+imatrix"
 )
 
-Figures = dict[str, float]
-# For each test: llama.cpp's figure, frit's, and the median of the rounds' ratios.
-Comparison = dict[str, tuple[float, float, float]]
-
-
-def run(*command: object) -> str:
-    done = subprocess.run(
-        [str(word) for word in command], capture_output=True, text=True, errors="replace", check=False
-    )
-    if done.returncode:
-        sys.exit(f"{done.stderr[-2000:]}\nfailed: {' '.join(map(str, command))}")
-    return done.stdout
-
 
 def llama(tool: str) -> Path:
     return PEERS / "llama/bin" / f"llama-{tool}"
-
-
-def cached(name: str, make: Callable[[Path], object]) -> Path:
-    path = PEERS / "models" / name
-    if not path.exists():
-        partial = path.with_name(f"partial-{name}")
-        make(partial)
-        partial.rename(path)
-    return path
 
 
 def gguf(spec: str) -> Path:
@@ -97,16 +70,6 @@ def files(spec: str) -> Iterator[tuple[Path, Path]]:
         yield gguf(spec), baked
 
 
-def interleave(rounds: int, theirs: Callable[[], Figures], ours: Callable[[], Figures]) -> Comparison:
-    pairs = [(theirs(), ours()) for _ in range(rounds)]
-
-    def medians(test: str) -> tuple[float, float, float]:
-        a, b = ([pair[side][test] for pair in pairs] for side in (0, 1))
-        return statistics.median(a), statistics.median(b), statistics.median(y / x for x, y in zip(a, b, strict=True))
-
-    return {test: medians(test) for test in pairs[0][0]}
-
-
 def frit_bench(*flags: object) -> Figures:
     return {row["test"]: row["tokens_per_second"] for row in json.loads(run(FRIT, "bench", *flags, "-r", 1, "--json"))}
 
@@ -124,12 +87,6 @@ def rates(spec: str, args: argparse.Namespace, prompt: int, generate: int, depth
             return best
 
         return show(spec, interleave(args.rounds, theirs, lambda: frit_bench(baked, *flags)))
-
-
-def show(name: str, comparison: Comparison) -> Comparison:
-    for test, (theirs, ours, ratio) in comparison.items():
-        print(f"| {name} | {test} | {theirs:.4g} | {ours:.4g} | {ratio:.2f} |", flush=True)
-    return comparison
 
 
 def speed(args: argparse.Namespace) -> None:
@@ -163,14 +120,6 @@ def batch(args: argparse.Namespace) -> None:
             return frit_bench(baked, "-p", 0, "-n", 64, "-d", 32, "--batch", 8, "-t", args.threads)
 
         show("smol-360m:Q4_0, 8 sequences", interleave(args.rounds, theirs, ours))
-
-
-def measure_process(*command: object) -> Figures:
-    """GNU time gives the peak, since a child of this process would start with all of its memory counted."""
-    with tempfile.NamedTemporaryFile("r") as peak:
-        began = time.perf_counter()
-        run("/usr/bin/time", "-f", "%M", "-o", peak.name, *command)
-        return {"seconds": time.perf_counter() - began, "peak MB": int(peak.read()) * 1024 / 1e6}
 
 
 def start(args: argparse.Namespace) -> None:

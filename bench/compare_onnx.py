@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from compare import FRIT, Comparison, Figures, cached, interleave, measure_process, run
+from harness import FRIT, Comparison, Figures, cached, interleave, measure_process, run
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 

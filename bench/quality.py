@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 from cache_error import log_probabilities
 from chart import plot
-from compare import CHECKPOINTS, ROOT, cached, fitted, gguf, llama, run
+from compare import CHECKPOINTS, fitted, gguf, llama
+from harness import ROOT, cached, run
 
 TYPES = "IQ3_S Q3_K_M IQ4_XS Q4_K_M Q5_K_M Q6_K"
 PIECES, TOKENS = 8, 512

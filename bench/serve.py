@@ -9,7 +9,6 @@ Each suite starts a server of its own. The exit status is 1 if a reply was wrong
 
 import argparse
 import json
-import os
 import random
 import socket
 import statistics
@@ -21,14 +20,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import jsonschema
 import openai
 import psutil
+from harness import FRIT
 
-FRIT = os.environ.get("FRIT", Path(__file__).parent.parent / "target/release/frit")
 TOPICS = ["tides", "bread", "chess", "glaciers", "bees", "violins", "bridges", "comets"]
 TOPICS += ["paper", "volcanoes", "maps", "clocks", "tea", "whales", "glass", "rivers"]
 CODE = '''def summarize_orders(orders, tax_rate, discount_codes):
@@ -79,7 +77,7 @@ class Server:
 
 @contextmanager
 def serve(args: argparse.Namespace) -> Iterator[Server]:
-    command = [str(FRIT), "serve", args.model, "--port", "0", "--json", *args.flags.split()]
+    command = [FRIT, "serve", args.model, "--port", "0", "--json", *args.flags.split()]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout

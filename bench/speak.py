@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from compare import FRIT, Figures, interleave, run
+from harness import FRIT, Figures, interleave, run
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save_file
 

@@ -20,7 +20,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from compare import CHECKPOINTS, FRIT, ROOT, Figures, interleave, run, show
+from compare import CHECKPOINTS
+from harness import FRIT, ROOT, Figures, interleave, run, show
 from safetensors.numpy import save_file
 from transformers import AutoTokenizer
 

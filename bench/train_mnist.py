@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 
 import torch
-from compare import ROOT, Figures, interleave, run
+from harness import ROOT, Figures, interleave, run
 from torch import Tensor, nn
 
 EXAMPLE = os.environ.get("FRIT_MNIST", ROOT / "target/release/examples/mnist")

@@ -9,7 +9,6 @@ It needs espeak-ng and sox, and the packages torch, transformers, ctranslate2 an
 import argparse
 import difflib
 import json
-import os
 import statistics
 import subprocess
 import tempfile
@@ -20,9 +19,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from harness import FRIT
 from speech import RATE, SENTENCES, save, say, story, words
 
-FRIT = os.environ.get("FRIT", str(Path(__file__).parent.parent / "target/release/frit"))
 TINY, BASE = "openai/whisper-tiny", "openai/whisper-base"
 
 
