@@ -1,4 +1,4 @@
-"""What the suites share. `$FRIT` names the binary under test, and `$LLAMA_CPP` llama.cpp's source."""
+"""What every suite needs before its imports. `$LLAMA_CPP` names llama.cpp's source."""
 
 import os
 import sys

@@ -1,6 +1,5 @@
 """What the exports' suites share: four models with frit's results for them, and the op cases."""
 
-import json
 import os
 import subprocess
 from collections.abc import Callable, Iterator
@@ -14,13 +13,13 @@ import numpy as np
 import onnx
 import torch
 import transformers
+from binary import EXAMPLES, frit
 from onnx.numpy_helper import from_array
 from safetensors.numpy import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Normalize, Pooling, Transformer
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
-CASES = os.environ.get("FRIT_CASES", str(Path(FRIT).parent / "examples" / "cases"))
+CASES = os.environ.get("FRIT_CASES", str(EXAMPLES / "cases"))
 
 Tensors = dict[str, np.ndarray]
 
@@ -36,12 +35,6 @@ class Model:
     def export(self, target: str, out: Path, *flags: str) -> Any:
         """Gives the report."""
         return frit("export", self.source, "--to", target, "-o", out, *self.flags, *flags)
-
-
-def frit(*arguments: Any) -> Any:
-    result = subprocess.run([FRIT, *map(str, arguments), "--json"], capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
 
 
 def run(folder: Path, source: Path | str, inputs: Tensors, *flags: str) -> Tensors:

@@ -7,10 +7,11 @@ from typing import Any
 
 import pytest
 import torch
+from binary import FRIT
 from decoders import MODELS, make
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from test_families import FRIT, IDS, convert
+from test_families import IDS, convert
 
 TOLERANCE = 1e-4
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from binary import FRIT, run, succeed
 from safetensors.torch import save_file
-from test_walkthrough import EXAMPLE, FRIT, MNIST, digits, run, succeed
+from test_walkthrough import EXAMPLE, MNIST, digits
 from torch import Tensor, nn
 
 BOARD = Path(__file__).parent.parent / "crates/frit-export/examples/cortex-m4"

@@ -9,18 +9,17 @@ import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 
 import decoders
 import numpy as np
 import psutil
 import pytest
 import transformers
+from binary import EXAMPLES, FRIT
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from tokenizers.decoders import Fuse
 
-FRIT = Path(os.environ.get("FRIT", "target/debug/frit")).resolve()
 # Ranks may outnumber the cores, and talk only through memory or the loopback.
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
 HERE = ["--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
@@ -97,7 +96,7 @@ def test_ranks_with_different_files_refuse(files):
 
 
 def test_collectives():
-    assert succeed([*MPIRUN, *HERE, "-n", "3", FRIT.parent / "examples/collectives"]).splitlines() == [
+    assert succeed([*MPIRUN, *HERE, "-n", "3", EXAMPLES / "collectives"]).splitlines() == [
         "sum: f32[2] [3.0, 3.0]",
         "greatest: i64[] [2.0]",
         "all: [u8[0] [], u8[1] [7.0], u8[2] [7.0, 7.0]]",

@@ -9,6 +9,7 @@ import exported
 import numpy as np
 import pytest
 import torch
+from binary import frit
 from exported import Model, assert_close
 from mil import Package
 from safetensors.numpy import save_file
@@ -185,7 +186,7 @@ def graph(folder, text, calls, *flags):
     params = {name: json.loads(shape) for name, shape in re.findall(r"param (\w+): f32(\[.*\])", text)}
     save_file({name: rng.standard_normal(shape, "f") for name, shape in params.items()}, folder / "w.safetensors")
     weights = ["--weights", folder / "w.safetensors"] if params else []
-    exported.frit("export", path, "--to", "coreml", "-o", out, *weights, *flags)
+    frit("export", path, "--to", "coreml", "-o", out, *weights, *flags)
     package = opened(out)
     for given in calls:
         compare(package, given, exported.run(folder, path, given, *weights), text)
@@ -351,7 +352,7 @@ def test_half_precision_spares_angles_and_large_weights(tmp_path):
 
 def test_metadata(models, tmp_path):
     card = ["--name", "Tiny", "--author", "Zoë", "--author", "Li", "--license", "MIT"]
-    exported.frit("bake", models["mlp"].source, "-o", tmp_path / "mlp.frit", *card)
+    frit("bake", models["mlp"].source, "-o", tmp_path / "mlp.frit", *card)
     model = Model(tmp_path / "mlp.frit", models["mlp"].flags, models["mlp"].calls)
     metadata = check(model, tmp_path).description.metadata
     assert (metadata.shortDescription, metadata.author, metadata.license) == ("Tiny", "Zoë, Li", "MIT")

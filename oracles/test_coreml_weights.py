@@ -11,6 +11,7 @@ import mil
 import numpy as np
 import pytest
 import test_encodings
+from binary import frit
 from coremltools.converters.mil.mil import types
 from coremltools.libmilstoragepython import _BlobStorageReader, _BlobStorageWriter
 from safetensors.numpy import load_file
@@ -150,7 +151,7 @@ def test_a_tied_embedding_is_stored_once_for_all_sizes(tmp_path):
     del matrices["output.weight"]
     model = test_encodings.write_gguf(tmp_path / "model.gguf", matrices, kind)
     out = tmp_path / "model.mlpackage"
-    exported.frit("export", model, "--to", "coreml", "-o", out, "--dim", "tokens=1,4", "--precision", "f16")
+    frit("export", model, "--to", "coreml", "-o", out, "--dim", "tokens=1,4", "--precision", "f16")
     [file] = out.rglob("weight.bin")
     codes = sum(size for _, kind, size in blobs(file) if KINDS.get(kind) == "int4")
     assert codes == sum(matrix.size for matrix in matrices.values()) // 18 * 16

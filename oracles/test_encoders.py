@@ -1,14 +1,13 @@
 """Each family of encoders, and each part of a pipeline, against sentence-transformers."""
 
 import json
-import os
-import subprocess
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 import torch
+from binary import frit
 from safetensors.torch import load_file, save_file
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer.modules import Dense, Dropout, Normalize, Pooling, Transformer
@@ -24,7 +23,6 @@ from transformers import (
     XLMRobertaTokenizer,
 )
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 TOLERANCE = 1e-4
 FAMILIES = ["bert", "roberta", "xlm-roberta"]
 WIDTH = 36
@@ -66,12 +64,6 @@ def save(folder: Path, family: str, auto: Any = AutoModel, **settings: Any) -> s
     model.save_pretrained(folder)
     words.save_pretrained(folder)
     return str(folder)
-
-
-def frit(*arguments: Any) -> Any:
-    result = subprocess.run([FRIT, *map(str, arguments), "--json"], capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
 
 
 def assert_agree(found: Any, wanted: Any) -> None:

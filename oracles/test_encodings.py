@@ -5,8 +5,6 @@ the same weights from both, and its kernels must give nearly the same logits.
 """
 
 import json
-import os
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,13 +14,13 @@ import mlx.core as mx
 import numpy as np
 import pytest
 import torch
+from binary import FRIT, succeed
 from compressed_tensors.compressors import BaseCompressor
 from compressed_tensors.quantization import QuantizationArgs, QuantizationScheme
 from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from safetensors.torch import save_file
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 WIDTH, VOCABULARY = 256, 40
 # Each matrix's name in a checkpoint and in GGUF, and its rows and columns.
 MATRICES = [
@@ -60,16 +58,10 @@ Tensors = dict[str, torch.Tensor]
 Quantizer = Callable[[str, torch.Tensor], tuple[Tensors, torch.Tensor]]
 
 
-def frit(*arguments: object) -> str:
-    done = subprocess.run([FRIT, *map(str, arguments)], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def weights(model: Path) -> list[bytes]:
     """The bits of each weight once it is widened to f32, with both zeros alike."""
     folder = model.with_name(f"{model.name}-widened")
-    frit("bake", model, "-o", folder, "--container", "dir", "--opt", "fold", "--weights-policy", "f32")
+    succeed(FRIT, "bake", model, "-o", folder, "--container", "dir", "--opt", "fold", "--weights-policy", "f32")
     stored = [record["data"] for record in json.loads((folder / "frit.json").read_text())["weights"]]
     parts = [data["panels"]["part"] for data in stored if "panels" in data]
     assert len(parts) >= len(MATRICES)
@@ -79,14 +71,14 @@ def weights(model: Path) -> list[bytes]:
 def logits(model: Path) -> Floats:
     ids, output = model.with_name("ids.npy"), model.with_name("logits.safetensors")
     np.save(ids, np.arange(VOCABULARY, dtype=np.int64)[None])
-    frit("run", model, "-i", f"input_ids={ids}", "-o", output)
+    succeed(FRIT, "run", model, "-i", f"input_ids={ids}", "-o", output)
     return np.asarray(load_file(output)["logits"], np.float32)
 
 
 def assert_same_model(encoded: Path, decoded: Path) -> None:
     baked, linked = encoded.with_name("baked.frit"), encoded.with_name("linked.frit")
-    frit("bake", encoded, "-o", baked)
-    frit("bake", encoded, "-o", linked, "--link-weights")
+    succeed(FRIT, "bake", encoded, "-o", baked)
+    succeed(FRIT, "bake", encoded, "-o", linked, "--link-weights")
     assert weights(baked) == weights(linked) == weights(decoded)
     ours, exact = logits(encoded), logits(decoded)
     # What remains is the rounding of activations to int8.
@@ -286,7 +278,7 @@ def test_gptq_and_awq(method: str, bits: int, group: int, tmp_path: Path) -> Non
 def test_the_report_shows_growth(name: str, tmp_path: Path) -> None:
     kind = gguf.GGMLQuantizationType[name]
     matrices = random_matrices(kind)
-    report = frit("bake", write_gguf(tmp_path / "a.gguf", matrices, kind), "-o", tmp_path / "a.frit", "--json")
+    report = succeed(FRIT, "bake", write_gguf(tmp_path / "a.gguf", matrices, kind), "-o", tmp_path / "a.frit", "--json")
     [growth] = json.loads(report)["growth"]
     assert (growth["encoding"], growth["from"]) == (name, sum(matrix.nbytes for matrix in matrices.values()))
     assert growth["to"] > 1.15 * growth["from"]

@@ -1,7 +1,6 @@
 """Each family against `transformers`: from its checkpoint, and from the GGUF file that llama.cpp makes of it."""
 
 import json
-import os
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import Any
 import gguf
 import pytest
 import torch
+from binary import FRIT
 from conversion import get_model_class
 from decoders import CONVERTIBLE, MODELS, VOCAB, Settings, make
 from safetensors.torch import load_file, save_file
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 TOLERANCE = 0.005
 IDS = torch.randint(3, 100, (2, 70), generator=torch.Generator().manual_seed(1))
 

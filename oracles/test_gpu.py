@@ -4,8 +4,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from binary import FRIT
 from safetensors.torch import load_file, save_file
-from test_families import FRIT, IDS, TOLERANCE, save
+from test_families import IDS, TOLERANCE, save
 
 
 @pytest.mark.parametrize("name", ["qwen2", "qwen3-yarn", "qwen3.5", "glm4", "gemma3"])

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import openai
 import pytest
+from binary import EXAMPLES, FRIT
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-FRIT = Path(os.environ.get("FRIT", "target/debug/frit")).resolve()
-DECODE = FRIT.parent / "examples/decode"
+DECODE = EXAMPLES / "decode"
 WHISPER, VOICE = "openai/whisper-tiny", "en_US-ljspeech-medium"
 SECONDS = 3
 

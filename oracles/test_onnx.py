@@ -1,17 +1,16 @@
 """The node cases of the onnx package: those of the standard domain that are deterministic and have plain tensors."""
 
-import os
 import subprocess
 import warnings
 
 import numpy as np
 import onnx
 import pytest
+from binary import FRIT
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.case.test_case import TestCase as Case
 from safetensors.numpy import load_file, save_file
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 PLAIN = {np.dtype(code) for code in "?bBhHiIqQefd"}
 NOT_DETERMINISTIC = ("training_dropout", "bernoulli", "random", "image_decoder")
 

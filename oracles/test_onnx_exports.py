@@ -1,6 +1,5 @@
 """Tiny PyTorch models, through both of its ONNX exporters, run at other sizes than they were exported at."""
 
-import os
 import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,10 +9,10 @@ from typing import Any
 import pytest
 import torch
 import transformers
+from binary import FRIT
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 TOLERANCE = 1e-4
 Inputs = dict[str, Tensor]
 

@@ -1,7 +1,5 @@
 """Ops and options that the onnx package's own cases leave out, against ONNX Runtime."""
 
-import os
-import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,11 +8,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from binary import FRIT, succeed
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from safetensors.numpy import load_file, save_file
-
-FRIT = Path(os.environ.get("FRIT", "target/debug/frit")).resolve()
 
 Array = NDArray[Any]
 Options = dict[str, Any]
@@ -39,11 +36,6 @@ def codes(dtype: type, *shape: int) -> Array:
 
 def scale(value: float) -> Array:
     return np.array(value, np.float32)
-
-
-def frit(*arguments: object) -> None:
-    result = subprocess.run([FRIT, *map(str, arguments)], capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
 
 
 @pytest.fixture
@@ -83,7 +75,7 @@ def check(tmp_path: Path) -> Check:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         expected = onnxruntime.InferenceSession(model, options).run(None, feeds)
-        frit("run", model, "-i", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors")
+        succeed(FRIT, "run", model, "-i", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors")
         results = load_file(tmp_path / "out.safetensors")
         for name, want in zip(filter(None, outputs), expected, strict=True):
             assert (results[name].dtype, results[name].shape) == (want.dtype, want.shape), name
@@ -148,7 +140,7 @@ def test_n_bits_stay_packed(check: Check, tmp_path: Path) -> None:
     arguments, options = n_bits(4, 32, 1024, "packed", outputs=512)
     # Both round the activations to int8, each in its own way.
     check("com.microsoft.MatMulNBits", arguments, error=1e-2, accuracy_level=4, **options)
-    frit("bake", tmp_path / "model.onnx", "-o", tmp_path / "model.frit", "--opt", "exact")
+    succeed(FRIT, "bake", tmp_path / "model.onnx", "-o", tmp_path / "model.frit", "--opt", "exact")
     assert (tmp_path / "model.frit").stat().st_size < 1.2 * (tmp_path / "model.onnx").stat().st_size
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from binary import FRIT
 from huggingface_hub import hf_hub_download
 from piper import PiperVoice, SynthesisConfig
 from safetensors.numpy import load_file, save_file
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 NAME = "en_US-ljspeech-medium"
 # piper-tts carries a later espeak-ng than most systems do. These words are the same in both.
 TEXTS = [

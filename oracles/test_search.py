@@ -1,15 +1,14 @@
 """Beam search and log-probabilities, against `transformers`."""
 
 import json
-import os
 import subprocess
 
 import pytest
 import torch
+from binary import FRIT
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 LETTERS = "abcdefghijklmnopqrstuvwx"
 PROMPTS = ["abc", "xw", "hello", "m"]
 # Two end tokens in so small a vocabulary end beams at every length.

@@ -16,12 +16,12 @@ import numpy as np
 import openai
 import pydantic
 import pytest
+from binary import FRIT
 from playwright.sync_api import Page, expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-FRIT = Path(os.environ.get("FRIT", "target/debug/frit")).resolve()
 TEMPLATES = Path(os.environ["LLAMA_CPP"]) / "models/templates"
 KEY = "sesame"
 WIDTH = 32

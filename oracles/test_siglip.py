@@ -6,8 +6,6 @@ pytest takes tiny random checkpoints. As a script it takes a trained one, and pr
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +14,7 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
+from binary import FRIT, run
 from PIL import Image, ImageDraw
 from transformers import (
     AutoTokenizer,
@@ -28,7 +27,6 @@ from transformers import (
 )
 from transformers.image_utils import load_image
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 LONG = "the quick brown fox jumps over the lazy dog " * 9
 TEXTS = [
     "a red circle and a blue square",
@@ -95,12 +93,8 @@ def reference(source: str, paths: list[Path]) -> tuple[Any, Any]:
     return torch.cat([result.image_embeds, result.text_embeds]).numpy(), result.logits_per_image.sigmoid().numpy()
 
 
-def run(*arguments: Any) -> subprocess.CompletedProcess[str]:
-    return subprocess.run([FRIT, *map(str, arguments)], capture_output=True, text=True, check=False)
-
-
 def embed(source: str, paths: list[Path], *flags: str) -> Any:
-    result = run("embed", source, "--json", *flags, "--image", *paths, "--", *TEXTS)
+    result = run(FRIT, "embed", source, "--json", *flags, "--image", *paths, "--", *TEXTS)
     assert result.returncode == 0, result.stderr
     return np.array(json.loads(result.stdout), np.float32)
 
@@ -154,7 +148,7 @@ def test_files_are_seen_upright_in_rgb_and_resized_alike(tmp_path: Path, resampl
 
 def test_naflex_is_refused_by_name(tmp_path: Path) -> None:
     Siglip2Config().save_pretrained(tmp_path)
-    result = run("embed", tmp_path, "a cat")
+    result = run(FRIT, "embed", tmp_path, "a cat")
     assert result.returncode == 1 and "NaFlex" in result.stderr, result.stderr
 
 

@@ -5,7 +5,6 @@ As a script, it does the same with a trained checkpoint: `python oracles/test_sm
 
 import base64
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -15,12 +14,12 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
+from binary import FRIT
 from PIL import Image, ImageDraw
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForImageTextToText, Idefics3Processor, PreTrainedTokenizerFast
 from transformers.models.idefics3.image_processing_pil_idefics3 import Idefics3ImageProcessorPil
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 SIDE = 32
 TEMPLATE = (
     "{% for m in messages %}{{ m.role }}:{% for part in m.content %}{% if part.type == 'text' %}{{ part.text }}"

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from binary import FRIT
 from tokenizers import Tokenizer, models
 from transformers.utils.chat_template_utils import render_jinja_template
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 TEMPLATES = sorted((Path(os.environ["LLAMA_CPP"]) / "models/templates").glob("*.jinja"))
 TOKENS = {"bos_token": "<s>", "eos_token": "</s>"}
 

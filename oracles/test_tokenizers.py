@@ -8,9 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
+from binary import FRIT
 from gguf import GGUFReader
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 MODELS = Path(os.environ["LLAMA_CPP"]) / "models"
 VOCABULARIES = [
     *("llama-spm", "phi-3", "gemma-4", "llama-bpe", "qwen2", "qwen35", "gpt-2", "falcon", "starcoder"),

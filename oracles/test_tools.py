@@ -6,7 +6,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from test_templates import FRIT, QUESTION, TEMPLATES, TOKENS, WEATHER, Json, call, tool, turn
+from binary import FRIT
+from test_templates import QUESTION, TEMPLATES, TOKENS, WEATHER, Json, call, tool, turn
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers.utils.chat_template_utils import render_jinja_template
 

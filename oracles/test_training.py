@@ -1,9 +1,6 @@
 """The gradients and the losses of `frit train` against PyTorch's, for each family."""
 
-import json
 import math
-import os
-import subprocess
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,12 +9,12 @@ from typing import Any
 
 import pytest
 import torch
+from binary import frit
 from decoders import MODELS, VOCAB, Settings, make
 from safetensors.torch import load_file, save_file
 from torch.nn.functional import cross_entropy
 from transformers import BertConfig, BertForSequenceClassification, BertTokenizer
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 TOLERANCE = 1e-4
 STEPS, BATCH = 20, 2
 IDS = torch.randint(3, VOCAB, (4 * BATCH, 24), generator=torch.Generator().manual_seed(2))
@@ -54,19 +51,16 @@ class Task:
         save_file(self.data, folder / "data.safetensors")
         files = [self.save(self.model, folder / "model"), "--data", folder / "data.safetensors"]
         plain = ["--batch", BATCH, "--no-shuffle", "--validation", 0, "--schedule", "constant", "--clip", "none"]
-        return frit("train", *files, "-o", folder / "trained.frit", *plain, *options)["losses"]
+        return on_one_thread("train", *files, "-o", folder / "trained.frit", *plain, *options)["losses"]
 
 
-def frit(*arguments: Any) -> Any:
-    command = [FRIT, *map(str, arguments), "--json", "-t", "1"]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-    return json.loads(result.stdout)
+def on_one_thread(*arguments: Any) -> Any:
+    return frit(*arguments, "-t", "1")
 
 
 def weights(model: Path) -> Tensors:
     """A model's weights as frit names, splits and stacks them."""
-    frit("inspect", model, "--save-weights", model.with_suffix(".safetensors"))
+    on_one_thread("inspect", model, "--save-weights", model.with_suffix(".safetensors"))
     return load_file(model.with_suffix(".safetensors"))
 
 

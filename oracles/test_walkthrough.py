@@ -4,18 +4,17 @@ import gzip
 import json
 import os
 import re
-import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 import torch
+from binary import EXAMPLES, FRIT, run, succeed
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
-EXAMPLE = Path(FRIT).parent / "examples/mnist"
+EXAMPLE = EXAMPLES / "mnist"
 MNIST = Path(os.environ["MNIST"])
 TOLERANCE = 1e-4
 BATCH, STEPS, TRAINING, TEST = 32, 20, 4000, 500
@@ -76,17 +75,6 @@ def digits(part: str, count: int) -> tuple[Tensor, Tensor]:
     files = (bytearray(head(f"{part}-{name}", count)[1]) for name in ("images-idx3", "labels-idx1"))
     images, labels = (torch.frombuffer(file, dtype=torch.uint8) for file in files)
     return images.view(-1, 28, 28, 1), labels.long()
-
-
-def run(*command: object) -> subprocess.CompletedProcess[str]:
-    words = [str(word) for word in command]
-    return subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
-
-
-def succeed(*command: object) -> str:
-    done = run(*command)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def train(folder: Path, params: Params, steps: int, *flags: object) -> tuple[list[float], Params]:

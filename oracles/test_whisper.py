@@ -1,7 +1,6 @@
 """Tiny random Whisper checkpoints write `transformers`' tokens, from the same samples."""
 
 import json
-import os
 import subprocess
 import wave
 from pathlib import Path
@@ -12,8 +11,8 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from binary import FRIT
 
-FRIT = os.environ.get("FRIT", "target/debug/frit")
 RATE, SECONDS, TEXT = 16_000, 3, 200
 END, START, EN, DE, FR, TRANSLATE, TRANSCRIBE, PREVIOUS, NO_SPEECH, NO_TIMESTAMPS, TIME = range(TEXT, TEXT + 11)
 FRAMES = 50 * SECONDS
