@@ -1,8 +1,11 @@
 """Embeds a data set on Ray, and writes its rows, each with a `vector`, as Parquet."""
 
 import argparse
+import os
 import reprlib
+import site
 import sys
+from pathlib import Path
 
 import frit
 import pyarrow as pa  # type: ignore[import-untyped]
@@ -61,10 +64,27 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
+def stop_probes() -> None:
+    """Keeps a cluster that starts here from sending statistics, and from asking the clouds' metadata addresses.
+
+    Ray asks those even with statistics off, unless it finds `~/ray_bootstrap_config.yaml`. In the real home that file
+    would mislead other uses of Ray, so the job gets a home of its own.
+    """
+    # The actors must still find the Hub's cache and the user's packages.
+    cache = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
+    os.environ.update(XDG_CACHE_HOME=cache, PYTHONUSERBASE=site.getuserbase())
+
+    home = Path(cache, "frit", "ray-home")
+    home.mkdir(parents=True, exist_ok=True)
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.update(HOME=str(home), USERPROFILE=str(home), RAY_USAGE_STATS_ENABLED="0")
+
+
 def connect(options: argparse.Namespace) -> None:
-    if options.address:
+    if options.address and options.address != "local":
         ray.init(options.address)
     else:
+        stop_probes()
         # The actors keep their CPUs, so reading and writing would wait forever without one more.
         ray.init("local", num_cpus=options.actors * options.threads + 1, include_dashboard=False)
 

@@ -1,7 +1,9 @@
 import itertools
+import os
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import frit
 import numpy as np
@@ -14,14 +16,17 @@ import pytest
 def example(tmp_path_factory):
     """The example, connected to a cluster of its own that speaks to nothing outside this machine."""
     home = tmp_path_factory.mktemp("home")
-    # Without this file Ray asks the clouds' metadata addresses where it runs, even with statistics off.
+    # The example turns Ray's probes off. So does this, so that a fault in the example still reaches nothing.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOME", str(home))
-        patch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    environment = {
+        "HOME": str(home),
+        "XDG_CACHE_HOME": str(home / "cache"),
+        "RAY_USAGE_STATS_ENABLED": "0",
         # On Linux too, this keeps Ray on loopback, and from finding its address by the route to a public DNS server.
-        patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-        patch.setenv("RAY_DATA_PARQUET_FOOTER_NUM_ACTORS", "1")  # It would start eight processes for one file.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_DATA_PARQUET_FOOTER_NUM_ACTORS": "1",  # It would start eight processes for one file.
+    }
+    with mock.patch.dict(os.environ, environment):
         # Ray reads these when it is imported, which is why that happens only here.
         example = SimpleNamespace(**runpy.run_path(Path(__file__).parent / "../examples/ray_embed.py"))
         assert example.ray.util.get_node_ip_address() == "127.0.0.1"
@@ -37,6 +42,22 @@ def embed(example, models, tmp_path):
         return pq.read_table(tmp_path / "out")
 
     return run
+
+
+@pytest.mark.parametrize("options", [[], ["--address=local"]])
+def test_a_local_cluster_starts_with_its_probes_off(example, tmp_path, options):
+    def check(*_, **__):
+        assert Path("~/ray_bootstrap_config.yaml").expanduser().is_file()
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+
+    with (
+        mock.patch.dict(os.environ, {"HOME": str(tmp_path)}, clear=True),
+        mock.patch.object(example.ray, "init", side_effect=check) as start,
+    ):
+        example.connect(example.parse(["model", "source", "out", *options]))
+        assert os.environ["XDG_CACHE_HOME"] == str(tmp_path / ".cache")
+    start.assert_called_once()
+    assert not (tmp_path / "ray_bootstrap_config.yaml").exists()
 
 
 def test_two_actors_give_the_vectors_of_one_process(embed, models, tmp_path):
