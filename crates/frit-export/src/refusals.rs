@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use frit_base::{Result, ensure};
-use frit_ir::{Function, Node};
+use frit_ir::{Function, Node, Op};
 
 /// All that a target cannot express, gathered for one error.
 #[derive(Default)]
@@ -18,6 +18,8 @@ impl Refusals {
         for node in function.nodes() {
             if !function.symbols_from(node).is_empty() {
                 self.add(format!("{} to a size that depends on data", node.op.name()), node);
+            } else if let Op::Custom { op, .. } = node.op {
+                self.add(format!("the custom op '{}', which has no decomposition", op.name()), node);
             } else if let Some(what) = lacks(function, node) {
                 self.add(what, node);
             }

@@ -61,6 +61,14 @@ impl DType {
     }
 }
 
+impl std::str::FromStr for DType {
+    type Err = frit_base::Error;
+
+    fn from_str(name: &str) -> frit_base::Result<Self> {
+        frit_base::choose("type", name, &Vec::from_iter(Self::ALL.iter().map(|&it| (it.name(), it))))
+    }
+}
+
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())

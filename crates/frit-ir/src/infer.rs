@@ -56,6 +56,7 @@ pub(crate) fn infer(op: &Op, inputs: &[&Type], states: &[State]) -> Result<Vec<T
             ensure!(fits, Graph, "{by:?} are not rising places among {} inputs", own.len());
             by.iter().map(|&place| float(own[place]).map(|()| own[place].clone())).collect::<Result<_>>()?
         }
+        (Op::Custom { op, attributes }, _) => op.types(inputs, attributes)?,
         _ if op.is_fused() => {
             let parts = op.decomposition(inputs, states)?.unwrap_or_default();
             parts.outputs.iter().map(|&(_, id)| parts.ty(id).clone()).collect()

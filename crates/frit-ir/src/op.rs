@@ -3,7 +3,7 @@ use std::sync::Arc;
 use frit_base::Result;
 
 use crate::text::{Count, Parser, Printer, StateName, read_fields, write_fields};
-use crate::{Binary, DType, Dim, Function, Name, Reduction, Type, Unary, Weight, Window};
+use crate::{Attributes, Binary, Custom, DType, Dim, Function, Name, Reduction, Type, Unary, Weight, Window};
 
 /// Which keys a query sees, and how sharply.
 ///
@@ -202,6 +202,8 @@ ops! {
     /// The inputs of the composite `of`, and a cotangent for each of its results: its gradient by each of the inputs
     /// at the rising places `by`. That is the gradient of its decomposition, but a backend may have a kernel for it.
     Gradient "gradient" { of: Box<Op>, by: Vec<usize> },
+    /// `inputs...`: whatever the registered `op` defines.
+    Custom "custom" { op: Custom, attributes: Attributes },
 
     // State.
 
@@ -342,10 +344,11 @@ impl Op {
     }
 
     /// The name to use in a message: `add` rather than `binary`.
-    pub const fn label(&self) -> &'static str {
+    pub fn label(&self) -> &'static str {
         match self {
             Self::Unary { kind } => kind.name(),
             Self::Binary { kind } => kind.name(),
+            Self::Custom { op, .. } => op.name(),
             _ => self.name(),
         }
     }

@@ -140,6 +140,7 @@ pub fn covers(node: &Node) -> bool {
         }
         Op::Dequantize { .. } | Op::FakeQuantize { .. } => false,
         Op::Gradient { .. } => gradient::covers(node),
+        Op::Custom { op, .. } => op.has_kernel(),
         _ => gives_floats(node),
     }
 }
@@ -233,6 +234,13 @@ pub fn choose(function: &Function, node: &Node, cpu: &Cpu) -> Result<Kernel> {
         Op::DeltaRule { tiled } => Box::new(move |call| recurrent::delta_rule(call, Carried::Given, tiled)),
         Op::CachedDeltaRule { state, tiled } => {
             Box::new(move |call| recurrent::delta_rule(call, Carried::Cached(state), tiled))
+        }
+        Op::Custom { op, attributes } => {
+            let dtypes = Vec::from_iter(node.types.iter().map(|ty| ty.dtype));
+            Box::new(move |call| {
+                let inputs = Vec::from_iter((0..call.inputs.len()).map(|index| call.input(index)));
+                op.run(&inputs, dtypes.iter().copied().zip(call.outputs.iter_mut().map(Room::values_mut)), &attributes)
+            })
         }
         Op::Load { state } => Box::new(move |call| state::load(call, state)),
         Op::Store { state } => Box::new(move |call| state::store(call, state)),

@@ -25,6 +25,10 @@ impl Op {
                 vec![(shifted.exp().sum(1).log() - shifted.pick(labels.unsqueeze(1))).squeeze(1)]
             }
             (Self::Gradient { of, by }, _) => gradient(&graph, of, by, &inputs)?,
+            (Self::Custom { op, attributes }, _) => {
+                let Some(outputs) = op.decompose(&graph, &inputs, attributes)? else { return Ok(None) };
+                outputs
+            }
             (&Self::Hadamard { block }, &[x]) => vec![hadamard(x, block)],
             (&Self::Rope { adjacent }, &[x, cos, sin]) => vec![rope(x, cos, sin, adjacent)],
             (Self::Attention { options }, &[q, k, v, query_lengths, key_lengths, ref bias @ ..]) => {

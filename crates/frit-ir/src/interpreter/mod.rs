@@ -6,7 +6,7 @@ mod arithmetic;
 mod movement;
 mod state;
 
-use frit_base::{Context, Result, bail, ensure};
+use frit_base::{Buffer, Bytes, Context, Result, bail, ensure};
 
 use crate::step::{check_bias, check_conforms, check_lengths, check_stretches};
 use crate::{Backend, Bindings, Executor, Function, Node, Op, State, Tensor, Type, View, Weight};
@@ -75,7 +75,7 @@ impl Interpreter {
                 let types: Vec<Type> = inputs.iter().map(Weight::ty).collect();
                 match concrete(op, bindings)?.decomposition(&types.iter().collect::<Vec<_>>(), states)? {
                     Some(parts) => self.call(&parts, inputs, &mut Bindings::default())?,
-                    None => vec![primitive(node, inputs, bindings)?.into()],
+                    None => whole(node, inputs, bindings)?,
                 }
             }
         };
@@ -131,6 +131,21 @@ pub fn evaluate(node: &Node, inputs: &[Weight], bindings: &mut Bindings) -> Resu
 
 fn dense(values: &[Weight]) -> Result<Vec<Tensor>> {
     values.iter().map(Weight::to_tensor).collect()
+}
+
+/// The results of an op that has no decomposition.
+fn whole(node: &Node, inputs: &[Weight], bindings: &Bindings) -> Result<Vec<Weight>> {
+    let Op::Custom { op, attributes } = &node.op else { return Ok(vec![primitive(node, inputs, bindings)?.into()]) };
+    let (inputs, mut results) = (dense(inputs)?, Vec::new());
+    for ty in &node.types {
+        let mut shape = Vec::new();
+        results.push((ty.dtype, Buffer::zeroed(bindings.shape(ty, &mut shape)?)?, shape));
+    }
+    let views = Vec::from_iter(inputs.iter().map(Tensor::view));
+    op.run(&views, results.iter_mut().map(|(dtype, buffer, _)| (*dtype, &mut buffer[..])), attributes)?;
+    let tensor =
+        |(dtype, buffer, shape): (_, _, Vec<_>)| Ok(Tensor::from_bytes(dtype, &shape, Bytes::new(buffer))?.into());
+    results.into_iter().map(tensor).collect()
 }
 
 fn primitive(node: &Node, inputs: &[Weight], bindings: &Bindings) -> Result<Tensor> {

@@ -1,14 +1,16 @@
 //! How each type of attribute is written and read. An op whose attributes have these types needs no more.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use frit_base::Result;
+use frit_base::{Result, error};
 
 use super::literal::{self, Elements};
 use super::{Parser, Printer, Quoted};
+use crate::custom::Setting;
 use crate::{
-    Attention, Binary, DType, Dim, Function, Member, Name, Op, Reduction, StateKind, Storage, Tensor, Type, Unary,
-    Weight, Window,
+    Attention, Attributes, Binary, Custom, DType, Dim, Function, Member, Name, Op, Reduction, StateKind, Storage,
+    Tensor, Type, Unary, Weight, Window,
 };
 
 /// A value in `key=value`. `Form`, a tuple of a marker or none, tells apart the ways to write one Rust type.
@@ -114,6 +116,7 @@ simple! {
     bool = false: |flag| flag, |parser| Ok(literal::element(&mut parser.scanner, DType::Bool)? != 0);
     f32: |float| Elements(&Tensor::scalar(*float)),
         |parser| Ok(Self::from_bits(literal::element(&mut parser.scanner, DType::F32)? as u32));
+    u64: |bits| Elements(&Tensor::scalar(f64::from_bits(*bits))), |parser| literal::element(&mut parser.scanner, DType::F64);
     usize: |number| number, |parser| parser.scanner.number();
     Name: |name| Quoted(name), |parser| parser.scanner.name().map(Self::from);
     Dim: |dim| dim, |parser| parser.dim();
@@ -173,6 +176,51 @@ impl Attribute for Box<Op> {
         let name = parser.scanner.choice("composite", Op::COMPOSITES, |name| name)?;
         parser.scanner.expect(b'(')?;
         Op::read_attributes(name, parser)?.map(Self::new).ok_or_else(|| parser.scanner.expected("a composite"))
+    }
+}
+
+impl Attribute for Custom {
+    fn write(&self, printer: &mut Printer<'_>) {
+        printer.put(Quoted(self.name()));
+    }
+
+    fn read(parser: &mut Parser<'_>) -> Result<Self> {
+        let start = parser.scanner;
+        Self::find(&parser.scanner.name()?).map_err(|error| start.locate(error))
+    }
+}
+
+impl Attribute for Attributes {
+    const ABSENT: Option<Self> = Some(Self(BTreeMap::new()));
+
+    fn write(&self, printer: &mut Printer<'_>) {
+        printer.put('{');
+        for (name, setting) in &self.0 {
+            printer.comma();
+            printer.put(format_args!("{}=", Quoted(name)));
+            match setting {
+                Setting::Numbers(numbers) => numbers.write(printer),
+                Setting::Text(text) => text.write(printer),
+            }
+        }
+        printer.put('}');
+    }
+
+    fn read(parser: &mut Parser<'_>) -> Result<Self> {
+        let mut all = BTreeMap::new();
+        parser.scanner.expect(b'{')?;
+        while parser.scanner.more(all.is_empty(), b'}')? {
+            let (start, name) = (parser.scanner, Name::read(parser)?);
+            parser.scanner.expect(b'=')?;
+            let setting = match parser.scanner.peek() {
+                Some(b'[') => Setting::Numbers(Vec::read(parser)?),
+                _ => Setting::Text(Name::read(parser)?),
+            };
+            if all.insert(name.clone(), setting).is_some() {
+                return Err(start.locate(error!(Format, "the attribute '{name}' is given twice")));
+            }
+        }
+        Ok(Self(all))
     }
 }
 

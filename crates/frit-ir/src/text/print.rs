@@ -134,13 +134,14 @@ impl Printer<'_> {
                 return;
             }
         } else {
-            self.put(format_args!("{}(", op.label()));
+            // A label such as `add` already says what the attribute would.
+            let is_kind = matches!(op, Op::Unary { .. } | Op::Binary { .. });
+            self.put(format_args!("{}(", if is_kind { op.label() } else { op.name() }));
             for input in inputs {
                 self.comma();
                 self.put(input);
             }
-            // A label such as `add` already says what the attribute would.
-            if op.label() == op.name() {
+            if !is_kind {
                 op.write_attributes(self);
             }
             self.put(')');

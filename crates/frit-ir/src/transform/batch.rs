@@ -36,6 +36,7 @@ impl<'g> Batch<'g> {
         }
         let resists = |node: &Node| match node.op {
             Op::FakeQuantize { .. } => node.inputs[1..].iter().any(|id| varies[id.node]),
+            Op::Custom { op, .. } => !op.is_transparent(),
             _ => !node.op.bodies().is_empty() || !node.op.declares().is_empty(),
         };
         if function.nodes().iter().zip(&varies).any(|(node, &varies)| varies && resists(node)) {

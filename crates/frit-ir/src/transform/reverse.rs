@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use frit_base::{Context, Result, ensure};
 
 use super::{control, rules};
-use crate::{Graph, Id, Node, Op, Type, Value};
+use crate::{GradientCall, Graph, Id, Node, Op, Type, Value};
 
 /// The gradient by each of `inputs` of the sum of the seeds' values times their cotangents, if it has one.
 pub(crate) fn pull<'g>(
@@ -142,6 +142,12 @@ impl<'g> Sweep<'g> {
             Op::If { then, otherwise } => control::branch(&node.op, [then, otherwise], &x, &seeds, &wanted),
             Op::While { body, stacked, .. } => control::repeat(&node.op, body, *stacked, &x, &seeds, &wanted)?,
             Op::Gradient { .. } => return self.pass_through_parts(&node.op, &x, &seeds),
+            Op::Custom { op, .. } if op.is_transparent() => return self.pass_through_parts(&node.op, &x, &seeds),
+            Op::Custom { op, attributes } => {
+                let cotangents = &super::or_zeros(seeds, &y);
+                let parts = op.pull(&GradientCall { inputs: &x, outputs: &y, cotangents, attributes })?;
+                wanted.iter().map(|&input| parts[input]).collect()
+            }
             op if op.is_composite() && !matches!(op, Op::FakeQuantize { .. }) => {
                 let gradient = Op::Gradient { of: op.clone().into(), by: wanted.clone() };
                 let inputs = [x.clone(), super::or_zeros(seeds, &y)].concat();

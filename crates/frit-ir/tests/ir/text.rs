@@ -52,7 +52,8 @@ fn round_trip(function: &Function) -> String {
 #[test]
 fn every_op_round_trips() {
     let built = cases::all().into_iter().map(|case| case.function).chain((0..60).map(|seed| random_graph(seed).0));
-    let mut missing: BTreeSet<&str> = Op::NAMES.iter().copied().collect();
+    // A custom op must be registered, and has its round trip among the tests of the public API.
+    let mut missing: BTreeSet<&str> = Op::NAMES.iter().copied().filter(|&name| name != "custom").collect();
     for function in built.chain([read(FUSED)]) {
         round_trip(&function);
         function.nodes().iter().for_each(|node| _ = missing.remove(node.op.name()));

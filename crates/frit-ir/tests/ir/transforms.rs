@@ -83,8 +83,8 @@ fn every_op_is_checked_or_known_to_have_no_derivative() {
     let no_floats_in = ["input", "param", "constant", "size", "measure", "iota", "load", "read"];
     let no_floats_out =
         ["argsort", "quantize", "not", "equal", "less", "less_equal", "and", "or", "xor", "shift_left", "shift_right"];
-    // These have tests of their own below.
-    let by_decree = ["stop_gradient", "fake_quantize", "append", "store"];
+    // These have tests of their own: below, or for `custom` among those of the public API.
+    let by_decree = ["stop_gradient", "fake_quantize", "append", "store", "custom"];
     let fused = ["project", "convolve", "elementwise", "cached_attention", "cached_conv", "cached_delta_rule"];
 
     let kinds = Unary::ALL.iter().map(|kind| kind.name()).chain(Binary::ALL.iter().map(|kind| kind.name()));

@@ -4,6 +4,7 @@ mod arithmetic;
 mod attention;
 mod common;
 mod convolution;
+mod custom;
 mod einsum;
 mod elementwise;
 mod indexing;
@@ -32,7 +33,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use frit_base::Result;
-use frit_ir::Value;
+use frit_ir::{Custom, Value};
 
 use super::node::Node;
 use super::scope::Item;
@@ -78,5 +79,5 @@ const TABLES: &[&[(&str, Rule)]] = &[
 /// The rule for an op, whose name starts with its domain unless that is the standard one.
 pub fn find(op: &str) -> Option<Rule> {
     static RULES: LazyLock<HashMap<&str, Rule>> = LazyLock::new(|| TABLES.concat().into_iter().collect());
-    RULES.get(op).copied()
+    RULES.get(op).copied().or_else(|| Custom::find(op).ok().map(|_| Rule::Many(custom::apply)))
 }
