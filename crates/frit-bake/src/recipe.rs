@@ -85,7 +85,7 @@ impl Recipe {
                 }
             }
             if pass == Pass::Bind {
-                package.weights.clear();
+                package.drop_params();
             }
             if pass == Pass::Quantize && self.budgeted {
                 continue;

@@ -31,6 +31,9 @@ pub struct Global {
     /// Under mpirun or srun, work apart from the other ranks
     #[arg(long, global = true)]
     pub alone: bool,
+    /// Load a shared library that reads more kinds of model; may be repeated
+    #[arg(long = "plugin", global = true, value_name = "FILE")]
+    pub plugins: Vec<PathBuf>,
     #[arg(skip)]
     pub cluster: Option<Cluster>,
 }
@@ -125,12 +128,19 @@ pub struct Loading {
     /// Run on the reconstruction of a sparse autoencoder from `frit train --sae`
     #[arg(long, value_name = "FILE")]
     sae: Option<PathBuf>,
+    /// The work that a package's program may do without progress, in instructions [default: 4000000000]
+    #[arg(long, value_name = "N")]
+    program_fuel: Option<u64>,
+    /// The most memory that a package's program may hold for one request [default: 1GiB]
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
+    program_memory: Option<u64>,
 }
 
 impl Loading {
     pub fn apply(&self, mut options: ModelOptions, global: &Global) -> ModelOptions {
         (options.quant, options.kv, options.context) = (self.quant, self.kv, self.context.map(usize::from));
         options.sae.clone_from(&self.sae);
+        (options.program_fuel, options.program_memory) = (self.program_fuel, self.program_memory);
         global.apply(options)
     }
 }

@@ -97,7 +97,7 @@ impl Chat {
         let model = self.source.open_to_generate(global, &self.engine)?;
         let json = global.json || options.logprobs.is_some();
         // A model that cannot chat or see says so before anything is typed.
-        if converses && model.context().is_some() && (images.is_empty() || model.tasks().contains(&"see")) {
+        if converses && model.tasks().contains(&"chat") && (images.is_empty() || model.tasks().contains(&"see")) {
             return converse(&model, conversation, images, &options, json);
         }
         conversation.messages.extend(converses.then(|| question(&mut images, "")));

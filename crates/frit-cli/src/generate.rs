@@ -73,7 +73,7 @@ fn continue_all(
                 None => is_done[index] = true,
             }
             while is_done.get(printed) == Some(&true) {
-                output::line(std::mem::take(&mut replies[printed]).to_json(&batch[printed]))?;
+                output::line(std::mem::take(&mut replies[printed]).to_json(&batch.generations()[printed]))?;
                 printed += 1;
             }
         }

@@ -99,9 +99,10 @@ fn show(model: &Inspection) -> Result<()> {
     for entry in &model.entries {
         let context = entry.context.map(|tokens| format!(", context of {tokens} tokens")).unwrap_or_default();
         output::line("")?;
-        let what = match &entry.pipeline {
-            Some(_) => "pipeline".into(),
-            None => format!("function '{}'", entry.function),
+        let what = match (&entry.pipeline, &entry.program) {
+            (Some(_), _) => "pipeline".into(),
+            (_, Some(program)) => format!("program '{}'", program.module),
+            _ => format!("function '{}'", entry.function),
         };
         row("entry", format_args!("{}: {what}, {} nodes{context}", entry.name, entry.nodes))?;
         if let Some(card) = &entry.card {
@@ -115,6 +116,11 @@ fn show(model: &Inspection) -> Result<()> {
         }
         if !entry.symbols.is_empty() {
             row("  symbols", entry.symbols.join(", "))?;
+        }
+        for (label, names) in
+            entry.program.iter().flat_map(|it| [("  functions", &it.functions), ("  options", &it.options)])
+        {
+            (!names.is_empty()).then(|| row(label, names.join(", "))).transpose()?;
         }
         let Some(pipeline) = &entry.pipeline else { continue };
         for StageInfo { name, reads, writes, .. } in &pipeline.stages {
@@ -143,10 +149,15 @@ fn as_json(model: &Inspection) -> Value {
         let pipeline = it.pipeline.as_ref();
         let pipeline =
             pipeline.map(|it| json!({"stages": it.stages.iter().map(stage).collect::<Value>(), "loop": it.repeat}));
+        let program = it
+            .program
+            .as_ref()
+            .map(|it| json!({"module": it.module, "functions": it.functions, "options": it.options}));
         let (inputs, outputs) = (typed(&it.inputs), typed(&it.outputs));
         json!({
             "name": it.name, "function": it.function, "context": it.context, "nodes": it.nodes,
-            "inputs": inputs, "outputs": outputs, "symbols": it.symbols, "card": it.card, "pipeline": pipeline, "matching": it.matching,
+            "inputs": inputs, "outputs": outputs, "symbols": it.symbols, "card": it.card, "pipeline": pipeline,
+            "program": program, "matching": it.matching,
         })
     };
     let file = model.file.as_ref().map(|it| {

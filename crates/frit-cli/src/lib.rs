@@ -7,6 +7,7 @@ mod arguments;
 mod bake;
 mod bench;
 mod chat;
+mod completions;
 mod debug;
 mod devices;
 mod embed;
@@ -74,6 +75,7 @@ enum Command {
     Plan(plan::Plan),
     Devices(devices::Devices),
     Debug(debug::Debug),
+    Completions(completions::Completions),
 }
 
 impl Command {
@@ -100,6 +102,7 @@ impl Command {
             Self::Plan(command) => command.run(global),
             Self::Devices(command) => command.run(global),
             Self::Debug(command) => command.run(global),
+            Self::Completions(command) => command.run(),
         }
     }
 
@@ -131,7 +134,9 @@ impl Command {
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let Cli { command, mut global } = Cli::parse_from(arguments);
     start_logging();
-    let result = if global.alone || !command.is_shared() || Cluster::launched() == 1 {
+    let result = if let Err(error) = global.plugins.iter().try_for_each(frit::load_plugin) {
+        Err(error)
+    } else if global.alone || !command.is_shared() || Cluster::launched() == 1 {
         command.run(&global)
     } else if !cfg!(feature = "mpi") {
         let advice = "build it with --features mpi, or give --alone to run each by itself";

@@ -31,7 +31,7 @@ impl Reply {
         } else if screen.is_in_text || reply.tool_calls.is_empty() {
             output::line("")?;
         }
-        if generation.finish() == Some(Finish::ContextFull) {
+        if generation.finished() == Some(Finish::ContextFull) {
             output::note("warning: the text ends here because the context is full");
         }
         Ok(reply)
@@ -51,7 +51,7 @@ impl Reply {
             "text": self.text,
             "thinking": self.thinking,
             "tool_calls": self.tool_calls.iter().map(call_json).collect::<Value>(),
-            "finish": generation.finish().map(finish_name),
+            "finish": generation.finished().map(finish_name),
             "ids": generation.ids(),
             "prompt_ids": generation.prompt_ids(),
             "cached_tokens": generation.cached_tokens(),

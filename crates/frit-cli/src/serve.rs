@@ -132,7 +132,7 @@ impl Serve {
         let open = |options: &_| if is_first { global.open(source, options) } else { Model::open(source, options) };
         let mut options = self.options(source, global)?;
         let entries = frit::inspect(source, &options)?.entries;
-        let Some(entry) = entries.iter().find(|entry| entry.name == "generate") else {
+        let Some(entry) = entries.iter().find(|entry| entry.name == "generate" && entry.program.is_none()) else {
             (options.kv, options.context) = (None, None);
             return Ok((open(&options)?, None));
         };

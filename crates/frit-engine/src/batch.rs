@@ -1,7 +1,6 @@
 //! Several generations, read by one thread.
 
 use std::collections::VecDeque;
-use std::ops::Deref;
 
 use frit_base::Result;
 use frit_text::Piece;
@@ -27,13 +26,15 @@ impl Batch {
         Self { open: (0..generations.len()).collect(), generations }
     }
 
-    /// Runs all to their end.
+    /// The generations, in order.
+    pub fn generations(&self) -> &[Generation] {
+        &self.generations
+    }
+
+    /// Runs all to their end, and returns the whole of each.
     pub fn replies(mut self) -> Result<Vec<Reply>> {
-        let mut pieces = vec![Vec::new(); self.generations.len()];
-        for (index, piece) in &mut self {
-            pieces[index].extend(piece?);
-        }
-        Ok(self.generations.iter().zip(pieces).map(|(generation, pieces)| generation.sum_up(pieces)).collect())
+        self.try_for_each(|(_, piece)| piece.map(drop))?;
+        self.generations.iter_mut().map(Generation::reply).collect()
     }
 }
 
@@ -55,14 +56,6 @@ impl Iterator for Batch {
             let open = || self.open.iter().map(|&index| &self.generations[index]);
             open().next()?.wait(|| open().any(Generation::has_news));
         }
-    }
-}
-
-impl Deref for Batch {
-    type Target = [Generation];
-
-    fn deref(&self) -> &[Generation] {
-        &self.generations
     }
 }
 

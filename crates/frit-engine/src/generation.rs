@@ -1,17 +1,14 @@
 //! A reply, as its reader sees it.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use frit_base::{Result, ensure};
-use frit_text::{Piece, Plan, ReplyReader, ToolCall};
+use frit_base::{Error, Result};
+use frit_text::{Piece, Plan, ToolCall};
 
-use crate::beams::Search;
-use crate::mailbox::Mailbox;
-use crate::request::Ends;
-use crate::schedule::{Chooser, Job, Scheduler};
-use crate::writer::Writer;
-use crate::{Cancel, Finish, LanguageModel, Logprobs, Request, Run};
+use crate::schedule::Scheduler;
+use crate::subscription::Subscription;
+use crate::{Cancel, Finish, LanguageModel, Logprobs, Request, Run, lock};
 
 /// Text as a model writes it: an iterator over pieces, none of them empty, that join to the whole.
 ///
@@ -22,20 +19,36 @@ use crate::{Cancel, Finish, LanguageModel, Logprobs, Request, Run};
 /// [`reply`](Self::reply) have those too.
 #[must_use = "a generation does nothing until it is read"]
 pub struct Generation {
-    model: Arc<LanguageModel>,
-    /// Until it starts.
-    job: Option<Job>,
-    mailbox: Arc<Mailbox>,
-    /// The prompt, and then what has been read.
-    tokens: Vec<u32>,
-    prompt_len: usize,
-    end_tokens: Vec<u32>,
-    logprobs: Option<Vec<Logprobs>>,
-    reader: ReplyReader,
-    pieces: VecDeque<Piece>,
-    has_called: bool,
-    finish: Option<Finish>,
-    has_failed: bool,
+    source: Source,
+    cancel: Cancel,
+    prompt: Vec<u32>,
+    written: Written,
+    /// The pieces that have been read, joined.
+    text: String,
+    thinking: String,
+    tool_calls: Vec<ToolCall>,
+    end: Option<Result<Finish>>,
+}
+
+enum Source {
+    Scheduler(Box<Subscription>),
+    /// The lock only keeps a generation `Sync`.
+    Author(Mutex<Box<dyn Author>>),
+}
+
+/// What has come from the source.
+#[derive(Default)]
+pub(crate) struct Written {
+    pub ids: Vec<u32>,
+    pub logprobs: Vec<Logprobs>,
+    /// Those that have not been read.
+    pub pieces: VecDeque<Piece>,
+}
+
+/// What writes a reply on its reader's thread, in place of the scheduler.
+pub trait Author: Send {
+    /// Works for a moment, and adds what that gives. At the end it says why.
+    fn advance(&mut self, ids: &mut Vec<u32>, pieces: &mut VecDeque<Piece>, cancel: &Cancel) -> Result<Option<Finish>>;
 }
 
 /// All that a [`Generation`] gave.
@@ -64,40 +77,20 @@ impl Generation {
     /// Checks the request. No step runs yet. The `runs` take the place of some of the prompt's tokens.
     #[doc(hidden)]
     pub fn new(model: Arc<LanguageModel>, plan: Plan, runs: Vec<Run>, request: Request) -> Result<Self> {
-        let Plan { prompt, end_tokens, constraint, reader } = plan;
-        model.check_tokens("the prompt", &prompt)?;
-        request.logit_bias.iter().try_for_each(|&(id, _)| model.check_id("the logit bias", id.into()).map(drop))?;
-        request.check()?;
-        let room = (model.context() - prompt.len()).saturating_add(1);
-        let asked = request.max_tokens.filter(|&most| most <= room);
-        let limit = asked.map_or((room, Finish::ContextFull), |most| (most, Finish::MaxTokens));
-        let (ends, logprobs) = (Ends { tokens: end_tokens.clone(), limit }, request.logprobs.map(|_| Vec::new()));
-        let (chooser, speculates) = match request.beams.filter(|&beams| beams > 1) {
-            Some(beams) => {
-                ensure!(constraint.is_none(), Input, "a beam search cannot keep to a format or to tools");
-                (Chooser::Search(Search::new(beams, &request, ends).into()), false)
-            }
-            None => {
-                let speculates = request.speculates;
-                (Chooser::Writer(Writer::new(request, ends, &prompt, constraint)?.into()), speculates)
-            }
-        };
-        let mailbox = Arc::<Mailbox>::default();
-        mailbox.open().end = (limit.0 == 0).then_some(Ok(Finish::MaxTokens));
-        Ok(Self {
-            model,
-            job: (limit.0 > 0).then(|| Job::new(prompt.clone(), runs, chooser, speculates, mailbox.clone())),
-            mailbox,
-            prompt_len: prompt.len(),
-            tokens: prompt,
-            end_tokens,
-            logprobs,
-            reader,
-            pieces: VecDeque::new(),
-            has_called: false,
-            finish: None,
-            has_failed: false,
-        })
+        let (prompt, subscription) = (plan.prompt.clone(), Subscription::new(model, plan, runs, request)?);
+        let cancel = subscription.mailbox.cancel.clone();
+        Ok(Self::of(Source::Scheduler(subscription.into()), cancel, prompt))
+    }
+
+    /// What `author` writes after `prompt`.
+    #[doc(hidden)]
+    pub fn by(author: Box<dyn Author>, prompt: Vec<u32>) -> Self {
+        Self::of(Source::Author(author.into()), Cancel::default(), prompt)
+    }
+
+    fn of(source: Source, cancel: Cancel, prompt: Vec<u32>) -> Self {
+        let (written, text, thinking, tool_calls) = Default::default();
+        Self { source, cancel, prompt, written, text, thinking, tool_calls, end: None }
     }
 
     /// Runs to the end, and returns the text that was still to come.
@@ -105,10 +98,19 @@ impl Generation {
         self.collect()
     }
 
-    /// Runs to the end, and returns all that was still to come.
-    pub fn reply(mut self) -> Result<Reply> {
-        let pieces = std::iter::from_fn(|| self.next_piece()).collect::<Result<Vec<_>>>()?;
-        Ok(self.sum_up(pieces))
+    /// Runs to the end, and returns all of it, with what has been read already.
+    pub fn reply(&mut self) -> Result<Reply> {
+        std::iter::from_fn(|| self.next_piece()).try_for_each(|piece| piece.map(drop))?;
+        Ok(Reply {
+            finish: self.end.clone().unwrap_or(Ok(Finish::Cancelled))?,
+            text: self.text.clone(),
+            thinking: self.thinking.clone(),
+            tool_calls: self.tool_calls.clone(),
+            prompt_ids: self.prompt.clone(),
+            ids: self.ids().into(),
+            logprobs: self.logprobs().into(),
+            cached_tokens: self.cached_tokens(),
+        })
     }
 
     /// The next piece of text or of thinking, or the next call of a tool.
@@ -125,130 +127,101 @@ impl Generation {
                 return next.transpose();
             }
             heed();
-            self.model.turns.once(|| self.has_news(), Scheduler::step);
+            self.subscription().inspect(|it| _ = it.model.turns.once(|| self.has_news(), Scheduler::step));
         }
     }
 
     /// The tokens of the prompt.
     pub fn prompt_ids(&self) -> &[u32] {
-        &self.tokens[..self.prompt_len]
+        &self.prompt
     }
 
     /// The tokens generated so far, including the one that ended the text.
     pub fn ids(&self) -> &[u32] {
-        &self.tokens[self.prompt_len..]
+        &self.written.ids
     }
 
     /// How likely each of [`ids`](Self::ids) was, if that was asked for.
     pub fn logprobs(&self) -> &[Logprobs] {
-        self.logprobs.as_deref().unwrap_or_default()
+        &self.written.logprobs
     }
 
     /// How many tokens of the prompt came from the cache. Known after the first piece.
     pub fn cached_tokens(&self) -> usize {
-        self.mailbox.open().cached
+        self.subscription().map_or(0, |it| it.mailbox.open().cached)
     }
 
     /// Why the generation ended, once it has, unless that was an error.
-    pub fn finish(&self) -> Option<Finish> {
-        self.finish
+    pub fn finished(&self) -> Option<Finish> {
+        self.end.as_ref()?.as_ref().ok().copied()
     }
 
     /// A handle that ends this generation.
     pub fn canceller(&self) -> Cancel {
-        self.mailbox.cancel.clone()
+        self.cancel.clone()
+    }
+
+    fn subscription(&self) -> Option<&Subscription> {
+        if let Source::Scheduler(subscription) = &self.source { Some(subscription) } else { None }
     }
 
     pub(crate) fn start(&mut self) {
-        self.job.take().into_iter().for_each(|job| self.model.turns.submit(job));
+        if let Source::Scheduler(subscription) = &mut self.source {
+            subscription.start();
+        }
     }
 
     pub(crate) fn has_news(&self) -> bool {
-        self.mailbox.has_news()
+        self.subscription().is_none_or(|it| it.mailbox.has_news())
     }
 
     pub(crate) fn wait(&self, is_ready: impl Fn() -> bool) {
-        self.model.turns.until(is_ready, Scheduler::step);
+        self.subscription().inspect(|it| it.model.turns.until(is_ready, Scheduler::step));
     }
 
-    /// The next piece or the end, if no step is needed to know it.
+    /// The next piece or the end, if it takes no more than a moment to know it.
     pub(crate) fn poll(&mut self) -> Option<Result<Option<Piece>>> {
-        while self.pieces.is_empty() && self.finish.is_none() && !self.has_failed {
+        while self.written.pieces.is_empty() && self.end.is_none() {
             match self.receive()? {
-                Ok(Received::Token(token)) => self.read(token),
-                Ok(Received::End(finish)) => {
-                    let is_stopped = self.reader.finish(&mut self.pieces);
-                    self.end(if is_stopped { Finish::Stop } else { finish });
-                }
-                Err(cause) => {
-                    self.has_failed = true;
-                    return Some(Err(cause));
-                }
+                Ok(finish) => finish.into_iter().for_each(|finish| self.close(finish)),
+                Err(cause) => return Some(Err(self.fail(cause))),
             }
         }
-        self.has_called |= self.pieces.front().is_some_and(is_call);
-        Some(Ok(self.pieces.pop_front()))
+        let piece = self.written.pieces.pop_front();
+        match &piece {
+            Some(Piece::Text(text)) => self.text += text,
+            Some(Piece::Thinking(thought)) => self.thinking += thought,
+            Some(Piece::ToolCall(call)) => self.tool_calls.push(call.clone()),
+            _ => {}
+        }
+        Some(Ok(piece))
     }
 
-    fn receive(&self) -> Option<Result<Received>> {
-        if self.mailbox.cancel.is_cancelled() {
-            return Some(Ok(Received::End(Finish::Cancelled)));
-        }
-        let mut mail = self.mailbox.open();
-        mail.tokens
-            .pop_front()
-            .map(|token| Ok(Received::Token(token)))
-            .or_else(|| Some(mail.end.clone()?.map(Received::End)))
-    }
-
-    fn read(&mut self, token: Logprobs) {
-        self.tokens.push(token.id);
-        if !self.end_tokens.contains(&token.id) && self.reader.push(token.id, &mut self.pieces) {
-            self.end(Finish::Stop);
-        }
-        if let Some(logprobs) = &mut self.logprobs {
-            logprobs.push(token);
+    /// `None` if nothing has come.
+    fn receive(&mut self) -> Option<Result<Option<Finish>>> {
+        let Self { source, written, cancel, .. } = self;
+        let author = match source {
+            Source::Scheduler(subscription) => return subscription.receive(written),
+            Source::Author(author) => author,
+        };
+        match lock(author).advance(&mut written.ids, &mut written.pieces, cancel) {
+            _ if cancel.is_cancelled() => Some(Ok(Some(Finish::Cancelled))),
+            Ok(None) if written.pieces.is_empty() => None,
+            news => Some(news),
         }
     }
 
-    fn end(&mut self, finish: Finish) {
-        let has_called = self.has_called || self.pieces.iter().any(is_call);
-        self.finish = Some(if finish == Finish::End && has_called { Finish::ToolCalls } else { finish });
-        self.mailbox.cancel.cancel();
+    fn close(&mut self, finish: Finish) {
+        let is_call = |piece: &Piece| matches!(piece, Piece::ToolCall(_));
+        let has_called = !self.tool_calls.is_empty() || self.written.pieces.iter().any(is_call);
+        self.end = Some(Ok(if finish == Finish::End && has_called { Finish::ToolCalls } else { finish }));
+        self.cancel.cancel();
     }
 
-    /// The reply that `pieces` make, once it has finished.
-    #[doc(hidden)]
-    pub fn sum_up(&self, pieces: Vec<Piece>) -> Reply {
-        let (mut text, mut thinking, mut tool_calls) = (String::new(), String::new(), Vec::new());
-        for piece in pieces {
-            match piece {
-                Piece::Text(piece) => text += &piece,
-                Piece::Thinking(piece) => thinking += &piece,
-                Piece::ToolCall(call) => tool_calls.push(call),
-                _ => {}
-            }
-        }
-        Reply {
-            text,
-            thinking,
-            tool_calls,
-            prompt_ids: self.prompt_ids().into(),
-            ids: self.ids().into(),
-            logprobs: self.logprobs().into(),
-            cached_tokens: self.cached_tokens(),
-            finish: self.finish.unwrap_or(Finish::Cancelled),
-        }
+    fn fail(&mut self, cause: Error) -> Error {
+        self.end = Some(Err(cause.clone()));
+        cause
     }
-}
-
-enum Received {
-    Token(Logprobs),
-    End(Finish),
-}
-
-fn is_call(piece: &Piece) -> bool {
-    matches!(piece, Piece::ToolCall(_))
 }
 
 impl Iterator for Generation {
@@ -262,17 +235,8 @@ impl Iterator for Generation {
 
 impl std::iter::FusedIterator for Generation {}
 
-impl Drop for Generation {
-    fn drop(&mut self) {
-        self.mailbox.cancel.cancel();
-        if self.job.is_none() && !std::thread::panicking() {
-            self.model.turns.until(|| self.mailbox.open().end.is_some(), Scheduler::retire);
-        }
-    }
-}
-
 impl std::fmt::Debug for Generation {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Generation").field("ids", &self.ids()).field("finish", &self.finish).finish_non_exhaustive()
+        f.debug_struct("Generation").field("ids", &self.ids()).field("end", &self.end).finish_non_exhaustive()
     }
 }

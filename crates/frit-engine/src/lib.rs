@@ -23,6 +23,8 @@ mod sight;
 mod speak;
 mod speculate;
 mod splice;
+mod stepper;
+mod subscription;
 mod transcribe;
 pub mod trial;
 mod turns;
@@ -36,7 +38,7 @@ pub use bench::{Benchmark, median_time};
 pub use decoder::Snapshot;
 pub use encoder::{Encoder, Overrides, PADDED_INPUTS, Reader, Sequence, batch_inputs, unpad};
 pub use frit_text::Text;
-pub use generation::{Generation, Reply};
+pub use generation::{Author, Generation, Reply};
 pub use language::{LanguageModel, Serving};
 pub use logprobs::Logprobs;
 pub use mailbox::Cancel;
@@ -47,8 +49,10 @@ pub use session::{Session, Tensors, in_order, named};
 pub use sight::{ImageEncoder, resizing};
 pub use speak::{Recital, Sentence, SpeakOptions, Speaker};
 pub use splice::Run;
+pub use stepper::{Cache, Stepper};
 pub use transcribe::{Dictation, Heard, Transcriber, Utterance};
 pub use viewer::Viewer;
+pub use writer::Picker;
 
 /// Locks what stays usable even if another thread panicked with it.
 pub fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use frit_base::Result;
+use frit_base::{Result, bail};
 use frit_text::{Constraint, Sampler, Sampling};
 
 use crate::logprobs::Distribution;
@@ -92,5 +92,27 @@ impl Writer {
             *counts.entry(id).or_default() += 1.0;
         }
         Ok(id)
+    }
+}
+
+/// Samples as a generation does, from logits that come from anywhere.
+pub struct Picker(Writer);
+
+impl Picker {
+    /// For what follows `prompt`.
+    pub fn new(request: Request, prompt: &[u32]) -> Result<Self> {
+        request.check()?;
+        let ends = Ends { tokens: Vec::new(), limit: (usize::MAX, Finish::MaxTokens) };
+        Writer::new(request, ends, prompt, None).map(Self)
+    }
+
+    /// Chooses the next token.
+    pub fn pick(&mut self, logits: &[f32]) -> Result<u32> {
+        let Writer { request, counts, .. } = &self.0;
+        let highest = request.logit_bias.iter().map(|(id, _)| id).chain(counts.keys().next_back()).max();
+        if let Some(id) = highest.filter(|&&id| id as usize >= logits.len()) {
+            bail!(Input, "the token id {id} has a bias or a penalty, but there are {} logits", logits.len());
+        }
+        self.0.choose(logits)
     }
 }

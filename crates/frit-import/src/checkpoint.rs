@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use frit_base::{Bytes, Context, Deferred, Files, Result, bail, ensure, error, files};
 use frit_package::{Card, Package};
@@ -13,6 +14,7 @@ use crate::decoder::{self, Names};
 use crate::encoder;
 use crate::encoder::pipeline::Pipeline;
 use crate::families::{self, Architecture};
+use crate::provider::{Claim, Registered, by_setting};
 use crate::quantized::{self, Method};
 use crate::settings::Settings;
 use crate::smolvlm;
@@ -31,9 +33,17 @@ pub const GENERATION_CONFIG: &str = "generation_config.json";
 
 pub fn import(folder: &Path) -> Result<Package> {
     ensure!(folder.join(CONFIG).exists(), NotFound, "{}: the folder has no {CONFIG}", folder.display());
-    let Described { config, settings, quantization } = config(folder)?;
     let mut sources = vec![(std::path::absolute(folder.join(CONFIG))?, files::map(&folder.join(CONFIG))?)];
     let mut files = text_files(folder);
+    if let Some(provider) = provider(folder)? {
+        let mut settings = Settings::read(&folder.join(CONFIG))?;
+        let quantization = quantized::method(&mut settings).at(|| folder.join(CONFIG).display().to_string())?;
+        let tensors = store(read_tensors(folder, &mut sources)?, quantization.as_deref()).at(|| folder.display())?;
+        let package =
+            Package { files, card: card(folder, settings.require("model_type")?), sources, ..Package::default() };
+        return provider.import(folder, settings.0, tensors, package);
+    }
+    let Described { config, settings, quantization } = config(folder)?;
     let mut tensors = read_tensors(folder, &mut sources)?;
     let store = |tensors| store(tensors, quantization.as_deref());
     let package = match config {
@@ -67,6 +77,11 @@ pub fn import(folder: &Path) -> Result<Package> {
         sources,
         ..package.at(|| folder.display())?
     })
+}
+
+/// The provider that claims a checkpoint's `model_type`. A config that cannot be read is reported by whoever needs it.
+pub(crate) fn provider(folder: &Path) -> Result<Option<Arc<Registered>>> {
+    by_setting(folder, &Settings::read(&folder.join(CONFIG)).unwrap_or_default().0, "model_type", Claim::ModelType)
 }
 
 fn build_decoder(config: &decoder::Config, settings: &Settings, mut store: Store) -> Result<Package> {

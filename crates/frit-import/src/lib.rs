@@ -11,6 +11,7 @@
 //! This crate is internal to frit and has no stable interface.
 #![forbid(unsafe_code)]
 
+mod blueprint;
 mod checkpoint;
 mod decoder;
 mod encoder;
@@ -24,6 +25,7 @@ pub mod onnx;
 mod params;
 pub mod peft;
 mod piper;
+mod provider;
 mod quantized;
 mod settings;
 mod siglip;
@@ -38,7 +40,9 @@ use std::path::Path;
 use frit_base::{Files, Progress, Result, ensure};
 use frit_package::Package;
 
+pub use crate::blueprint::Blueprint;
 use crate::location::{Location, Need};
+pub use crate::provider::{Claim, ClaimedModel, Provider, import_claimed, register_provider};
 
 /// Reads a model or a PEFT adapter from a GGUF or ONNX file, a folder or the Hugging Face Hub.
 ///
@@ -59,12 +63,17 @@ pub fn import(source: &Path, progress: &Progress) -> Result<Package> {
 
 /// A model's tokenizer, chat template and generation defaults, whatever its family.
 ///
-/// Of a checkpoint on the Hub, only these are downloaded. An adapter gives none, since they may be its base's.
+/// Of a checkpoint on the Hub, only these are downloaded. An adapter gives none, since they may be its base's, and
+/// nor does a provider's model, since the provider may replace them.
 pub fn text_files(source: &Path, progress: &Progress) -> Result<Option<Files>> {
+    if provider::by_name(source)?.is_some() {
+        return Ok(None);
+    }
     let path = Location::find(source, Need::Text, progress)?.path;
     ensure!(!onnx::is_onnx(&path), Unsupported, "an ONNX file holds no tokenizer; name the folder or Hub id that does");
     if !path.is_dir() {
-        return gguf::text_files(&path).map(Some);
+        return gguf::text_files(&path);
     }
-    Ok((!peft::is_adapter(&path)).then(|| checkpoint::text_files(&path)))
+    let is_plain = !peft::is_adapter(&path) && checkpoint::provider(&path)?.is_none();
+    Ok(is_plain.then(|| checkpoint::text_files(&path)))
 }

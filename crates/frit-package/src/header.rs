@@ -21,10 +21,23 @@ pub const SPLICES: &str = "splices";
 pub const VOICES: &str = "voices";
 pub const COMPANIONS: &str = "companions";
 pub const PIPELINES: &str = "pipelines";
+pub const PROGRAMS: &str = "programs";
+pub const CUSTOM_OPS: &str = "custom_ops";
 pub const ADAPTER: &str = "adapter";
 /// The features that this reader implements.
-const FEATURES: &[&str] =
-    &[ADAPTER, COMPANIONS, PIPELINES, ENCODERS, IMAGE_EMBEDDERS, HEARING, LINKED_WEIGHTS, SPLICES, VOICES];
+const FEATURES: &[&str] = &[
+    ADAPTER,
+    COMPANIONS,
+    CUSTOM_OPS,
+    PIPELINES,
+    PROGRAMS,
+    ENCODERS,
+    IMAGE_EMBEDDERS,
+    HEARING,
+    LINKED_WEIGHTS,
+    SPLICES,
+    VOICES,
+];
 
 const MAX_HEADER: u64 = 128 << 20;
 const MAX_ITEMS: usize = 1 << 20;

@@ -28,6 +28,7 @@ mod link;
 mod package;
 pub mod pipeline;
 mod prefix;
+pub mod program;
 mod read;
 mod seal;
 pub mod sight;

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::encoder::Reading;
 use crate::hearing::Hearing;
 use crate::pipeline::Pipeline;
+use crate::program::Program;
 use crate::sight::{Matching, Sight};
 use crate::splice::Tiling;
 use crate::voice::Voice;
@@ -93,6 +94,8 @@ pub enum Entry {
     },
     /// The same, through several functions.
     Pipeline(Pipeline),
+    /// Any of several tasks, by a WebAssembly module.
+    Program(Program),
     /// A language model, whose function takes one [step](frit_ir::step).
     Generate {
         /// The function to call.
@@ -199,13 +202,15 @@ pub enum Fidelity {
 
 impl Entry {
     /// The tasks that an entry may have. The main entry of a package is the one whose task comes first.
-    pub const TASKS: [&str; 8] = ["generate", "see", "embed", "embed_images", "rerank", "transcribe", "speak", "run"];
+    pub const TASKS: [&str; 9] =
+        ["generate", "see", "chat", "embed", "embed_images", "rerank", "transcribe", "speak", "run"];
 
     /// The names of all functions that it calls.
     pub fn functions(&self) -> Vec<&str> {
         match self {
             Self::Transcribe { encoder, decoder, .. } => vec![encoder, decoder],
             Self::Pipeline(pipeline) => pipeline.stages.iter().map(|stage| &*stage.function).collect(),
+            Self::Program(program) => program.functions.iter().map(String::as_str).collect(),
             _ => vec![self.function()],
         }
     }
@@ -222,6 +227,7 @@ impl Entry {
             | Self::Speak { function, .. }
             | Self::Rerank { function, .. } => function,
             Self::Pipeline(pipeline) => pipeline.stages.first().map_or("", |stage| &stage.function),
+            Self::Program(program) => program.functions.first().map_or("", String::as_str),
         }
     }
 
@@ -229,6 +235,7 @@ impl Entry {
     pub fn task(&self) -> &'static str {
         match self {
             Self::Run { .. } | Self::Pipeline(_) => "run",
+            Self::Program(program) => program.task.name(),
             Self::Generate { .. } => "generate",
             Self::See { .. } => "see",
             Self::Embed { .. } => "embed",
@@ -237,6 +244,11 @@ impl Entry {
             Self::Transcribe { .. } => "transcribe",
             Self::Speak { .. } => "speak",
         }
+    }
+
+    /// Its program, if it is one.
+    pub fn program(&self) -> Option<&Program> {
+        if let Self::Program(program) = self { Some(program) } else { None }
     }
 
     /// How its vectors compare with those of texts, if it embeds images.
@@ -267,19 +279,21 @@ impl Package {
         self.entries.values().chain(self.companions.iter().flat_map(|it| it.entries.values()))
     }
 
-    /// Refuses a pipeline for a `deed` that needs one function.
-    pub fn refuse_pipeline(&self, deed: &str) -> Result<()> {
+    /// Refuses a pipeline or a program for a `deed` that needs one function.
+    pub fn require_graph(&self, deed: &str) -> Result<()> {
+        let is_program = matches!(self.main_entry(), Ok(Entry::Program(_)));
+        ensure!(!is_program, Unsupported, "a program cannot {deed}; use the model of one of its functions");
         let is_pipeline = matches!(self.main_entry(), Ok(Entry::Pipeline(_)));
         ensure!(!is_pipeline, Unsupported, "a pipeline cannot {deed}; use the model of one of its stages");
         Ok(())
     }
 
-    /// Refuses a pipeline, and a package of several models, for a `deed` that needs one model.
+    /// Refuses those, and a package of several models, for a `deed` that needs one model.
     pub fn require_alone(&self, deed: &str) -> Result<()> {
         let tasks = Vec::from_iter(self.all_entries().map(Entry::task)).join(", ");
         let is_alone = self.companions.is_empty();
         ensure!(is_alone, Unsupported, "a package of several models ({tasks}) cannot {deed}; use one of their sources");
-        self.refuse_pipeline(deed)
+        self.require_graph(deed)
     }
 
     /// Without the entries for other tasks, or the functions that only they call.
@@ -288,6 +302,12 @@ impl Package {
         let called = Vec::from_iter(self.entries.values().flat_map(Entry::functions));
         self.functions.retain(|name, _| called.contains(&name.as_str()));
         self
+    }
+
+    /// Drops the values of the params, once those are bound. What a program reads stays.
+    pub fn drop_params(&mut self) {
+        let read = BTreeSet::from_iter(self.entries.values().filter_map(Entry::program).flat_map(|it| &it.weights));
+        self.weights.retain(|name, _| read.contains(name));
     }
 
     /// Drops what was computed with the weights, which are about to change.

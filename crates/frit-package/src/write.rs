@@ -6,13 +6,13 @@ use std::path::Path;
 
 use frit_base::checksum::Summer;
 use frit_base::{Context, ErrorKind, Progress, Result, Unit, ensure, files};
-use frit_ir::{Weight, Weights, text};
+use frit_ir::{Function, Weight, Weights, text};
 use miniz_oxide::deflate::compress_to_vec;
 
 use crate::container::{Sink, dir, flat, zip};
 use crate::header::{
-    ADAPTER, COMPANIONS, Data, ENCODERS, File, HEARING, Header, IMAGE_EMBEDDERS, LINKED_WEIGHTS, MAX_INFLATED, Member,
-    PIPELINES, Part, Prefix, Record, SPLICES, VOICES, is_plain_char,
+    ADAPTER, COMPANIONS, CUSTOM_OPS, Data, ENCODERS, File, HEARING, Header, IMAGE_EMBEDDERS, LINKED_WEIGHTS,
+    MAX_INFLATED, Member, PIPELINES, PROGRAMS, Part, Prefix, Record, SPLICES, VOICES, is_plain_char,
 };
 use crate::link::Linker;
 use crate::seal::Sealer;
@@ -121,19 +121,23 @@ impl<'a> Writer<'a> {
             parts.add_prefix(&format!("prefixes/{number}"), prefix, threads)?;
         }
         let sources = self.linker.finish(threads)?;
+        let models = package.companions.iter().flat_map(|it| it.package()).chain([package]);
+        let has_custom_op = models.flat_map(|it| it.functions.values()).any(Function::has_custom_op);
         let encodes = package.all_entries().any(|entry| entry.reading().is_some());
         let pads_or_sees =
             |entry: &crate::Entry| entry.matching().is_some() || entry.reading().is_some_and(|it| it.padding.is_some());
         let features = [
             package.adapter.as_ref().map(|_| ADAPTER),
             (!companions.is_empty()).then_some(COMPANIONS),
+            has_custom_op.then_some(CUSTOM_OPS),
             encodes.then_some(ENCODERS),
             package.all_entries().any(pads_or_sees).then_some(IMAGE_EMBEDDERS),
-            package.all_entries().any(|entry| entry.task() == "transcribe").then_some(HEARING),
+            package.all_entries().any(|entry| matches!(entry, Entry::Transcribe { .. })).then_some(HEARING),
             (!sources.is_empty()).then_some(LINKED_WEIGHTS),
             package.all_entries().any(|entry| matches!(entry, Entry::Pipeline(_))).then_some(PIPELINES),
+            package.all_entries().any(|entry| entry.program().is_some()).then_some(PROGRAMS),
             package.all_entries().any(|entry| entry.task() == "see").then_some(SPLICES),
-            package.all_entries().any(|entry| entry.task() == "speak").then_some(VOICES),
+            package.all_entries().any(|entry| matches!(entry, Entry::Speak { .. })).then_some(VOICES),
         ];
         Ok(Header {
             writer: concat!("frit ", env!("CARGO_PKG_VERSION")).into(),

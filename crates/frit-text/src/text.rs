@@ -49,7 +49,8 @@ impl Text {
         self.get(&self.defaults, Defaults::load)
     }
 
-    pub(crate) fn end_tokens(&self) -> Result<Vec<u32>> {
+    /// The tokens that end a reply.
+    pub fn end_tokens(&self) -> Result<Vec<u32>> {
         Ok(self.defaults()?.end_tokens.iter().copied().chain(self.tokenizer()?.end_token()).collect())
     }
 

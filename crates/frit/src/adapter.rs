@@ -116,7 +116,7 @@ fn identity(source: &Path) -> PathBuf {
 /// Makes the adapter that was read from `source` part of `model`, which was opened from `base` if that is the one it names.
 fn apply(model: &mut Package, source: &Path, adapter: Package, base: Option<PathBuf>, merge: Merge) -> Result<()> {
     ensure!(model.applied.len() < MAX_DEPTH, Limit, "a model takes at most {MAX_DEPTH} adapters");
-    model.refuse_pipeline("take an adapter")?;
+    model.require_graph("take an adapter")?;
     let fitted = peft::fit(&adapter, model, &lora::shapes(model)?);
     let fitted = fitted.at(|| match model.lineage.altered.is_empty() {
         true => "the adapter",

@@ -6,7 +6,7 @@ use frit_bake::{Calibration, Profile, Recipe, Study, WeightsPolicy};
 use frit_base::{Result, ensure, files};
 use frit_cpu::Cpu;
 use frit_import::onnx::Source;
-use frit_package::{Package, WriteOptions};
+use frit_package::{Entry, Package, WriteOptions};
 use frit_train::lora::Merge;
 
 use crate::{BakeOptions, BakeReport, Graph, ModelOptions, Password, Tensor, adapter, bundle, prefix};
@@ -87,7 +87,7 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
         Unsupported,
         "the model's graph depends on its inputs' values, so its weights can be neither rounded nor linked in a bake"
     );
-    let hears = package.main_entry().is_ok_and(|entry| entry.task() == "transcribe");
+    let hears = package.main_entry().is_ok_and(|entry| matches!(entry, Entry::Transcribe { .. }));
     ensure!(
         !hears || !budgeted && options.calibrate.is_empty(),
         Unsupported,
@@ -96,10 +96,14 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
     if hears && calibrates && !options.skip_measuring {
         tracing::warn!("what rounding loses is not measured for a model that transcribes");
     }
+    let is_program = package.main_entry().is_ok_and(|entry| entry.program().is_some());
+    if is_program && calibrates && !options.skip_measuring {
+        tracing::warn!("what rounding loses is not measured for a program");
+    }
     if budgeted {
         package.require_alone("be baked to a budget")?;
     } else if !options.calibrate.is_empty() {
-        package.refuse_pipeline("be measured on files")?;
+        package.require_graph("be measured on files")?;
     }
     package.prefixes = prefix::blanks(&package, options)?;
     let recipe =
@@ -111,7 +115,7 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
     if let Some(budget) = budget {
         package = study(out, options)?.fit(&package, budget, &|package| frit_package::size(package, out, &writing))?;
         report.fitted(&package);
-    } else if report.is_lossy() && !options.skip_measuring {
+    } else if report.is_lossy() && !options.skip_measuring && !is_program {
         study(out, options)?.measure(&source, &mut package)?;
     }
     prefix::fill(&mut package, options)?;

@@ -3,7 +3,7 @@
 use std::io::{Seek, Write};
 use std::path::Path;
 
-use frit_base::{Context, Result, Unit, ensure, files};
+use frit_base::{Context, Progress, Result, Unit, ensure, files};
 use frit_engine::{Reader, Sequence};
 use frit_import::tensors::npy_header;
 use frit_package::encoder::{EMBEDDING, SCORES};
@@ -13,6 +13,10 @@ use crate::{EmbedOptions, Model, RerankOptions};
 
 /// How errors refer to one of a list of texts.
 const TEXT: &str = "the text at index";
+/// How many lines of a file a program is given at once.
+const LINES: usize = 256;
+
+type TakeLine<'a> = dyn FnMut(usize, &[f32], Option<Cut>) -> Result<()> + 'a;
 
 /// A text that was longer than the model reads, and lost its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +101,9 @@ impl Model {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Embeddings> {
+        if let Some(program) = self.program("embed")? {
+            return program.embed(owned(texts), options);
+        }
         let (encoder, mut result) = (self.encoder("embed")?, Embeddings::default());
         encoder.width(EMBEDDING)?;
         let reader = Reader::new(self.tokenizer_for("embed")?.0.tokenizer()?, encoder.reading(), options.overrides())?;
@@ -124,33 +131,29 @@ impl Model {
         out: impl AsRef<Path>,
         options: &EmbedOptions,
     ) -> Result<EmbeddedFile> {
-        let (path, out, encoder) = (texts.as_ref(), out.as_ref(), self.encoder("embed")?);
-        let reader = Reader::new(self.tokenizer_for("embed")?.0.tokenizer()?, encoder.reading(), options.overrides())?;
+        let (path, out) = (texts.as_ref(), out.as_ref());
+        self.runner("embed")?;
         let is_source = out.canonicalize().is_ok_and(|out| path.canonicalize().is_ok_and(|path| path == out));
         ensure!(!is_source, Input, "will not replace {}, which the texts are read from", out.display());
         let lines = || Lines::open(path, options.field.as_deref());
         // A bad line shows now, and not after hours. A pipe can be read only once.
         let total = if path.is_file() { lines()?.try_fold(0, |count, line| line.map(|_| count + 1))? } else { 0 };
 
-        let sequences = lines()?
-            .map(|line| line.and_then(|(number, text)| reader.read(number, &text).at(|| format!("line {number}"))));
-        let mut result = EmbeddedFile { dimensions: encoder.width(EMBEDDING)?, ..EmbeddedFile::default() };
+        let (lines, mut result) = (lines()?, EmbeddedFile::default());
         files::replace(out, |file| {
-            file.write_all(&npy_header(0, result.dimensions))?;
-            encoder.encode(sequences, "line", options.batch_tokens, &mut |sequence, output, vector| {
-                if output == EMBEDDING {
-                    vector.iter().try_for_each(|value| file.write_all(&value.to_le_bytes()))?;
-                    let cut = Cut::of(sequence);
-                    (result.cut, result.first_cut) = (result.cut + cut.iter().count(), result.first_cut.or(cut));
-                    result.rows += 1;
-                    result.blank_lines = sequence.number - result.rows;
-                    options.progress.report(
-                        "embedding",
-                        result.rows as u64,
-                        total.max(result.rows as u64),
-                        Unit::Steps,
-                    );
-                }
+            file.write_all(&npy_header(0, 0))?;
+            self.embed_lines(lines, options, &mut |number, vector, cut| {
+                let (found, first) = (vector.len(), result.dimensions);
+                ensure!(
+                    result.rows == 0 || found == first,
+                    Format,
+                    "line {number} has {found} dimensions, not {first}"
+                );
+                vector.iter().try_for_each(|value| file.write_all(&value.to_le_bytes()))?;
+                (result.cut, result.first_cut) = (result.cut + cut.iter().count(), result.first_cut.or(cut));
+                (result.rows, result.dimensions) = (result.rows + 1, found);
+                result.blank_lines = number - result.rows;
+                options.progress.report("embedding", result.rows as u64, total.max(result.rows as u64), Unit::Steps);
                 Ok(())
             })?;
             ensure!(result.rows > 0, Input, "{} has no texts", path.display());
@@ -160,8 +163,36 @@ impl Model {
         Ok(result)
     }
 
+    /// Gives `take` the number and the vector of each line, and says if it was cut.
+    fn embed_lines(&self, mut lines: Lines<'_>, options: &EmbedOptions, take: &mut TakeLine<'_>) -> Result<()> {
+        if let Some(program) = self.program("embed")? {
+            let quiet = options.clone().progress(Progress::default());
+            loop {
+                let (numbers, texts): (Vec<_>, _) = lines.by_ref().take(LINES).collect::<Result<_>>()?;
+                let Some(first) = numbers.first() else { return Ok(()) };
+                let vectors = program.embed(texts, &quiet).at(|| format!("from line {first}"))?.vectors;
+                numbers.iter().zip(vectors).try_for_each(|(&number, vector)| take(number, &vector, None))?;
+            }
+        }
+        let encoder = self.encoder("embed")?;
+        encoder.width(EMBEDDING)?;
+        let reader = Reader::new(self.tokenizer_for("embed")?.0.tokenizer()?, encoder.reading(), options.overrides())?;
+        let read = |(number, text): (usize, String)| reader.read(number, &text).at(|| format!("line {number}"));
+        encoder.encode(
+            lines.map(|line| line.and_then(read)),
+            "line",
+            options.batch_tokens,
+            &mut |sequence, output, vector| {
+                if output == EMBEDDING { take(sequence.number, vector, Cut::of(sequence)) } else { Ok(()) }
+            },
+        )
+    }
+
     /// Scores how well each text answers `query`, with a cross-encoder.
     pub fn rerank(&self, query: &str, texts: &[impl AsRef<str>], options: &RerankOptions) -> Result<Scores> {
+        if let Some(program) = self.program("rerank")? {
+            return program.rerank(query, owned(texts), options);
+        }
         let (encoder, mut result) = (self.encoder("rerank")?, Scores::default());
         let labels = encoder.width(SCORES)?;
         ensure!(labels == 1, Unsupported, "the model has {labels} labels, not one score; `run` gives their logits");
@@ -185,4 +216,8 @@ fn numbered(
     read: impl Fn(usize, &str) -> Result<Sequence>,
 ) -> impl Iterator<Item = Result<Sequence>> {
     texts.iter().enumerate().map(move |(index, text)| read(index, text.as_ref()).at(|| format!("{TEXT} {index}")))
+}
+
+fn owned(texts: &[impl AsRef<str>]) -> Vec<String> {
+    texts.iter().map(|text| text.as_ref().into()).collect()
 }

@@ -14,6 +14,8 @@ use crate::{Matching, ModelOptions, Tokenizer};
 pub(crate) struct Entries {
     slots: Vec<(&'static str, Slot)>,
     tasks: Vec<&'static str>,
+    /// The tasks that programs answer.
+    programs: Vec<&'static str>,
     /// How the vectors of images and texts compare, if it embeds both.
     pub matching: Option<Matching>,
 }
@@ -34,6 +36,7 @@ impl Entries {
         options: &ModelOptions,
     ) -> Result<Self> {
         let main = if Source::carried_by(&package).is_some() { "run" } else { package.main_entry()?.task() };
+        let programs = Vec::from_iter(package.all_entries().filter(|it| it.program().is_some()).map(Entry::task));
         let (matching, mut others) = (package.all_entries().find_map(Entry::matching), Vec::new());
         for task in package.entries.values().map(Entry::task).filter(|&task| task != main) {
             let (package, tokenizer) = (package.clone().only(task), tokenizer.clone());
@@ -66,12 +69,17 @@ impl Entries {
 
         let has = |task: &str| slots.iter().any(|(own, _)| *own == task);
         let can = |task: &&str| match *task {
-            "chat" => has("generate"),
-            "run" => has("run") || takes_tensors(main),
+            "chat" => has("chat") || has("generate") && !programs.contains(&"generate"),
+            "run" => has("run") || takes_tensors(main) && !programs.contains(&main),
             task => has(task),
         };
-        let tasks = ["chat"].into_iter().chain(Entry::TASKS).filter(can).collect();
-        Ok(Self { slots, matching, tasks })
+        let tasks =
+            ["chat"].into_iter().chain(Entry::TASKS.into_iter().filter(|&task| task != "chat")).filter(can).collect();
+        Ok(Self { slots, matching, tasks, programs })
+    }
+
+    pub fn is_program(&self, task: &str) -> bool {
+        self.programs.contains(&task)
     }
 
     pub fn tasks(&self) -> &[&'static str] {
@@ -80,7 +88,8 @@ impl Entries {
 
     /// The entry for `task`, if there is one. Threads that ask at once wait for one compilation.
     pub fn open(&self, task: &str) -> Option<Result<&Opened>> {
-        let stand_in = || self.slots.first().filter(|(main, _)| task == "run" && takes_tensors(main));
+        let stand_in =
+            || self.slots.first().filter(|(main, _)| task == "run" && takes_tensors(main) && !self.is_program(main));
         let (_, slot) = self.slots.iter().find(|(own, _)| *own == task).or_else(stand_in)?;
         Some(slot.as_ref().map_err(Error::clone))
     }

@@ -146,9 +146,11 @@ fn program(package: Package, options: &ExportOptions) -> Result<Program> {
 /// The model, the entry and the function that `wanted` names, by default those of the main entry.
 fn part(package: Package, wanted: Option<&str>) -> Result<(Package, Entry, String)> {
     let names = |entry: &Entry| match &entry.functions()[..] {
-        [_] => vec![entry.task().to_owned()],
+        [_] if entry.program().is_none() => vec![entry.task().to_owned()],
         several => several.iter().map(|&name| name.to_owned()).collect(),
     };
+    let is_program = package.main_entry()?.program().is_some();
+    ensure!(wanted.is_some() || !is_program, Unsupported, "a program cannot be exported; name one of its functions");
     let wanted = match (wanted, &names(package.main_entry()?)[..]) {
         (Some(wanted), _) => wanted.to_owned(),
         (None, [only]) => only.clone(),

@@ -15,7 +15,12 @@ impl Model {
     ///
     /// Messages may [have images](crate::Message::image) if the model can `see`.
     pub fn chat(&self, conversation: impl Into<Conversation>, options: &GenerateOptions) -> Result<Generation> {
-        let (room, mut conversation) = (self.room_for_prompt(options)?, conversation.into());
+        let mut conversation = conversation.into();
+        if let Some(program) = self.program("chat")? {
+            return program.chat(&conversation, options);
+        }
+        ensure!(!self.entries.is_program("generate"), Unsupported, "the model cannot chat: its program only generates");
+        let room = self.room_for_prompt(options)?;
         let (text, viewer) = (&self.tokenizer().0, conversation.images().next().map(|_| self.viewer()).transpose()?);
         let spell = |image: &_| viewer.map(|viewer| viewer.text(image, options.image_size)).unwrap_or_default();
         let expansion = viewer.map(|viewer| Expansion { placeholder: viewer.placeholder(), text: &spell });
@@ -33,12 +38,18 @@ impl Model {
 
     /// Continues `prompt`, with no chat template. Control tokens in it count.
     pub fn generate(&self, prompt: &str, options: &GenerateOptions) -> Result<Generation> {
+        if let Some(program) = self.program("generate")? {
+            return program.generate(prompt, options);
+        }
         self.language()?;
         self.generate_from_ids(&self.tokenizer().0.tokenizer()?.encode(prompt, Tokenizing::Prompt)?, options)
     }
 
     /// Continues exactly these tokens.
     pub fn generate_from_ids(&self, prompt: &[u32], options: &GenerateOptions) -> Result<Generation> {
+        if let Some(program) = self.program("generate")? {
+            return program.generate_from_ids(prompt, options);
+        }
         let (room, mut prompt) = (self.room_for_prompt(options)?, prompt.to_vec());
         if options.truncate && prompt.len() > room {
             let opening = self.tokenizer().opening()?;
@@ -122,7 +133,7 @@ impl GenerateOptions {
         Shape { format, tool_choice, single_tool_call, stop }
     }
 
-    fn request(&self, defaults: Sampling) -> Result<Request> {
+    pub(crate) fn request(&self, defaults: Sampling) -> Result<Request> {
         let searches = self.beams.is_some_and(|beams| beams > 1);
         let defaults = if searches { Sampling::default() } else { defaults };
         let request = Request {

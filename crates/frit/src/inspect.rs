@@ -73,6 +73,8 @@ pub struct EntryInfo {
     pub card: Option<Card>,
     /// Its stages, if it is a pipeline. The inputs and outputs are then those that it declares.
     pub pipeline: Option<PipelineInfo>,
+    /// Its program, if it is one. It then has no inputs and outputs of its own.
+    pub program: Option<ProgramInfo>,
     /// The most tokens in a language model's sequence, or the length that an encoder cuts a text to.
     pub context: Option<usize>,
     /// How its vectors compare with those of texts, if it embeds images.
@@ -95,6 +97,18 @@ pub struct PipelineInfo {
     pub stages: Vec<StageInfo>,
     /// Its loop, in words.
     pub repeat: Option<String>,
+}
+
+/// A WebAssembly module that answers a task.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ProgramInfo {
+    /// The file that holds it.
+    pub module: String,
+    /// The functions that it may run.
+    pub functions: Vec<String>,
+    /// The options of a request that it takes.
+    pub options: Vec<String>,
 }
 
 /// One stage of a pipeline.
@@ -188,6 +202,7 @@ fn entry_info(name: &str, entry: &Entry, model: &Package, prefix: &str) -> Resul
             let plan = pipeline.plan(&model.functions)?;
             (plan.inputs, plan.outputs, Some(pipeline_info(pipeline, prefix)))
         }
+        Entry::Program(_) => Default::default(),
         _ => {
             let function = model.function(entry.function())?;
             let outputs = function.outputs.iter().map(|(name, id)| (name.clone(), function.ty(*id).clone()));
@@ -211,6 +226,11 @@ fn entry_info(name: &str, entry: &Entry, model: &Package, prefix: &str) -> Resul
         function: format!("{prefix}{}", entry.function()),
         card: (!prefix.is_empty()).then(|| model.card.clone()),
         pipeline,
+        program: entry.program().map(|it| ProgramInfo {
+            module: format!("{prefix}{}", it.module),
+            functions: it.functions.iter().map(|name| format!("{prefix}{name}")).collect(),
+            options: it.options.clone(),
+        }),
         context,
         matching: entry.matching(),
         inputs,
@@ -259,13 +279,13 @@ fn weight_groups<'a>(weights: impl Iterator<Item = &'a Weight>) -> Vec<WeightGro
 impl Inspection {
     /// Every weight that has a name, with packed ones decoded to `f32`. A bake may have folded or dropped some.
     ///
-    /// A companion's start with its task, and a pipeline's with their function, each followed by a colon.
+    /// A companion's start with its task, and a pipeline's or a program's with their function, each followed by a colon.
     pub fn tensors(&self) -> Result<crate::Tensors> {
         let mut weights = BTreeMap::new();
         for (prefix, model) in models(&self.package)? {
-            let is_pipeline = matches!(model.main_entry(), Ok(Entry::Pipeline(_)));
+            let is_joined = matches!(model.main_entry(), Ok(Entry::Pipeline(_) | Entry::Program(_)));
             for (name, function) in &model.functions {
-                let prefix = if is_pipeline { format!("{prefix}{name}:") } else { prefix.clone() };
+                let prefix = if is_joined { format!("{prefix}{name}:") } else { prefix.clone() };
                 weights.extend(function.nodes().iter().filter_map(|node| match &node.op {
                     frit_ir::Op::Constant { value } => Some((format!("{prefix}{}", node.name.as_ref()?), value)),
                     _ => None,

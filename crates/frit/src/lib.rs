@@ -52,12 +52,21 @@ struct Training;
 #[doc = include_str!("../../../docs/cluster.md")]
 struct Clusters;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/custom-ops.md")]
+struct CustomOps;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/plugins.md")]
+struct Plugins;
+
 mod adapter;
 mod bake;
 mod bundle;
 mod choices;
 mod cluster;
 mod compare;
+mod description;
 mod device;
 mod embed;
 mod embed_images;
@@ -67,10 +76,12 @@ mod generate;
 mod inspect;
 mod lines;
 mod model;
+mod neighbours;
 mod options;
-mod pipeline;
 mod plan;
+mod plugins;
 mod prefix;
+mod program;
 mod runner;
 mod sae;
 mod session;
@@ -96,9 +107,10 @@ pub use frit_engine::{
     Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Sentence, SpeakOptions, Tensors,
 };
 pub use frit_export::{ExportReport, Footprint, Port, Signature};
+pub use frit_import::{Blueprint, Claim, ClaimedModel, Provider, register_provider};
 pub use frit_ir::{
-    Attention, Cache, DType, Dim, Element, Graph, Limits, Operand, Reduction, Segments, Span, Tensor, Type, Value,
-    Window, dims,
+    Attention, Attributes, Cache, CustomOp, DType, Dim, Element, GradientCall, Graph, KernelCall, Limits, Operand,
+    Reduction, Segments, Span, Tensor, Type, Value, Window, dims,
 };
 pub use frit_media::{Audio, Image};
 pub use frit_package::sight::Matching;
@@ -106,7 +118,8 @@ pub use frit_package::{Card, Fidelity, Password};
 pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
 pub use frit_train::{Loss, Optimizer, Step, TrainReport, Trainer, TrainerOptions, Validation, Watcher};
 pub use inspect::{
-    AdapterInfo, EntryInfo, FileInfo, Inspection, PipelineInfo, PrefixInfo, StageInfo, WeightGroup, inspect,
+    AdapterInfo, EntryInfo, FileInfo, Inspection, PipelineInfo, PrefixInfo, ProgramInfo, StageInfo, WeightGroup,
+    inspect,
 };
 pub use lines::read_lines;
 pub use model::Model;
@@ -115,6 +128,7 @@ pub use options::{
     SessionOptions,
 };
 pub use plan::{PlanOptions, plan};
+pub use plugins::{load_plugin, plugin_folder};
 pub use prefix::Prefix;
 pub use session::Session;
 pub use speak::Speech;

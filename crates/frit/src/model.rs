@@ -10,6 +10,7 @@ use frit_package::Package;
 
 use crate::device::Placer;
 use crate::entries::{Entries, Opened};
+use crate::neighbours::Caller;
 use crate::prefix::Provenance;
 use crate::runner::Runner;
 use crate::specialize::Specializer;
@@ -23,12 +24,14 @@ use crate::{Benchmark, ModelOptions, Placement, Tensor, Tensors, Tokenizer, sour
 /// If it holds several entries, such as a chat model and an embedder, each task goes to the entry of its kind. The main
 /// one is compiled at once, and each other at its first use.
 pub struct Model {
-    pub(crate) entries: Entries,
+    pub(crate) entries: Arc<Entries>,
     /// For an ONNX file, what runs inputs whose shapes are at odds with its names for them.
-    fallback: Option<Mutex<Specializer>>,
+    fallback: Option<Arc<Mutex<Specializer>>>,
     backend: Arc<Placer>,
     tokenizer: Tokenizer,
-    pub(crate) provenance: Provenance,
+    pub(crate) provenance: Arc<Provenance>,
+    /// In the copy through which a program asks other entries, who is asking.
+    pub(crate) caller: Option<Caller>,
 }
 
 impl Model {
@@ -38,7 +41,8 @@ impl Model {
     ///
     /// The files are mapped into memory, and must not be written to while the model is open.
     ///
-    /// A `.json` file describes a pipeline of models, as `docs/pipelines.md` specifies.
+    /// A `.json` file describes a pipeline (`docs/pipelines.md`) or a package (`docs/programs.md`). A
+    /// [`Provider`](crate::Provider) may claim any source but a `.frit` file.
     pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
         let (source, backend) =
             (source.as_ref(), Placer::new(options.device, options.threads, options.no_host_fallback)?);
@@ -80,8 +84,8 @@ impl Model {
         let tokenizer = Tokenizer::lazy(package.files.clone());
         // The file itself has no autoencoder in it.
         let fallback = Source::behind(&package).filter(|_| options.sae.is_none());
-        let fallback = fallback.map(|source| Specializer::new(source, backend.clone(), options).into());
-        let provenance = Provenance::new(source, &package, options);
+        let fallback = fallback.map(|source| Arc::new(Specializer::new(source, backend.clone(), options).into()));
+        let provenance = Provenance::new(source, &package, options).into();
         let (prefixes, is_as_baked) = (package.prefixes.clone(), package.stored.is_some() && options.quant.is_none());
         let entries = std::thread::scope(|scope| {
             let preload = || tokenizer.0.preload();
@@ -92,9 +96,16 @@ impl Model {
             }
             Entries::new(package, &tokenizer, backend.clone(), options)
         });
-        let model = Self { entries: entries?, fallback, backend, tokenizer, provenance };
+        let model = Self { entries: entries?.into(), fallback, backend, tokenizer, provenance, caller: None };
         model.restore_baked(&prefixes, is_as_baked)?;
         Ok(model)
+    }
+
+    /// The same model, for a program to ask.
+    pub(crate) fn called_by(&self, caller: Option<Caller>) -> Self {
+        let Self { entries, fallback, backend, tokenizer, provenance, .. } = self;
+        let (entries, fallback, backend) = (entries.clone(), fallback.clone(), backend.clone());
+        Self { entries, fallback, backend, tokenizer: tokenizer.clone(), provenance: provenance.clone(), caller }
     }
 
     /// Named tensors in, named tensors out.
@@ -108,6 +119,9 @@ impl Model {
     /// A pipeline takes and gives what it declares. A model with an entry for `run` among others runs that one.
     pub fn run(&self, inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Tensors> {
         let inputs = named(inputs)?;
+        if let Some(program) = self.program("run")? {
+            return program.run(inputs);
+        }
         match self.runner("run")? {
             Runner::Language(model) => model.run(&inputs, None),
             Runner::Encoder(encoder) => encoder.run(&inputs),
@@ -119,7 +133,9 @@ impl Model {
             },
             Runner::Pipeline(stages) => lock(stages).run(&inputs),
             Runner::Specializing(model) => lock(model).run(&inputs),
-            Runner::Images(_) | Runner::Transcriber(_) | Runner::Viewer(_) => Err(self.lacks("run")),
+            Runner::Images(_) | Runner::Transcriber(_) | Runner::Viewer(_) | Runner::Program(_) => {
+                Err(self.lacks("run"))
+            }
             Runner::Voice(speaker) => lock(&speaker.session).run(&inputs),
         }
     }
@@ -153,7 +169,7 @@ impl Model {
         self.backend.placement()
     }
 
-    /// What it can do, of `chat`, `generate`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and `run`.
+    /// What it can do, of `chat`, `generate`, `see`, `embed`, `embed_images`, `rerank`, `transcribe`, `speak` and `run`.
     pub fn tasks(&self) -> &[&'static str] {
         self.entries.tasks()
     }
@@ -208,6 +224,8 @@ impl Model {
     }
 
     pub(crate) fn language(&self) -> Result<&Arc<LanguageModel>> {
+        let is_own = !self.entries.is_program("generate");
+        ensure!(is_own, Unsupported, "this needs a language model that frit runs itself, and here a program generates");
         let Runner::Language(model) = self.runner("generate")? else { return Err(self.lacks("generate")) };
         Ok(model)
     }

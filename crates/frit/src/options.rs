@@ -42,6 +42,11 @@ options! {
         cache_memory: Option<u64>,
         /// The most sequences in one step. Others wait their turn. The default is 32.
         max_batch: Option<usize>,
+        /// The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+        /// default is 4 billion.
+        program_fuel: Option<u64>,
+        /// The most bytes that a package's program may hold for one request. The default is 1 GiB.
+        program_memory: Option<u64>,
         /// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
         sae: Option<PathBuf>,
         /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.

@@ -9,6 +9,7 @@ use frit_engine::{Encoder, ImageEncoder, LanguageModel, Serving, Session, Speake
 use frit_import::onnx::Source;
 use frit_ir::{Backend, Function, StateKind};
 use frit_package::{Entry, Package};
+use frit_program::{Limits, Program};
 
 use crate::specialize::Specializer;
 use crate::{ModelOptions, source};
@@ -23,6 +24,7 @@ pub(crate) enum Runner {
     Transcriber(Box<Transcriber>),
     Graph(Box<Mutex<Session>>),
     Pipeline(Box<Mutex<Stages>>),
+    Program(Arc<Program>),
     Specializing(Box<Mutex<Specializer>>),
 }
 
@@ -30,7 +32,7 @@ impl Runner {
     /// Compiles the main entry of `package`.
     pub fn compile(
         mut package: Package,
-        text: &Text,
+        text: &Arc<Text>,
         backend: Arc<dyn Backend>,
         options: &ModelOptions,
     ) -> Result<Self> {
@@ -57,6 +59,16 @@ impl Runner {
             optimize(&mut package, options)?;
             let (encoder, decoder) = (bind(&package, encoder, options)?, bind(&package, decoder, options)?);
             return Ok(Self::Transcriber(Transcriber::compile(&*backend, &encoder, &decoder, hearing.clone())?.into()));
+        }
+        if let Ok(Entry::Program(program)) = entry {
+            let is_apt = options.kv.is_none() || package.functions.values().any(has_cache);
+            ensure!(is_apt, Input, "the model has no cache of keys and values to give a type");
+            optimize(&mut package, options)?;
+            let Limits { fuel, memory } = Limits::default();
+            let limits =
+                Limits { fuel: options.program_fuel.unwrap_or(fuel), memory: options.program_memory.unwrap_or(memory) };
+            let bound = |name: &str| bind(&package, name, options);
+            return Ok(Self::Program(Program::new(program, &package, bound, text.clone(), &backend, limits)?.into()));
         }
         if let Ok(Entry::Pipeline(pipeline)) = entry {
             ensure!(options.kv.is_none(), Input, "a pipeline has no cache of keys and values to give a type");

@@ -28,7 +28,7 @@ pub(crate) fn splice(mut model: Package, options: &ModelOptions) -> Result<Packa
     };
     let is_fixed = Source::carried_by(&model).is_none();
     ensure!(is_fixed, Unsupported, "the model's graph depends on its inputs, so it cannot take an autoencoder");
-    model.refuse_pipeline("take an autoencoder")?;
+    model.require_graph("take an autoencoder")?;
     let own = frit_package::open(path, options.password.as_ref().filter(|_| frit_package::is_sealed(path)))?;
     let purpose = if options.features { Use::Features } else { Use::Reconstruction };
     sae::splice(&mut model, &own, purpose).at(|| path.display())?;

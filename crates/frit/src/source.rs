@@ -7,7 +7,7 @@ use frit_import::graph;
 use frit_package::Package;
 use frit_train::lora::Merge;
 
-use crate::{ModelOptions, adapter, pipeline};
+use crate::{ModelOptions, adapter, description, plugins};
 
 /// The model, with its adapters. Their pairs stay beside its weights, unless those are about to be quantized.
 pub(crate) fn open(source: &Path, options: &ModelOptions) -> Result<Package> {
@@ -16,6 +16,13 @@ pub(crate) fn open(source: &Path, options: &ModelOptions) -> Result<Package> {
 
 /// What is at `source` itself, which may be an adapter.
 pub(crate) fn read(source: &Path, options: &ModelOptions) -> Result<Package> {
+    let is_package = frit_package::is_package(source);
+    if !is_package && options.weights.is_none() {
+        plugins::load_folder()?;
+        if let Some(package) = frit_import::import_claimed(source)? {
+            return Ok(package);
+        }
+    }
     if graph::is_graph(source) {
         return match options.weights.as_deref() {
             Some(model) if is_model(model) => graph::revise(source, open(model, &options.for_another())?),
@@ -28,9 +35,9 @@ pub(crate) fn read(source: &Path, options: &ModelOptions) -> Result<Package> {
         "only a graph in text form takes a file of weights, and {} is not one",
         source.display()
     );
-    if pipeline::is_pipeline(source) {
-        pipeline::import(source, options)
-    } else if frit_package::is_package(source) {
+    if description::is_description(source) {
+        description::import(source, options)
+    } else if is_package {
         frit_package::open(source, options.password.as_ref())
     } else {
         frit_import::import(source, &options.progress)
@@ -46,9 +53,12 @@ fn is_model(path: &Path) -> bool {
 }
 
 pub(crate) fn text_files(source: &Path, options: &ModelOptions) -> Result<Files> {
-    let is_plain = !frit_package::is_package(source) && options.adapters.is_empty() && options.base.is_none();
-    if is_plain && let Some(files) = frit_import::text_files(source, &options.progress)? {
-        return Ok(files);
+    let is_whole = frit_package::is_package(source) || description::is_description(source);
+    if !is_whole && options.adapters.is_empty() && options.base.is_none() {
+        plugins::load_folder()?;
+        if let Some(files) = frit_import::text_files(source, &options.progress)? {
+            return Ok(files);
+        }
     }
     Ok(open(source, options)?.files)
 }

@@ -3,23 +3,29 @@
 use std::io::{Cursor, Write};
 use std::path::Path;
 
-use frit_base::{Result, files};
+use frit_base::{Result, bail, files};
 use frit_engine::{Recital, Sentence, SpeakOptions, Speaker};
 use frit_media::WavWriter;
 
 use crate::Model;
+use crate::program::Utterance;
 use crate::runner::Runner;
 
 /// The sound of a text: samples from -1 to 1, in one channel, a sentence at a time.
 ///
 /// Each sentence is computed when it is asked for. A very long one comes in pieces.
 pub struct Speech {
-    recital: Recital,
+    voice: Voice,
     has_failed: bool,
 }
 
+enum Voice {
+    Piper(Box<Recital>),
+    Program(Box<Utterance>),
+}
+
 impl Model {
-    /// Reads `text` aloud with a Piper voice. Unless it is all phonemes, this needs the program `espeak-ng`.
+    /// Reads `text` aloud. Unless it is all phonemes, a Piper voice needs the program `espeak-ng`.
     ///
     /// ```no_run
     /// use frit::{Model, ModelOptions, SpeakOptions};
@@ -29,11 +35,18 @@ impl Model {
     /// # Ok::<(), frit::Error>(())
     /// ```
     pub fn speak(&self, text: &str, options: &SpeakOptions) -> Result<Speech> {
-        Ok(Speech { recital: self.speaker()?.recite(text, options)?, has_failed: false })
+        let voice = match self.program("speak")? {
+            Some(program) => Voice::Program(program.speak(text, options)?.into()),
+            None => Voice::Piper(self.speaker()?.recite(text, options)?.into()),
+        };
+        Ok(Speech { voice, has_failed: false })
     }
 
-    /// The names of a voice's speakers. A voice with one has none.
+    /// The names of a voice's speakers. A voice with one has none, and nor has a program.
     pub fn speakers(&self) -> Result<Vec<String>> {
+        if self.entries.is_program("speak") {
+            return Ok(Vec::new());
+        }
         Ok(self.speaker()?.voice().speaker_names.keys().cloned().collect())
     }
 
@@ -46,17 +59,24 @@ impl Model {
 impl Speech {
     /// Samples a second.
     pub fn rate(&self) -> u32 {
-        self.recital.rate()
+        match &self.voice {
+            Voice::Piper(recital) => recital.rate(),
+            Voice::Program(utterance) => utterance.rate,
+        }
     }
 
     /// The phonemes so far that were left out, because the voice lacks them.
     pub fn missing(&self) -> Vec<char> {
-        self.recital.missing().iter().copied().collect()
+        if let Voice::Piper(recital) = &self.voice { recital.missing().iter().copied().collect() } else { Vec::new() }
     }
 
     /// The phonemes of the sentences that are left, in place of their sound.
     pub fn sentences(&mut self) -> impl Iterator<Item = Result<Sentence>> {
-        std::iter::from_fn(|| self.advance(Recital::sentence))
+        let next = |voice: &mut Voice| match voice {
+            Voice::Piper(recital) => recital.sentence(),
+            Voice::Program(_) => bail!(Unsupported, "a program does not show its phonemes"),
+        };
+        std::iter::from_fn(move || self.advance(next))
     }
 
     /// Writes what is left to a 16-bit WAV file, which appears only once it is whole, and gives its seconds.
@@ -87,8 +107,8 @@ impl Speech {
     }
 
     /// An error is the last item.
-    fn advance<T>(&mut self, step: fn(&mut Recital) -> Result<Option<T>>) -> Option<Result<T>> {
-        let item = if self.has_failed { None } else { step(&mut self.recital).transpose() }?;
+    fn advance<T>(&mut self, step: fn(&mut Voice) -> Result<Option<T>>) -> Option<Result<T>> {
+        let item = if self.has_failed { None } else { step(&mut self.voice).transpose() }?;
         self.has_failed = item.is_err();
         Some(item)
     }
@@ -98,7 +118,10 @@ impl Iterator for Speech {
     type Item = Result<Vec<f32>>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.advance(Recital::sound)
+        self.advance(|voice| match voice {
+            Voice::Piper(recital) => recital.sound(),
+            Voice::Program(utterance) => utterance.sound(),
+        })
     }
 }
 

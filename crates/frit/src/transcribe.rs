@@ -68,6 +68,9 @@ impl Model {
     /// # Ok::<(), frit::Error>(())
     /// ```
     pub fn transcribe(&self, audio: Audio, options: &TranscribeOptions) -> Result<Transcript> {
+        if let Some(program) = self.program("transcribe")? {
+            return program.transcribe(audio, options);
+        }
         let Runner::Transcriber(model) = self.runner("transcribe")? else { return Err(self.lacks("transcribe")) };
         let (tokenizer, rate) = (self.tokenizer_for("transcribe")?, f64::from(model.rate()));
         let spellings = tokenizer.0.tokenizer()?.spellings()?;

@@ -14,6 +14,8 @@ use crate::macros::{offered, records, rows};
 rows! { cx:
     /// The version of the library.
     Quick frit.version() -> &str = env!("CARGO_PKG_VERSION");
+    /// Loads a shared library whose providers read models that frit does not know. It runs with the process's rights.
+    Slow frit.load_plugin(path: PathBuf) -> () = frit::load_plugin(path)?;
     /// Merges a model's graph and weights into one optimized file, which opens at once.
     Long frit.bake(source: PathBuf, output: PathBuf, options: Baking) -> BakeReport =
         frit::bake(source, output, &options.resolved()?)?;

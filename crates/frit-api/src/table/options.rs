@@ -25,7 +25,7 @@ derived! {
     Target: &str = str::parse;
     WeightsPolicy: &str = str::parse;
     Password: &str = |text| Ok(text.into());
-    DType: &str = |name| by_name("type", name, DType::ALL, |it| it.name().into());
+    DType: &str = str::parse;
     Pass: &str = |name| by_name("pass", name, Pass::ALL, |it| it.to_string());
     Reduction: &str = |name| by_name("reduction", name, Reduction::ALL, |it| it.name().into());
 }
@@ -36,7 +36,7 @@ offered! {
 
     /// How a model is opened.
     ModelOptions: frit::ModelOptions {
-        device no_host_fallback threads quant kv context draft cache_memory max_batch sae features lazy_tokenizer
+        device no_host_fallback threads quant kv context draft cache_memory max_batch program_fuel program_memory sae features lazy_tokenizer
         password weights adapters base
     } without { progress }
 

@@ -41,22 +41,21 @@ rows! { cx:
     Quick Generation.cancel(generation: &Stream) -> () = generation.cancel.cancel();
 }
 
-/// A generation, and its pieces so far.
+/// A generation, which another thread can cancel while one reads it.
 struct Stream {
-    state: Mutex<(Generation, Vec<Piece>)>,
+    state: Mutex<Generation>,
     cancel: Cancel,
 }
 
 impl Stream {
     fn new(generation: Generation) -> Self {
-        Self { cancel: generation.canceller(), state: (generation, Vec::new()).into() }
+        Self { cancel: generation.canceller(), state: generation.into() }
     }
 
     fn next(&self, caller: &Caller<'_>) -> Result<Option<String>> {
-        let (generation, pieces) = &mut *lock(&self.state);
+        let generation = &mut *lock(&self.state);
         let heed = || caller.check().unwrap_or_else(|_| self.cancel.cancel());
         while let Some(piece) = generation.next_piece_heeding(&heed).transpose()? {
-            pieces.push(piece.clone());
             if let Piece::Text(text) = piece {
                 return Ok(Some(text));
             }
@@ -66,9 +65,7 @@ impl Stream {
 
     fn reply(&self, caller: &Caller<'_>) -> Result<Reply> {
         while self.next(caller)?.is_some() {}
-        let (generation, pieces) = &*lock(&self.state);
-        ensure!(generation.finish().is_some(), Input, "the generation has failed, so it has no reply");
-        Ok(generation.sum_up(pieces.clone()))
+        lock(&self.state).reply()
     }
 
     fn text(&self, caller: &Caller<'_>) -> Result<String> {

@@ -4,6 +4,7 @@ mod header;
 mod text;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use frit_base::{Context, Files, Result, ensure, error};
 use frit_package::{Card, Package};
@@ -11,6 +12,7 @@ use frit_package::{Card, Package};
 use self::header::Header;
 use crate::decoder::{self, Names};
 use crate::families;
+use crate::provider::{Claim, Registered, by_setting};
 use crate::settings::Settings;
 use crate::store::Store;
 
@@ -31,6 +33,15 @@ pub fn import(path: &Path) -> Result<Package> {
         part.add_tensors(&mut store).at(|| path.display())?;
         sources.push((std::path::absolute(&path)?, part.bytes));
     }
+    if let Some(provider) = provider(path, &header)? {
+        let (settings, card) = (header.settings.0.clone(), card(&header.settings));
+        return provider.import(
+            path,
+            settings,
+            store,
+            Package { card, files: text::files(header), sources, ..Package::default() },
+        );
+    }
     let package = || {
         let config = families::gguf_config(&model_settings(&header)?, &mut store)?;
         let package = decoder::build(&config, &Names::gguf(), store)?;
@@ -49,8 +60,14 @@ fn model_settings(header: &Header) -> Result<Settings> {
     Ok(settings)
 }
 
-pub fn text_files(path: &Path) -> Result<Files> {
-    Header::open(path).map(text::files)
+fn provider(path: &Path, header: &Header) -> Result<Option<Arc<Registered>>> {
+    by_setting(path, &header.settings.0, "general.architecture", Claim::GgufArchitecture)
+}
+
+/// The files for text, unless a provider claims the model.
+pub fn text_files(path: &Path) -> Result<Option<Files>> {
+    let header = Header::open(path)?;
+    Ok(provider(path, &header)?.is_none().then(|| text::files(header)))
 }
 
 /// The names of all parts of a split file, given that of its first: `model-00001-of-00003.gguf`.

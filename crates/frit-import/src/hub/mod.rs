@@ -108,7 +108,9 @@ impl Hub {
         }
         if need == Need::Model && !is_adapter {
             // A model that frit cannot run is refused before its weights are downloaded.
-            checkpoint::config(&snapshot.folder())?;
+            if checkpoint::provider(&snapshot.folder())?.is_none() {
+                checkpoint::config(&snapshot.folder())?;
+            }
             // One of these lists the others.
             for _ in 0..2 {
                 for file in checkpoint::companions(&snapshot.folder())? {

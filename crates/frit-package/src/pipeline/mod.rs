@@ -16,8 +16,6 @@ pub use self::check::{Plan, Table};
 /// The most times that a loop runs.
 pub const MAX_STEPS: usize = 10_000;
 const MAX_STAGES: usize = 256;
-/// The most bytes in a description.
-const MAX_TEXT: usize = 4 << 20;
 const VERSION: u64 = 1;
 
 /// Stages that run in order, between two contracts. A user writes it with [`Draft`]s for stages.
@@ -117,7 +115,6 @@ impl Pipeline<Draft> {
         struct Version {
             pipeline: Option<u64>,
         }
-        ensure!(json.len() <= MAX_TEXT, Limit, "has {} bytes; the limit for a pipeline is {MAX_TEXT}", json.len());
         let malformed = |cause| error!(Format, "the pipeline is malformed: {cause}");
         let Version { pipeline } = serde_json::from_str(json).map_err(malformed)?;
         let version = pipeline.ok_or_else(|| error!(Format, "not a pipeline, which has `\"pipeline\": {VERSION}`"))?;
@@ -162,7 +159,8 @@ impl fmt::Display for Loop {
 }
 
 /// Reads a map. Left to itself, serde would keep the last of two equal keys in silence.
-fn unique<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<BTreeMap<String, T>, D::Error> {
+#[doc(hidden)]
+pub fn unique<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<BTreeMap<String, T>, D::Error> {
     struct Unique<T>(PhantomData<T>);
 
     impl<'de, T: Deserialize<'de>> Visitor<'de> for Unique<T> {

@@ -103,13 +103,14 @@ async fn respond(served: Arc<Served>, (job, share): (Job, Share)) -> Outcome<Res
 
 /// Runs the model as it is read.
 fn updates(mut batch: Batch) -> impl Iterator<Item = Outcome<Update>> {
-    let mut reported = vec![0; batch.len()];
+    let mut reported = vec![0; batch.generations().len()];
     std::iter::from_fn(move || {
         let (choice, piece) = batch.next()?;
-        let generation = &batch[choice];
+        let generation = &batch.generations()[choice];
         let logprobs = generation.logprobs()[reported[choice]..].to_vec();
         reported[choice] += logprobs.len();
-        let (finish, tokens, cached_tokens) = (generation.finish(), generation.ids().len(), generation.cached_tokens());
+        let (finish, tokens, cached_tokens) =
+            (generation.finished(), generation.ids().len(), generation.cached_tokens());
         let news = |piece: Option<_>| piece.map_or(News::End { finish, tokens, cached_tokens }, News::Piece);
         Some(piece.map(|piece| Update { choice, logprobs, news: news(piece) }).map_err(Failure::from))
     })

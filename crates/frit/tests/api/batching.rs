@@ -73,7 +73,7 @@ fn a_long_prompt_lets_a_reply_go_on_and_a_short_one_pass() {
     let (mut batch, mut ends) = (Batch::new(vec![first, start(2, 900), start(3, 40)]), Vec::new());
     while ends.len() < 2 {
         let (index, piece) = batch.next().unwrap();
-        ends.extend(piece.unwrap().is_none().then(|| (index, batch[0].ids().len())));
+        ends.extend(piece.unwrap().is_none().then(|| (index, batch.generations()[0].ids().len())));
     }
     assert!(matches!(ends[..], [(2, ..5), (1, 15..20)]), "{ends:?}");
 }
@@ -131,7 +131,7 @@ fn the_cache_stays_within_its_limit() {
             most = most.max(model.activity().unwrap().cache_bytes);
         }
         assert!((limit / 2..=limit).contains(&most) && model.activity().unwrap().preemptions > 0, "{most} of {limit}");
-        for generation in running.iter() {
+        for generation in running.generations().iter() {
             assert_eq!(generation.logprobs(), reply(&unlimited, generation.prompt_ids(), &sampled(220)).logprobs);
         }
         assert_fails(
@@ -152,8 +152,8 @@ fn a_sequence_that_fails_takes_no_other_with_it() {
     assert_eq!(failed, [1]);
     for index in [0, 2] {
         assert_eq!(
-            batch[index].logprobs(),
-            reply(&checkpoint.model(), batch[index].prompt_ids(), &sampled(30)).logprobs
+            batch.generations()[index].logprobs(),
+            reply(&checkpoint.model(), batch.generations()[index].prompt_ids(), &sampled(30)).logprobs
         );
     }
 }

@@ -108,7 +108,10 @@ fn a_draft_stays_on_rank_0_and_a_failure_stays_with_its_sequence() {
         let mut running = batch(&model, &[tokens(1, 9), tokens(2, 398), tokens(3, 9), tokens(4, 9)], &options);
         let failed = Vec::from_iter(running.by_ref().filter_map(|(index, piece)| piece.is_err().then_some(index)));
         assert_eq!(failed, [1]);
-        assert_eq!(running[0].logprobs(), reply(&checkpoint.model(), &tokens(1, 9), &sampled(30)).logprobs);
+        assert_eq!(
+            running.generations()[0].logprobs(),
+            reply(&checkpoint.model(), &tokens(1, 9), &sampled(30)).logprobs
+        );
     });
 }
 

@@ -14,7 +14,7 @@ fn finished(mut generation: Generation) -> (String, Generation) {
 fn the_stream_joins_to_the_text_of_its_ids() {
     let model = Checkpoint::endless().model();
     let (text, reply) = finished(model.chat("hello <|im_end|>", &sampled(60)).unwrap());
-    assert_eq!((reply.ids().len(), reply.finish()), (60, Some(Finish::MaxTokens)));
+    assert_eq!((reply.ids().len(), reply.finished()), (60, Some(Finish::MaxTokens)));
     assert_eq!(text, model.tokenizer().decode(reply.ids()).unwrap());
     assert_eq!(model.tokenizer().decode(reply.prompt_ids()).unwrap(), "user\nhello <|im_end|>\nassistant\n");
 }
@@ -24,11 +24,11 @@ fn each_way_to_end_is_told() {
     let checkpoint = Checkpoint::endless();
     let model = checkpoint.open(ModelOptions::default().threads(1).context(40));
     let (text, full) = finished(model.generate("hello", &sampled(99)).unwrap());
-    assert_eq!((full.prompt_ids().len() + full.ids().len(), full.finish()), (41, Some(Finish::ContextFull)));
+    assert_eq!((full.prompt_ids().len() + full.ids().len(), full.finished()), (41, Some(Finish::ContextFull)));
 
     let stop: String = text.chars().skip(9).take(3).collect();
     let (before, stopped) = finished(model.generate("hello", &sampled(99).stop([&stop])).unwrap());
-    assert_eq!((&*before, stopped.finish()), (text.split(&stop).next().unwrap(), Some(Finish::Stop)));
+    assert_eq!((&*before, stopped.finished()), (text.split(&stop).next().unwrap(), Some(Finish::Stop)));
     let last = text.chars().next_back().unwrap();
     assert_eq!(model.generate("hello", &sampled(99).stop([format!("{last} never")])).unwrap().text().unwrap(), text);
 
@@ -37,13 +37,13 @@ fn each_way_to_end_is_told() {
     let count = cancelled.ids().len();
     cancelled.canceller().cancel();
     cancelled.text().unwrap();
-    assert_eq!((cancelled.ids().len(), cancelled.finish()), (count, Some(Finish::Cancelled)));
+    assert_eq!((cancelled.ids().len(), cancelled.finished()), (count, Some(Finish::Cancelled)));
 
     let end = full.ids()[6];
     let model = checkpoint.with("generation_config.json", &format!(r#"{{"eos_token_id": {end}}}"#)).model();
     let (text, ended) = finished(model.generate("hello", &sampled(99)).unwrap());
     let ids = full.ids().split_inclusive(|&id| id == end).next().unwrap();
-    assert_eq!((ended.ids(), ended.finish()), (ids, Some(Finish::End)));
+    assert_eq!((ended.ids(), ended.finished()), (ids, Some(Finish::End)));
     assert_eq!(text, model.tokenizer().decode(&ids[..ids.len() - 1]).unwrap());
 }
 
