@@ -109,3 +109,8 @@ def test_the_command_is_installed(model, models):
     assert json.loads(chat.stdout)["text"] == model.chat("Hello", **GREEDY)
     assert run("--version").stdout == f"frit {frit.version()}\n"
     assert (run("verify", models / "absent.frit").returncode, run("--wrong").returncode) == (1, 2)
+
+
+def test_a_plugin_reads_a_model_that_frit_does_not_know(models):
+    frit.load_plugin(models / "reference.so")
+    assert frit.Model("bigram:abcd").chat("a") == "bcd"

@@ -1,4 +1,4 @@
-//! One program for all seven tasks, which between them make every kind of call. `docs/programs.md` packages it.
+//! One program for all seven tasks, which between them make most kinds of call. `oracles/test_programs.py` packages it.
 
 use frit_guest::{Cache, Message, Outcome, Output, Request, Tensor, ask, give};
 

@@ -7,6 +7,7 @@ mod compare;
 mod counting;
 pub mod models;
 mod noise;
+pub mod programs;
 mod random_graph;
 mod ranks;
 

@@ -103,3 +103,12 @@ fn a_profile_counts_the_work_of_every_sequence_and_writes_a_trace() {
     let shown = stdout(&mut folder.frit("bench tiny -p 4 -n 0 -r 1 --profile"));
     assert!(["matmul f32", "GMAC/s", "limit: reading memory"].iter().all(|part| shown.contains(part)), "{shown}");
 }
+
+#[test]
+fn each_shell_gets_its_completions() {
+    let folder = Folder::new();
+    for shell in ["bash", "zsh", "fish", "powershell", "elvish"] {
+        let script = stdout(&mut folder.frit(&format!("completions {shell}")));
+        assert!(script.contains("transcribe") && script.contains("program-fuel"), "{shell}");
+    }
+}

@@ -11,6 +11,8 @@ mod exporting;
 mod generating;
 mod images;
 mod manual;
+#[cfg(unix)]
+mod plugins;
 mod sae;
 mod seeing;
 mod speaking;
@@ -47,7 +49,7 @@ impl Folder {
         frit::tensors::write_safetensors(&self.path("in.safetensors"), &tensors).unwrap();
     }
 
-    /// `arguments` are split at spaces. The command has a Hub cache of its own, and no way to the Hub.
+    /// `arguments` are split at spaces. The command has a Hub cache and a plugin folder of its own, and no way to the Hub.
     fn frit(&self, arguments: &str) -> Command {
         let mut command = Command::new(FRIT);
         for (name, _) in std::env::vars_os() {
@@ -61,6 +63,7 @@ impl Folder {
             }
         }
         command.env("HF_HOME", self.path("hub")).env("HF_HUB_OFFLINE", "1");
+        command.env("HOME", self.0.path()).env("XDG_DATA_HOME", self.path("data"));
         command.current_dir(&self.0).args(arguments.split(' '));
         command
     }

@@ -29,7 +29,7 @@ static REGISTER: RwLock<Vec<Custom>> = RwLock::new(Vec::new());
 /// ```
 /// # use frit_ir::{Attributes, CustomOp, DType, Graph, dims};
 /// CustomOp::new("acme.swish", |inputs, _| Ok(inputs.to_vec()))
-///     .decomposition(|x, attributes| Ok(vec![x[0] * (x[0] * attributes.number("beta")?).sigmoid()]))
+///     .decomposition(|x, attributes| Ok(vec![x[0] * (x[0] * attributes.number("beta")? as f32).sigmoid()]))
 ///     .register()?;
 ///
 /// let graph = Graph::new();
