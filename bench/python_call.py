@@ -40,7 +40,7 @@ def main(folder: Path) -> None:
     graph.output("y", graph.input("x", "f32", [4]) * 2)
     baked, saved = folder / "double.frit", folder / "inputs.safetensors"
     frit.bake_graph(graph, {}, baked)
-    frit.write_tensors(saved, inputs)
+    frit.write_safetensors(saved, inputs)
     runs = {"Model.run": frit.Model(baked).run, "Session.run": frit.Session(graph).run}
 
     # The sides take turns, so that a busy moment does not fall on one alone.

@@ -243,7 +243,7 @@ def test_a_draft_and_a_saved_prompt_save_work_and_leave_the_text(client: openai.
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_lets_the_reply_finish(folder: Path, stop: signal.Signals) -> None:
-    with serve(folder, "tiny --cache-memory 2MB --no-speculation") as (client, server):
+    with serve(folder, "tiny --cache-memory 2MB --no-speculate") as (client, server):
         stream = client.chat.completions.create(
             model="tiny", messages=HELLO, max_tokens=3000, logit_bias={"64": 100}, stream=True
         )

@@ -78,7 +78,7 @@ void text_is_unicode_with_zeros() {
     Graph graph;
     graph.output(name, graph.scalar("f32", 2));
     assert(Session(graph).run({}).begin()->first == name);
-    assert(throws<InputError>("UTF-8", [&] { graph.scope("\xff"); }));
+    assert(throws<InputError>("UTF-8", [&] { graph.set_scope("\xff"); }));
 }
 
 void copies_share_an_object() {

@@ -121,7 +121,7 @@ func TestTextIsUnicodeWithZeros(t *testing.T) {
 	same(t, nil, graph.Output(name, graph.Scalar("i64", 2).Add(1<<60)))
 	outputs := must(must(frit.NewSession(ctx, graph, nil)).Run(ctx, nil))
 	same(t, []int64{1<<60 + 2}, must(frit.Elements[int64](outputs[name])))
-	fails(t, frit.ErrInput, "UTF-8", graph.Scope(frit.Ptr("\xff")))
+	fails(t, frit.ErrInput, "UTF-8", graph.SetScope(frit.Ptr("\xff")))
 }
 
 func TestAStreamCanBeLeftAndTakenUp(t *testing.T) {

@@ -53,7 +53,7 @@ class Tests {
         var graph = new Graph();
         graph.output(name, graph.scalar("i64", 2).add(1L << 60));
         same((1L << 60) + 2, new Session(graph).run(Map.of()).get(name).toLongs()[0]);
-        fails(ErrorKind.INPUT, "surrogate", () -> graph.scope("\ud83e"));
+        fails(ErrorKind.INPUT, "surrogate", () -> graph.setScope("\ud83e"));
     }
 
     static void aStreamIsTheReplyInPieces() {

@@ -71,7 +71,7 @@ end
 
     @testset "records and options nest" begin
         graph = Graph()
-        Frit.scope(graph, "pool")
+        Frit.set_scope(graph, "pool")
         Frit.output(graph, "y", Frit.pool(Frit.input(graph, "x", "f32", "1, 4, 1"), "max", [Window(size=2, stride=2)]))
         @test only(Frit.partition_by_scope(graph, 1)).scope == "pool"
         session = Session(Frit.from_text(Graph, Frit.to_text(graph).text))
@@ -82,7 +82,7 @@ end
         name, graph = "größe\0 🦀", Graph()
         Frit.output(graph, name, Frit.scalar(graph, "f32", 1))
         @test only(keys(Frit.run(Session(graph), (;)))) == name
-        @test_throws r"\(Input\).*UTF-8" Frit.scope(graph, "\xff")
+        @test_throws r"\(Input\).*UTF-8" Frit.set_scope(graph, "\xff")
     end
 
     @testset "a stream is the reply in pieces" begin

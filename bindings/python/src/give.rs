@@ -42,8 +42,11 @@ pub fn object<'py>(py: Python<'py>, item: Item, kind: &Kind) -> PyResult<Any<'py
             Ok(list.into_any())
         }
         (Item::Map(entries), Kind::Record(record)) => {
-            let fields = entries.into_iter().zip(&record.fields).map(|((_, item), field)| part(item, &field.kind));
-            public(py, record.name)?.call1(PyTuple::new(py, fields.collect::<PyResult<Vec<_>>>()?)?)
+            let fields = PyDict::new(py);
+            for ((_, item), field) in entries.into_iter().zip(&record.fields) {
+                fields.set_item(field.name, part(item, &field.kind)?)?;
+            }
+            public(py, record.name)?.call((), Some(&fields))
         }
         (Item::Map(entries), _) => {
             let dict = PyDict::new(py);

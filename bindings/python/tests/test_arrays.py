@@ -80,8 +80,8 @@ def test_an_input_reaches_the_session_uncopied(graph, library):
 
 def test_a_result_is_not_copied(tmp_path):
     path = tmp_path / "cube.safetensors"
-    frit.write_tensors(path, {"cube": CUBE})
-    cube = frit.read_tensors(path)["cube"]
+    frit.write_safetensors(path, {"cube": CUBE})
+    cube = frit.read_safetensors(path)["cube"]
     tensor = torch.from_dlpack(cube)
     with open(path, "r+b") as file:
         file.seek(-4, 2)

@@ -72,7 +72,7 @@ def test_ctrl_c_waits_for_the_checkpoint(graph, tmp_path):
     source, data, output = (tmp_path / name for name in ["line.frit", "data.safetensors", "trained.frit"])
     graph.output("y", graph.input("x", "f32", "rows, 2").linear(graph.param("w", "f32", [2, 2])))
     frit.bake_graph(graph, {"w": np.eye(2, dtype=np.float32)}, source)
-    frit.write_tensors(data, {"x": np.ones((8, 2), np.float32), "targets": np.zeros((8, 2), np.float32)})
+    frit.write_safetensors(data, {"x": np.ones((8, 2), np.float32), "targets": np.zeros((8, 2), np.float32)})
     with ctrl_c():
         frit.train(source, data, output, steps=10**7)
     assert output.with_suffix(".frit.checkpoint").exists() and not output.exists()

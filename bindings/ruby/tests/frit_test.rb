@@ -67,7 +67,7 @@ class FritTest < Minitest::Test
 
   def test_records_and_options_nest
     graph = Graph.new
-    graph.scope("pool")
+    graph.set_scope("pool")
     graph.output(:y, graph.input(:x, :f32, "1, 4, 1").pool(:max, [{ size: 2, stride: 2 }]))
     assert_equal ["pool"], graph.partition_by_scope(1).map(&:scope)
     copy = Graph.from_text(*graph.to_text.deconstruct)
@@ -78,8 +78,8 @@ class FritTest < Minitest::Test
     graph = Graph.new
     ["größe\0 🦀", "é".encode("ISO-8859-1"), "ü".encode("UTF-16LE")].each { graph.output(_1, graph.scalar(:f32, 1)) }
     assert_equal ["größe\0 🦀", "é", "ü"], Session.new(graph).run({}).keys.sort
-    fails(InputError, "UTF-8") { graph.scope("\xff") }
-    fails(InputError, "UTF-8") { graph.scope("\x81".dup.force_encoding("Shift_JIS")) }
+    fails(InputError, "UTF-8") { graph.set_scope("\xff") }
+    fails(InputError, "UTF-8") { graph.set_scope("\x81".dup.force_encoding("Shift_JIS")) }
   end
 
   def test_a_stream_is_the_reply_in_pieces

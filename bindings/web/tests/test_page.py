@@ -103,7 +103,7 @@ def test_what_needs_files_or_is_damaged_is_an_error_and_no_trap(page):
             frit.Model.create("owner/name"),
             frit.bake("chat.frit", "out.frit"),
             frit.bakeGraph(graph, {}, "out.frit"),
-            frit.writeTensors("out.safetensors", {}),
+            frit.writeSafetensors("out.safetensors", {}),
             frit.train("chat.frit", "data.txt", "out.frit"),
             frit.exportModel("chat.frit", "stablehlo", "out"),
             frit.Model.fromBytes(bytes, { adapters: ["adapter.frit"] }),

@@ -44,14 +44,10 @@ impl Predictions {
         ensure!(count > 0, Input, "a comparison needs a text of at least two tokens");
         sorted.sort_unstable_by(f32::total_cmp);
         let [source_perplexity, perplexity] = self.likelihoods.map(|sum| (-sum / count as f64).exp());
-        Ok(Fidelity::Language {
-            tokens: count as u64,
-            mean_kl: sorted.iter().map(|&it| f64::from(it)).sum::<f64>() / count as f64,
-            p99_kl: sorted[(count * 99).div_ceil(100) - 1].into(),
-            top1_agreement: self.agreements as f64 / count as f64,
-            perplexity,
-            source_perplexity,
-        })
+        let mean_kl = sorted.iter().map(|&it| f64::from(it)).sum::<f64>() / count as f64;
+        let p99_kl = sorted[(count * 99).div_ceil(100) - 1].into();
+        let top1_agreement = self.agreements as f64 / count as f64;
+        Ok(Fidelity::language(count as u64, mean_kl, p99_kl, top1_agreement, perplexity, source_perplexity))
     }
 }
 

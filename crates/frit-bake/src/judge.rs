@@ -42,7 +42,7 @@ impl Comparison {
             Self::Language(predictions) => predictions.fidelity(),
             Self::Outputs(errors) => {
                 let relative_error = (errors.iter().sum::<f64>() / errors.len() as f64).sqrt();
-                Ok(Fidelity::Outputs { runs: errors.len() as u64, relative_error })
+                Ok(Fidelity::outputs(errors.len() as u64, relative_error))
             }
         }
     }

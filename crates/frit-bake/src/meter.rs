@@ -1,6 +1,6 @@
 //! Sharing one progress bar among the parts of a task.
 
-use frit_base::{Progress, Unit};
+use frit_base::{Progress, ProgressUnit};
 
 /// One stretch of a progress bar.
 #[derive(Clone, Copy)]
@@ -29,6 +29,6 @@ impl<'a> Meter<'a> {
 
     pub fn report(self, done: usize, total: usize) {
         let share = self.start + (self.end - self.start) * done as f64 / total.max(1) as f64;
-        self.progress.report(self.task, (share * 1000.0).round() as u64, 1000, Unit::Shares);
+        self.progress.report(self.task, (share * 1000.0).round() as u64, 1000, ProgressUnit::Shares);
     }
 }

@@ -63,11 +63,13 @@ macro_rules! passes {
             pub const ALL: &[Self] = &[$(Self::$variant),*];
 
             /// What the pass does, as a phrase.
+            #[doc(hidden)]
             pub fn purpose(self) -> &'static str {
                 match self { $(Self::$variant => $purpose,)* }
             }
 
             /// The first profile that runs it.
+            #[doc(hidden)]
             pub fn profile(self) -> Profile {
                 match self { $(Self::$variant => Profile::$profile,)* }
             }

@@ -1,4 +1,4 @@
-use frit_base::{Context, Progress, Result, Unit, ensure};
+use frit_base::{Context, Progress, ProgressUnit, Result, ensure};
 use frit_ir::Function;
 use frit_opt::Substitute;
 use frit_opt::weights::{self, Equals};
@@ -71,7 +71,7 @@ impl Recipe {
         let passes: Vec<Pass> = Pass::ALL.iter().copied().filter(|&pass| self.runs(pass)).collect();
         let mut totals = Totals::of(package);
         for (done, &pass) in passes.iter().enumerate() {
-            self.progress.report("optimizing", done as u64, passes.len() as u64, Unit::Steps);
+            self.progress.report("optimizing", done as u64, passes.len() as u64, ProgressUnit::Steps);
             let (mut equals, mut changed) = (Equals::default(), false);
             for function in package.functions.values_mut() {
                 let new = match pass {
@@ -103,7 +103,7 @@ impl Recipe {
                 *function = equals.share(function)?;
             }
         }
-        self.progress.report("optimizing", 1, 1, Unit::Steps);
+        self.progress.report("optimizing", 1, 1, ProgressUnit::Steps);
         report.finish(package);
         Ok(report)
     }

@@ -32,7 +32,7 @@ impl Default for Memory {
 impl Buffer {
     /// Allocates `len` bytes. Running out of memory is an error, not an abort.
     pub fn zeroed(len: usize) -> Result<Self> {
-        let exhausted = || error!(Limit, "out of memory: cannot allocate {len} bytes");
+        let exhausted = || error!(OutOfMemory, "out of memory: cannot allocate {len} bytes");
         let padded = len.checked_add(ALIGNMENT).ok_or_else(exhausted)?;
         if cfg!(any(unix, windows)) && len >= HUGE_PAGE / 4 {
             let pages = MmapMut::map_anon(len).map_err(|_| exhausted())?;

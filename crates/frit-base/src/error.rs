@@ -21,7 +21,7 @@ pub enum ErrorKind {
     Io,
     /// The model hub could not be reached, or refused the request.
     Network,
-    /// Something is larger than a stated limit, such as a prompt longer than the context.
+    /// Something is larger than a stated limit.
     Limit,
     /// A computation gave a value that is not finite.
     Numeric,
@@ -31,6 +31,10 @@ pub enum ErrorKind {
     Cancelled,
     /// A fault in frit itself, which a binding has kept from ending the process.
     Internal,
+    /// The system or a device refused memory.
+    OutOfMemory,
+    /// A prompt is longer than the model's context.
+    ContextFull,
 }
 
 /// A failure, with a message that names its cause.

@@ -16,5 +16,5 @@ mod suggest;
 pub use bytes::{Buffer, Bytes};
 pub use deferred::{Deferred, Files};
 pub use error::{Context, Error, ErrorKind, Result};
-pub use progress::{Progress, Report, Unit};
+pub use progress::{Progress, ProgressReport, ProgressUnit};
 pub use suggest::{choose, unknown};

@@ -1,10 +1,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// What the numbers of a [`Report`] count.
+/// What the numbers of a [`ProgressReport`] count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Unit {
+pub enum ProgressUnit {
     /// Bytes.
     Bytes,
     /// Steps of work.
@@ -16,7 +16,7 @@ pub enum Unit {
 /// How far a long task has come.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Report<'a> {
+pub struct ProgressReport<'a> {
     /// What is being done, such as `downloading model.safetensors`.
     pub task: &'a str,
     /// How much is done. The last report of a task has `done == total`.
@@ -24,10 +24,10 @@ pub struct Report<'a> {
     /// How much there is to do.
     pub total: u64,
     /// What `done` and `total` count.
-    pub unit: Unit,
+    pub unit: ProgressUnit,
 }
 
-type Listener = dyn Fn(Report<'_>) + Send + Sync;
+type Listener = dyn Fn(ProgressReport<'_>) + Send + Sync;
 
 /// Receives the progress of long tasks. The default ignores it.
 #[derive(Clone, Default)]
@@ -35,14 +35,15 @@ pub struct Progress(Option<Arc<Listener>>);
 
 impl Progress {
     /// Calls `listener`, on any thread, as work advances.
-    pub fn new(listener: impl Fn(Report<'_>) + Send + Sync + 'static) -> Self {
+    pub fn new(listener: impl Fn(ProgressReport<'_>) + Send + Sync + 'static) -> Self {
         Self(Some(Arc::new(listener)))
     }
 
     /// Tells the listener how far `task` has come.
-    pub fn report(&self, task: &str, done: u64, total: u64, unit: Unit) {
+    #[doc(hidden)]
+    pub fn report(&self, task: &str, done: u64, total: u64, unit: ProgressUnit) {
         if let Some(listener) = &self.0 {
-            listener(Report { task, done, total, unit });
+            listener(ProgressReport { task, done, total, unit });
         }
     }
 }

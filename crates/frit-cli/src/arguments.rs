@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use frit::{Cluster, Device, KvCache, Model, ModelOptions, Quant, Result, Split};
+use frit::{Cluster, Device, KvType, Model, ModelOptions, Quant, Result, Split};
 use frit_base::{Context, ensure, error, files};
 
 use crate::progress;
@@ -25,9 +25,9 @@ pub struct Global {
     /// Give the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// Under mpirun, each rank's share of the weights: even, memory, or proportions such as 3,1
-    #[arg(long, global = true, value_name = "SHARES", default_value = "even")]
-    split: Split,
+    /// Under mpirun, each rank's share of the weights: even, memory, or proportions such as 3,1 [default: even]
+    #[arg(long, global = true, value_name = "SHARES")]
+    pub split: Option<Split>,
     /// Under mpirun or srun, work apart from the other ranks
     #[arg(long, global = true)]
     pub alone: bool,
@@ -41,13 +41,13 @@ pub struct Global {
 impl Global {
     fn apply(&self, mut options: ModelOptions) -> ModelOptions {
         options.threads = self.threads.map(usize::from);
-        options.device(self.device).no_host_fallback(self.no_host_fallback)
+        options.device(self.device).host_fallback(!self.no_host_fallback)
     }
 
     /// Opens the command's model, with the other ranks if there are any. On those it returns when all is over.
     pub fn share(&self, model: &Path, options: &ModelOptions) -> Result<Option<Model>> {
         match &self.cluster {
-            Some(cluster) => Model::open_across(cluster, model, &self.split, options),
+            Some(cluster) => Model::open_across(cluster, model, self.split.as_ref().unwrap_or(&Split::Even), options),
             None => Model::open(model, options).map(Some),
         }
     }
@@ -121,7 +121,7 @@ pub struct Loading {
     quant: Option<Quant>,
     /// How attention keeps keys and values: f16, f32 or q8 [default: f16]
     #[arg(long, value_name = "TYPE")]
-    kv: Option<KvCache>,
+    kv: Option<KvType>,
     /// The most tokens in a language model's sequence [default: the model's]
     #[arg(long, value_name = "N")]
     context: Option<NonZeroUsize>,

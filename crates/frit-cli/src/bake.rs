@@ -111,7 +111,7 @@ impl Bake {
             .calibrate(self.calibrate)
             .prefixes(self.prefixes.read()?)
             .drop_prefixes(self.prefixes.drop_prefixes)
-            .skip_measuring(self.no_measure)
+            .measure(!self.no_measure)
             .progress(progress::bars());
         (options.quant, options.weights, options.name, options.license) =
             (self.quant, weights, self.name, self.license);

@@ -188,7 +188,7 @@ fn converse(
             // A turn that fails, such as one too long for the context, does not cost the conversation.
             Err(error) if interactive => {
                 output::note(format_args!("error: {error}"));
-                if error.kind() == frit::ErrorKind::Limit {
+                if error.kind() == frit::ErrorKind::ContextFull {
                     output::note(
                         "Try a shorter message, or leave with Ctrl-D and start again with a larger --context.",
                     );

@@ -43,7 +43,10 @@ impl Debug {
                 output::line(format_args!("{change}: {}", if fault.is_none() { "helps" } else { "does not help" }))?;
             }
         } else {
-            output::line(format_args!("{device} agrees with {reference} in all {values} results, and in the outputs"))?;
+            let reference = if reference == "cpu" { "CPU" } else { &reference };
+            output::line(format_args!(
+                "{device} agrees with the {reference} in all {values} results, and in the outputs"
+            ))?;
         }
         fault.map_or(Ok(()), |_| Err(Error::new(ErrorKind::Numeric, format!("the model goes wrong on {device}"))))
     }

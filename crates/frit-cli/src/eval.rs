@@ -43,12 +43,12 @@ impl Eval {
 /// The figures, each with its label.
 pub fn rows(fidelity: &Fidelity) -> Vec<(&'static str, String)> {
     match *fidelity {
-        Fidelity::Language { tokens, mean_kl, p99_kl, top1_agreement, perplexity, source_perplexity } => vec![
+        Fidelity::Language { tokens, mean_kl, p99_kl, top1_agreement, perplexity, source_perplexity, .. } => vec![
             ("KL divergence", format!("mean {mean_kl:.5}, 99th percentile {p99_kl:.5}, over {tokens} tokens")),
             ("top-1", format!("{:.1}% agree with the source", 100.0 * top1_agreement)),
             ("perplexity", format!("{perplexity:.3}; the source's is {source_perplexity:.3}")),
         ],
-        Fidelity::Outputs { runs, relative_error } => {
+        Fidelity::Outputs { runs, relative_error, .. } => {
             vec![("output error", format!("{:.3}% of the source's outputs, over {runs} runs", 100.0 * relative_error))]
         }
         _ => Vec::new(),

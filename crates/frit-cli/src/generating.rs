@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use frit::{Format, GenerateOptions, Result, ToolChoice};
+use frit::{GenerateOptions, ReplyFormat, Result, ToolChoice};
 use frit_base::{Context, error};
 
 use crate::arguments::read_text;
@@ -58,7 +58,7 @@ pub struct Generating {
     truncate: bool,
     /// Do not guess tokens ahead. The text is the same either way
     #[arg(long, conflicts_with = "draft")]
-    no_speculation: bool,
+    no_speculate: bool,
     #[command(flatten)]
     shape: Shape,
 }
@@ -97,14 +97,14 @@ pub fn tool_choice(argument: &str) -> Result<ToolChoice> {
 }
 
 impl Shape {
-    fn format(&self) -> Result<Option<Format>> {
+    fn format(&self) -> Result<Option<ReplyFormat>> {
         Ok(if let Some(path) = &self.schema {
             let schema = serde_json::from_str(&read_text(path)?).map_err(|cause| error!(Format, "not JSON: {cause}"));
-            Some(Format::JsonSchema(schema.at(|| path.display())?))
+            Some(ReplyFormat::JsonSchema(schema.at(|| path.display())?))
         } else if let Some(path) = &self.grammar {
-            Some(Format::Grammar(read_text(path)?))
+            Some(ReplyFormat::Grammar(read_text(path)?))
         } else {
-            self.regex.clone().map(Format::Regex).or(self.format.as_ref().map(|_| Format::Json))
+            self.regex.clone().map(ReplyFormat::Regex).or(self.format.as_ref().map(|_| ReplyFormat::Json))
         })
     }
 }
@@ -125,7 +125,7 @@ impl Generating {
         options.beams = self.beams;
         options.length_penalty = self.length_penalty;
         options.logprobs = self.logprobs;
-        options.speculate = self.no_speculation.then_some(false);
+        options.speculate = self.no_speculate.then_some(false);
         options.format = self.shape.format()?;
         Ok(options)
     }

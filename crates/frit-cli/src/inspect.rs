@@ -77,7 +77,10 @@ fn show(model: &Inspection) -> Result<()> {
         let linked = if file.linked { ", with linked weights" } else { "" };
         row(
             "file",
-            format_args!("format {}, {}{sealed}{linked}, written by {}", file.format, file.container, file.writer),
+            format_args!(
+                "format {}, {}{sealed}{linked}, written by {}",
+                file.format_version, file.container, file.writer
+            ),
         )?;
         file.features.iter().try_for_each(|feature| row("needs", feature))?;
     }
@@ -89,7 +92,7 @@ fn show(model: &Inspection) -> Result<()> {
         row("carries", model.files.join(", "))?;
     }
     for prefix in &model.prefixes {
-        let (tokens, bytes, cache) = (prefix.tokens.len(), amount(prefix.bytes, "B"), &prefix.cache);
+        let (tokens, bytes, cache) = (prefix.ids.len(), amount(prefix.bytes, "B"), &prefix.kv);
         let model = prefix.fingerprint.as_ref().map(|it| format!(", of the model {it}")).unwrap_or_default();
         row("prefix", format_args!("{tokens} tokens in {bytes}, for a cache of {cache}{model}"))?;
     }
@@ -162,7 +165,7 @@ fn as_json(model: &Inspection) -> Value {
     };
     let file = model.file.as_ref().map(|it| {
         json!({
-            "format": it.format, "writer": it.writer, "features": it.features,
+            "format_version": it.format_version, "writer": it.writer, "features": it.features,
             "container": it.container, "sealed": it.sealed, "linked": it.linked,
         })
     });
@@ -172,7 +175,7 @@ fn as_json(model: &Inspection) -> Value {
     let prefixes = model
         .prefixes
         .iter()
-        .map(|it| json!({"ids": it.tokens, "bytes": it.bytes, "cache": it.cache, "fingerprint": it.fingerprint}));
+        .map(|it| json!({"ids": it.ids, "bytes": it.bytes, "kv": it.kv, "fingerprint": it.fingerprint}));
     let adapters = model.adapters.iter().map(|it| {
         let base = it.base.as_ref().map(|base| base.to_string_lossy());
         json!({"source": it.source.to_string_lossy(), "base": base, "weights": it.weights})

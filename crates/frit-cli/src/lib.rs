@@ -136,6 +136,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     start_logging();
     let result = if let Err(error) = global.plugins.iter().try_for_each(frit::load_plugin) {
         Err(error)
+    } else if global.split.is_some() && !command.is_shared() {
+        Err(error!(Input, "this command runs on one rank, so it takes no --split"))
     } else if global.alone || !command.is_shared() || Cluster::launched() == 1 {
         command.run(&global)
     } else if !cfg!(feature = "mpi") {

@@ -1,7 +1,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use frit::{Machine, PlanOptions, RankPlan, Result};
+use frit::{Bottleneck, Machine, PlanOptions, RankPlan, Result};
 use frit_base::unknown;
 use serde_json::{Value, json};
 
@@ -69,7 +69,7 @@ impl Plan {
                 "ranks": ranks.iter().map(as_json).collect::<Value>(),
                 "split": split.to_string(),
                 "tokens_per_second": tokens_per_second,
-                "bottleneck": bottleneck.to_string(),
+                "bottleneck": bottleneck_json(bottleneck),
             }));
         }
         output::line("rank  layers     memory  busy   bandwidth      compute")?;
@@ -88,8 +88,23 @@ impl Plan {
         if used < given {
             output::line(format_args!("more than {used} of the {given} machines would be no faster"))?;
         }
-        if used > 1 { output::line(format_args!("mpirun -n {used} frit serve MODEL --split {split}")) } else { Ok(()) }
+        if used > 1 {
+            output::line(format_args!("mpirun -n {used} --host HOSTS --bind-to none frit serve MODEL --split {split}"))
+        } else {
+            Ok(())
+        }
     }
+}
+
+fn bottleneck_json(bottleneck: Bottleneck) -> Value {
+    let (kind, rank) = match bottleneck {
+        Bottleneck::Bandwidth(rank) => ("bandwidth", rank),
+        Bottleneck::Compute(rank) => ("compute", rank),
+        Bottleneck::Link(rank) => ("link", rank),
+        Bottleneck::Latency(rank) => ("latency", rank),
+        _ => return Value::Null,
+    };
+    json!({"kind": kind, "rank": rank})
 }
 
 fn as_json(RankPlan { layers, memory, busy, machine, .. }: &RankPlan) -> Value {

@@ -51,8 +51,13 @@ pub fn show(shares: &[Share], limits: Option<Limits>) -> Result<()> {
 
 pub fn as_json(shares: &[Share], limits: Option<Limits>) -> Value {
     let share = |it: &Share| json!({"kind": it.kind, "seconds": it.seconds, "multiply_adds": it.multiply_adds, "bytes": it.bytes});
-    let limits =
-        limits.map(|it| json!({"bytes": it.bytes, "f32": it.float_multiply_adds, "int8": it.int8_multiply_adds}));
+    let limits = limits.map(|it| {
+        json!({
+            "bytes_per_second": it.bytes,
+            "f32_multiply_adds_per_second": it.float_multiply_adds,
+            "int8_multiply_adds_per_second": it.int8_multiply_adds,
+        })
+    });
     json!({"steps": shares.iter().map(share).collect::<Value>(), "limits": limits})
 }
 

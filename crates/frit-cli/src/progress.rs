@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use frit::{Progress, Report, Unit};
+use frit::{Progress, ProgressReport, ProgressUnit};
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Draws a bar for each task under way, if standard error is a terminal.
@@ -19,10 +19,10 @@ pub fn bars() -> Progress {
     })
 }
 
-fn new_bar(report: Report<'_>) -> ProgressBar {
+fn new_bar(report: ProgressReport<'_>) -> ProgressBar {
     let template = match report.unit {
-        Unit::Bytes => "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}",
-        Unit::Shares => "{msg} {wide_bar} {percent}% {eta} left",
+        ProgressUnit::Bytes => "{msg} {wide_bar} {decimal_bytes}/{decimal_total_bytes} {decimal_bytes_per_sec} {eta}",
+        ProgressUnit::Shares => "{msg} {wide_bar} {percent}% {eta} left",
         _ => "{msg} {wide_bar} {pos}/{len} {eta}",
     };
     let style = ProgressStyle::with_template(template).expect("a valid template");

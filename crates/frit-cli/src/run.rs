@@ -28,12 +28,12 @@ pub struct Run {
     chunk: Option<NonZeroUsize>,
     /// Leave the model as it is, and give the features of --sae as one more output
     #[arg(long, requires = "sae")]
-    features: bool,
+    sae_output: bool,
 }
 
 impl Run {
     fn options(&self, global: &Global) -> Result<ModelOptions> {
-        Ok(self.source.options(global)?.lazy_tokenizer(true).features(self.features))
+        Ok(self.source.options(global)?.lazy_tokenizer(true).sae_output(self.sae_output))
     }
 
     pub fn follow(&self, global: &Global) -> Result<()> {

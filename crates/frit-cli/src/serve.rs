@@ -44,7 +44,7 @@ struct Language {
     draft: Option<PathBuf>,
     /// Guess no tokens ahead, unless a request asks for it
     #[arg(long, conflicts_with = "draft")]
-    no_speculation: bool,
+    no_speculate: bool,
     /// Keep a saved prompt in the cache of the model that saved it; may be repeated
     #[arg(long, value_name = "FILE")]
     restore: Vec<PathBuf>,
@@ -73,7 +73,7 @@ struct Network {
     max_body: Option<u64>,
     /// The most bytes in all the bodies that are being read or used [default: 32MB]
     #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
-    max_bodies: Option<u64>,
+    max_body_memory: Option<u64>,
     /// The largest upload of a recording; four times as much may be held at once [default: 32MB]
     #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
     max_upload: Option<u64>,
@@ -89,7 +89,7 @@ impl Serve {
     pub fn run(self, global: &Global) -> Result<()> {
         frit_base::allocator::return_large_allocations();
         let Network { host, port, .. } = &self.network;
-        let mut options = ServerOptions { speculate: !self.language.no_speculation, ..self.network.options()? };
+        let mut options = ServerOptions { speculate: !self.language.no_speculate, ..self.network.options()? };
         // A port that is taken shows before the models load.
         let listener = TcpListener::bind((host.trim_matches(['[', ']']), *port))
             .at(|| format!("cannot listen on {host}:{port}"))?;
@@ -169,7 +169,7 @@ impl Network {
             origins: self.allow_origin.clone(),
             hosts: self.allow_host.iter().chain(Some(&self.host).filter(|host| !host.contains(':'))).cloned().collect(),
             max_body: self.max_body.map_or(usual.max_body, size),
-            max_bodies: self.max_bodies.map_or(usual.max_bodies, size),
+            max_body_memory: self.max_body_memory.map_or(usual.max_body_memory, size),
             max_upload: self.max_upload.map_or(usual.max_upload, size),
             max_queue: self.max_queue.map_or(usual.max_queue, u16::from),
             client_timeout: self

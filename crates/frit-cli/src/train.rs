@@ -2,7 +2,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use frit::{Loss, Optimizer, Result, TrainOptions, TrainReport, Validation, Watcher};
+use frit::{Loss, Optimizer, Result, Schedule, TrainOptions, TrainReport, Validation, Watcher};
 use frit_base::files;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
@@ -33,7 +33,7 @@ pub struct Train {
     /// Train an adapter of this rank, and leave the model's weights as they are
     #[arg(long, value_name = "RANK")]
     lora: Option<usize>,
-    /// Scale the adapter's effect by X over its rank
+    /// Scale the adapter's effect by X over its rank [default: the rank]
     #[arg(long, value_name = "X", requires = "lora")]
     lora_alpha: Option<f64>,
     /// Train a sparse autoencoder on this activation, such as layer3; `frit inspect --values` lists them
@@ -111,35 +111,32 @@ struct Learning {
     weight_decay: f64,
     /// The greatest length of the gradient, or none
     #[arg(long, value_name = "X", default_value = "1", value_parser = parse_clip)]
-    clip: Clip,
+    clip: f64,
     /// The steps over which the rate rises [default: a twentieth of a cosine's, and none for a constant]
     #[arg(long, value_name = "N")]
     warmup: Option<u64>,
-    /// What the rate does after the warm-up
-    #[arg(long, value_name = "KIND", default_value = "cosine", value_parser = ["constant", "cosine"])]
-    schedule: String,
+    /// What the rate does after the warm-up: constant or cosine
+    #[arg(long, value_name = "KIND", default_value = "cosine")]
+    schedule: Schedule,
     /// Compute each layer again on the way back, to save memory
     #[arg(long)]
     recompute: bool,
 }
 
-/// An alias, so that clap takes the whole for the value.
-type Clip = Option<f64>;
-
-fn parse_clip(text: &str) -> Result<Clip, &'static str> {
-    if text.eq_ignore_ascii_case("none") { Ok(None) } else { text.parse().map(Some).or(Err("write a number, or none")) }
+fn parse_clip(text: &str) -> Result<f64, &'static str> {
+    if text.eq_ignore_ascii_case("none") { Ok(0.0) } else { text.parse().or(Err("write a number, or none")) }
 }
 
 impl Learning {
     fn options(self) -> TrainOptions {
-        let mut options = TrainOptions::default().constant_rate(self.schedule == "constant");
+        let mut options = TrainOptions::default();
         (options.steps, options.batch) = (self.steps, self.batch);
-        (options.no_clip, options.no_warmup) = (self.clip.is_none(), self.warmup == Some(0));
         let trainer = &mut options.trainer;
         trainer.epsilon = self.epsilon;
         (trainer.optimizer, trainer.learning_rate, trainer.momentum) = (self.optimizer, self.lr, self.momentum);
-        (trainer.weight_decay, trainer.clip, trainer.accumulate) = (self.weight_decay, self.clip, self.accumulate);
-        (trainer.warmup, trainer.recompute) = (self.warmup.unwrap_or(0), self.recompute);
+        (trainer.weight_decay, trainer.clip, trainer.accumulate) =
+            (self.weight_decay, Some(self.clip), self.accumulate);
+        (trainer.warmup, trainer.schedule, trainer.recompute) = (self.warmup, Some(self.schedule), self.recompute);
         options
     }
 }
@@ -148,7 +145,7 @@ impl Train {
     pub fn run(mut self, global: &Global) -> Result<()> {
         global.require_cpu("train")?;
         let (Origin { model, weights, adapting, secret }, data) = (self.origin, self.data.remove(0));
-        let mut options = self.learning.options().more_data(self.data).seed(self.seed).no_shuffle(self.no_shuffle);
+        let mut options = self.learning.options().more_data(self.data).seed(self.seed).shuffle(!self.no_shuffle);
         (options.trainer.train, options.trainer.freeze) = (self.train, self.freeze);
         (options.sae, options.sae_features, options.sae_active) = (self.sae, self.sae_features, self.sae_active);
         (options.lora, options.lora_alpha) = (self.lora, self.lora_alpha);

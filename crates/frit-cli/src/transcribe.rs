@@ -23,13 +23,13 @@ pub struct Transcribe {
     /// Write it in English
     #[arg(long)]
     translate: bool,
-    /// Search with N beams [default: greedy]
+    /// Search with N beams [default: the model's, or 1]
     #[arg(long, value_name = "N")]
     beams: Option<NonZeroUsize>,
     /// Text that is taken to come before the recording, to suggest names and spellings
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
-    /// Have the model give no times, so that each window of the recording is one segment
+    /// Have the model give no times in the last 30 seconds, so that a short recording is one segment
     #[arg(long)]
     no_timestamps: bool,
     /// How to write it [default: by the ending of the output's name, or text]
@@ -64,7 +64,7 @@ impl Transcribe {
         let model = self.source.open(global, Input::Text)?;
         let mut options = TranscribeOptions::default().progress(progress::bars());
         (options.language, options.prompt, options.beams) = (self.language, self.prompt, self.beams.map(usize::from));
-        (options.translate, options.no_timestamps) = (self.translate, self.no_timestamps);
+        (options.translate, options.timestamps) = (self.translate, Some(!self.no_timestamps));
         let transcript = model.transcribe(audio, &options)?;
 
         let Some(file) = file else { return output::write(format.of(&transcript)) };

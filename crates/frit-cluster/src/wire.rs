@@ -68,7 +68,21 @@ impl Failure {
 impl From<Failure> for Error {
     fn from(Failure { kind, message }: Failure) -> Self {
         use ErrorKind::*;
-        let kinds = [Graph, Input, Format, Unsupported, NotFound, Io, Network, Limit, Numeric, Password, Cancelled];
+        let kinds = [
+            Graph,
+            Input,
+            Format,
+            Unsupported,
+            NotFound,
+            Io,
+            Network,
+            Limit,
+            Numeric,
+            Password,
+            Cancelled,
+            OutOfMemory,
+            ContextFull,
+        ];
         Self::new(kinds.into_iter().find(|known| format!("{known:?}") == kind).unwrap_or(Internal), message)
     }
 }

@@ -141,7 +141,9 @@ impl Held {
     /// Adds another value of the same shape.
     fn append(&mut self, value: View<'_>) -> Result<()> {
         self.check(value.shape)?;
-        self.bytes.try_reserve(value.bytes.len()).map_err(|_| error!(Limit, "out of memory for a loop's results"))?;
+        self.bytes
+            .try_reserve(value.bytes.len())
+            .map_err(|_| error!(OutOfMemory, "out of memory for a loop's results"))?;
         self.bytes.extend_from_slice(value.bytes);
         Ok(())
     }

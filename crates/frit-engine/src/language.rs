@@ -112,7 +112,8 @@ impl LanguageModel {
 
     /// Refuses `what` if its `len` tokens are more than the context holds.
     pub fn check_length(&self, what: &str, len: usize) -> Result<()> {
-        ensure!(len <= self.context, Limit, "{what} has {len} tokens, but the context holds {}", self.context);
+        // The server reads the number of tokens out of this message.
+        ensure!(len <= self.context, ContextFull, "{what} has {len} tokens, but the context holds {}", self.context);
         Ok(())
     }
 
@@ -157,7 +158,11 @@ impl LanguageModel {
         let mut outputs: Vec<_> = (0..self.function.outputs.len()).map(|at| Rows::of(&self.function, at)).collect();
         for rows in outputs.iter_mut().flatten() {
             let (count, name) = (ids.len().saturating_mul(rows.width), &rows.name);
-            ensure!(rows.values.try_reserve_exact(count).is_ok(), Limit, "out of memory: cannot hold {count} {name}");
+            ensure!(
+                rows.values.try_reserve_exact(count).is_ok(),
+                OutOfMemory,
+                "out of memory: cannot hold {count} {name}"
+            );
         }
         for group in ids.chunks(BATCH.saturating_mul(len).max(1)) {
             self.run_together(group, len, chunk, &mut outputs)?;

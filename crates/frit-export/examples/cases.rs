@@ -36,7 +36,7 @@ fn export(case: &Case, target: &str, folder: &Path) -> Result<()> {
         let outputs = Interpreter::default().run(&function, &inputs)?;
         let save = |what, names: Vec<&Name>, tensors: Vec<Tensor>| {
             let named = names.into_iter().map(Name::to_string).zip(tensors).collect();
-            write_safetensors(&folder.join(format!("{number}.{what}.safetensors")), &named)
+            write_safetensors(folder.join(format!("{number}.{what}.safetensors")), &named)
         };
         save("inputs", declared.iter().map(|(name, _)| name).collect(), inputs)?;
         save("outputs", function.outputs.iter().map(|(name, _)| name).collect(), outputs)?;

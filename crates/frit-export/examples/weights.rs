@@ -31,7 +31,7 @@ fn export(folder: &Path, op: Op, x: Tensor, weight: Packed) -> Result<()> {
     fs::write(folder.join("size"), weight.size().to_string())?;
     let y = Interpreter::default().run(&function, std::slice::from_ref(&x))?.remove(0);
     let expected = [("x", x), ("y", y), ("weight", Weight::from(weight).to_tensor()?)];
-    write_safetensors(&folder.join("expected.safetensors"), &expected.map(|(name, it)| (name.into(), it)).into())?;
+    write_safetensors(folder.join("expected.safetensors"), &expected.map(|(name, it)| (name.into(), it)).into())?;
     let program = Program::new(&function, Interface::Plain, &[], None)?;
     for (precision, half) in [("f32", false), ("f16", true)] {
         let package = folder.join(precision).with_extension("mlpackage");

@@ -42,6 +42,9 @@ impl<T> Buffers<T> {
     pub fn refusal(&self, name: &str, words: u64, why: impl Display) -> Error {
         let held = self.all.values().map(|(_, words)| words).sum();
         let [needed, held] = [words, held].map(|words: u64| words as f64 / f64::from(1 << 18));
-        error!(Limit, "{name} is out of memory: {needed:.1} MiB was needed beside the {held:.1} MiB held, and {why}")
+        error!(
+            OutOfMemory,
+            "{name} is out of memory: {needed:.1} MiB was needed beside the {held:.1} MiB held, and {why}"
+        )
     }
 }

@@ -85,7 +85,7 @@ pub trait Device: Send {
     /// A binding starts on a multiple of so many words.
     fn alignment(&self) -> u64;
 
-    /// A new buffer, or a `Limit` error that says how much was needed and how much is held.
+    /// A new buffer, or an `OutOfMemory` error that says how much was needed and how much is held.
     fn allocate(&mut self, words: u64) -> Result<BufferId>;
 
     /// Frees a buffer, once the work that was submitted is done with it.

@@ -152,7 +152,7 @@ impl Slot {
 
 fn reserve(host: &mut Vec<i64>, bytes: usize) -> Result<&mut [u8]> {
     let len = bytes.div_ceil(8).max(host.len());
-    host.try_reserve(len - host.len()).map_err(|_| error!(Limit, "out of memory for {bytes} bytes"))?;
+    host.try_reserve(len - host.len()).map_err(|_| error!(OutOfMemory, "out of memory for {bytes} bytes"))?;
     host.resize(len, 0);
     Ok(&mut bytemuck::cast_slice_mut(host)[..bytes])
 }

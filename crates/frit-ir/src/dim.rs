@@ -15,6 +15,8 @@ const MAX_COMPLEXITY: usize = 256;
 ///
 /// Dims are kept in one canonical form, so equal sizes compare equal. `/` rounds down. Arithmetic
 /// that overflows gives an invalid dim, which the graph that meets it reports.
+///
+/// `<` is an arbitrary order for sorting, and does not say which size is smaller.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Dim {
     /// Sorted, with no zero coefficient. `None` rather than empty, so that numbers allocate nothing.
@@ -71,6 +73,7 @@ impl Dim {
     }
 
     /// The name, if this dim is one symbol.
+    #[doc(hidden)]
     pub fn as_symbol(&self) -> Option<&Name> {
         let ([(factors, 1)], 0) = (self.terms(), self.constant) else { return None };
         if let [Factor::Symbol(name)] = factors.as_slice() { Some(name) } else { None }
@@ -86,12 +89,23 @@ impl Dim {
         self.extreme(Opaque::Max, other.into())
     }
 
+    /// [`at_most`](Self::at_most), in place of `Ord`'s method, which would pick one of the two whatever the symbols are.
+    pub fn min(self, other: impl Into<Self>) -> Self {
+        self.at_most(other)
+    }
+
+    /// [`at_least`](Self::at_least), likewise.
+    pub fn max(self, other: impl Into<Self>) -> Self {
+        self.at_least(other)
+    }
+
     /// The product of `dims`.
     pub fn product<'a>(dims: impl IntoIterator<Item = &'a Self>) -> Self {
         dims.into_iter().cloned().reduce(|product, dim| product * dim).unwrap_or(1.into())
     }
 
     /// Whether no arithmetic has failed on the way to this dim.
+    #[doc(hidden)]
     pub fn is_valid(&self) -> bool {
         !self.factors().any(|factor| *factor == Factor::Invalid)
     }

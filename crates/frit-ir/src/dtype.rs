@@ -1,10 +1,14 @@
 use std::fmt;
 
-use bytemuck::{CheckedBitPattern, NoUninit};
 use half::{bf16, f16};
 
-/// A Rust type that tensors can hold.
-pub trait Element: NoUninit + CheckedBitPattern + Send + Sync {
+mod sealed {
+    /// Tensors trust that an element's `DTYPE` has its size.
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync {}
+}
+
+/// A Rust type that tensors can hold. Only frit implements it.
+pub trait Element: sealed::Sealed {
     /// The matching element type.
     const DTYPE: DType;
 }
@@ -33,6 +37,7 @@ macro_rules! dtypes {
             }
         }
 
+        $(impl sealed::Sealed for $rust {})*
         $(impl Element for $rust { const DTYPE: DType = DType::$variant; })*
     };
 }

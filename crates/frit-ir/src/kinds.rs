@@ -89,6 +89,7 @@ impl Binary {
 
 impl Reduction {
     /// What combines two elements.
+    #[doc(hidden)]
     pub const fn step(self) -> Binary {
         match self {
             Self::Sum => Binary::Add,
@@ -99,6 +100,7 @@ impl Reduction {
     }
 
     /// What no elements combine to. An integer type has its own extremes for the infinities.
+    #[doc(hidden)]
     pub const fn identity(self) -> f64 {
         match self {
             Self::Sum => 0.0,

@@ -48,6 +48,7 @@ pub use custom::{Attributes, Custom, CustomOp, GradientCall, KernelCall};
 pub use dim::{Dim, Name};
 pub use dtype::{DType, Element};
 pub use function::{Function, Id, Node};
+pub use half::{bf16, f16};
 pub use interpreter::{Interpreter, Reference, evaluate};
 pub use kinds::{Binary, Reduction, Unary};
 pub use op::{Attention, Member, Op};

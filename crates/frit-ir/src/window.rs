@@ -2,6 +2,7 @@ use crate::Dim;
 
 /// How a convolution or a pool moves along one spatial axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct Window {
     /// The number of taps.
     pub size: usize,
@@ -37,11 +38,13 @@ impl Window {
     }
 
     /// The number of places that the window takes along an axis of `len`.
+    #[doc(hidden)]
     pub fn places(&self, len: &Dim) -> Dim {
         (len - self.reach()) / self.stride + 1
     }
 
     /// The length that a transposed convolution makes of an axis of `len`.
+    #[doc(hidden)]
     pub fn spread(&self, len: &Dim) -> Dim {
         (len - 1) * self.stride + self.reach()
     }

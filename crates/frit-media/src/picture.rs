@@ -39,16 +39,16 @@ impl Image {
     /// The most pixels that an image may have. A file with more is refused before it is decoded.
     pub const MAX_PIXELS: usize = 8192 * 8192;
 
-    /// Reads a file, as [`decode`](Self::decode) does.
+    /// Reads a file, as [`from_bytes`](Self::from_bytes) does.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Self::decode(&files::map(path)?).at(|| path.display())
+        Self::from_bytes(&files::map(path)?).at(|| path.display())
     }
 
     /// Decodes a PNG, JPEG, WebP, GIF or BMP file; of an animation, the first frame.
     ///
     /// The picture is turned as its EXIF orientation says, and what is transparent shows white.
-    pub fn decode(bytes: &[u8]) -> Result<Self> {
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
         match reader.format() {
             Some(ImageFormat::Jpeg) => ensure!(jpeg_ends(bytes), Format, "the image is cut short"),

@@ -172,11 +172,12 @@ pub struct Card {
 }
 
 /// How close a model is to its source.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Fidelity {
     /// A language model's predictions of the next token.
+    #[non_exhaustive]
     Language {
         /// How many predictions were compared.
         tokens: u64,
@@ -192,12 +193,32 @@ pub enum Fidelity {
         source_perplexity: f64,
     },
     /// The float outputs of any other graph.
+    #[non_exhaustive]
     Outputs {
         /// How many runs were compared.
         runs: u64,
         /// The length of an output's error over that of the source's output, as a root mean square.
         relative_error: f64,
     },
+}
+
+impl Fidelity {
+    #[doc(hidden)]
+    pub fn language(
+        tokens: u64,
+        mean_kl: f64,
+        p99_kl: f64,
+        top1_agreement: f64,
+        perplexity: f64,
+        source_perplexity: f64,
+    ) -> Self {
+        Self::Language { tokens, mean_kl, p99_kl, top1_agreement, perplexity, source_perplexity }
+    }
+
+    #[doc(hidden)]
+    pub fn outputs(runs: u64, relative_error: f64) -> Self {
+        Self::Outputs { runs, relative_error }
+    }
 }
 
 impl Entry {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use frit_base::checksum::Checked;
-use frit_base::{Bytes, Context, Deferred, Progress, Result, Unit, bail, ensure, error, files};
+use frit_base::{Bytes, Context, Deferred, Progress, ProgressUnit, Result, bail, ensure, error, files};
 use frit_ir::{DType, Tensor, Weight, Weights, text};
 use frit_quant::Packed;
 use frit_quant::ggml::Encoding;
@@ -32,7 +32,7 @@ pub fn verify(path: &Path, password: Option<&Password>, progress: &Progress) -> 
     let (mut done, total) = (0, parts.iter().map(|part| part.unchecked().len() as u64).sum());
     for part in parts {
         done += part.all(all_threads())?.len() as u64;
-        progress.report("verifying", done, total, Unit::Bytes);
+        progress.report("verifying", done, total, ProgressUnit::Bytes);
     }
     package.companions.iter().try_for_each(|companion| companion.package().map(drop))?;
     match (container, file) {

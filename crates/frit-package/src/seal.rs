@@ -35,6 +35,7 @@ pub struct Password {
 
 impl Password {
     /// Sets what Argon2id spends on files that this password seals. Opening takes the cost from the file.
+    #[doc(hidden)]
     pub fn with_cost(self, memory_kib: u32, passes: u32, lanes: u32) -> Self {
         Self { cost: [memory_kib, passes, lanes], ..self }
     }
@@ -47,7 +48,7 @@ impl Password {
         let invalid = |cause| error!(Format, "cannot derive the key: {cause}");
         let params = Params::new(cost[0], cost[1], cost[2], None).map_err(invalid)?;
         let mut memory = Zeroizing::new(Vec::new());
-        memory.try_reserve_exact(params.block_count()).map_err(|_| error!(Limit, "out of memory for the key"))?;
+        memory.try_reserve_exact(params.block_count()).map_err(|_| error!(OutOfMemory, "out of memory for the key"))?;
         memory.resize(params.block_count(), Block::default());
         let mut derived = Zeroizing::new([0; 48]);
         Argon2::new(Algorithm::Argon2id, Version::V0x13, params)

@@ -47,6 +47,7 @@ pub struct Matching {
 
 impl Matching {
     /// The logit is `scale * dot + bias`.
+    #[doc(hidden)]
     pub fn new(scale: f32, bias: f32) -> Self {
         Self { scale, bias }
     }

@@ -5,7 +5,7 @@ use std::io::{Seek, SeekFrom, Write};
 use std::path::Path;
 
 use frit_base::checksum::Summer;
-use frit_base::{Context, ErrorKind, Progress, Result, Unit, ensure, files};
+use frit_base::{Context, ErrorKind, Progress, ProgressUnit, Result, ensure, files};
 use frit_ir::{Function, Weight, Weights, text};
 use miniz_oxide::deflate::compress_to_vec;
 
@@ -189,7 +189,7 @@ impl<'a> Writer<'a> {
                     .try_for_each(|at| append(&ZEROS[..ZEROS.len().min(weight.size() - at)])),
                 _ => pieces(weight, threads, &mut |piece| {
                     done += piece.len() as u64;
-                    append(piece).map(|()| options.progress.report("writing weights", done, total, Unit::Bytes))
+                    append(piece).map(|()| options.progress.report("writing weights", done, total, ProgressUnit::Bytes))
                 }),
             };
             let (shape, data) = match link {

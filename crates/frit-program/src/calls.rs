@@ -121,7 +121,7 @@ impl Host {
                 self.prompt_taken = prompt.len();
                 ensure!(
                     prompt.len() <= context,
-                    Limit,
+                    ContextFull,
                     "the prompt has {} tokens, but the context holds {context}",
                     prompt.len()
                 );
@@ -214,7 +214,7 @@ impl Host {
     fn step(&mut self, handle: Handle, ids: &[u32], rows: usize) -> Result<Handle> {
         let (cache, weights) = self.handles.cache(handle)?;
         let (len, context) = (cache.held() + ids.len(), self.program.entry.context);
-        ensure!(len <= context, Limit, "a cache would have {len} tokens, but the context holds {context}");
+        ensure!(len <= context, ContextFull, "a cache would have {len} tokens, but the context holds {context}");
         let (size, logits) = (cache.size_at(len), rows.min(ids.len()).saturating_mul(cache.vocab() * size_of::<f32>()));
         // A pass over the weights serves some dozens of tokens.
         self.fuel.burn(RUN + (weights / WEIGHT_BYTES) as u64 * ids.len().div_ceil(64) as u64)?;

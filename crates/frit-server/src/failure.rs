@@ -69,13 +69,9 @@ impl From<frit::Error> for Failure {
     fn from(error: frit::Error) -> Self {
         let message = error.to_string();
         match error.kind() {
-            ErrorKind::Limit if message.contains("out of memory") => {
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
-            }
+            ErrorKind::OutOfMemory => Self::new(StatusCode::SERVICE_UNAVAILABLE, message),
             // Agents shorten their history when they see this code.
-            ErrorKind::Limit if message.contains("context") => {
-                Self::new(StatusCode::BAD_REQUEST, message).code("context_length_exceeded")
-            }
+            ErrorKind::ContextFull => Self::new(StatusCode::BAD_REQUEST, message).code("context_length_exceeded"),
             ErrorKind::Input
             | ErrorKind::Format
             | ErrorKind::Unsupported
@@ -106,7 +102,7 @@ impl IntoResponse for Failure {
 
 #[test]
 fn a_lack_of_memory_is_not_the_clients_fault() {
-    let status = |message: &str| Failure::from(frit::Error::new(ErrorKind::Limit, message)).status;
-    assert_eq!(status("a step: out of memory: cannot allocate 9 bytes"), StatusCode::SERVICE_UNAVAILABLE);
-    assert_eq!(status("65 stop strings are over the limit of 64"), StatusCode::BAD_REQUEST);
+    let status = |kind| Failure::from(frit::Error::new(kind, "too much")).status;
+    assert_eq!(status(ErrorKind::OutOfMemory), StatusCode::SERVICE_UNAVAILABLE);
+    assert_eq!(status(ErrorKind::Limit), StatusCode::BAD_REQUEST);
 }

@@ -51,7 +51,7 @@ pub struct ServerOptions {
     /// The most bytes in a request's body.
     pub max_body: usize,
     /// The most bytes in all the bodies that are being read or used. One body always fits.
-    pub max_bodies: usize,
+    pub max_body_memory: usize,
     /// The most bytes in an upload of a recording. All uploads together may have four times as many.
     pub max_upload: usize,
     /// The most replies that are under way or waiting, for each model.
@@ -71,7 +71,7 @@ impl Default for ServerOptions {
             origins: Vec::new(),
             hosts: Vec::new(),
             max_body: 8_000_000,
-            max_bodies: 32_000_000,
+            max_body_memory: 32_000_000,
             max_upload: 32_000_000,
             max_queue: 256,
             client_timeout: Duration::from_secs(30),
@@ -107,7 +107,7 @@ impl Server {
     pub fn new(listener: TcpListener, models: Vec<(String, Model)>, options: ServerOptions) -> Result<Self> {
         let guard = Guard::new(&options, listener.local_addr()?.ip())?;
         let models = Models::new(models, &options)?;
-        let bodies = Bodies::new(options.max_body, options.max_bodies, "the --max-bodies");
+        let bodies = Bodies::new(options.max_body, options.max_body_memory, "the --max-body-memory");
         let uploads = Bodies::new(options.max_upload, options.max_upload.saturating_mul(4), "the room for uploads");
         let decoding = Arc::new(tokio::sync::Semaphore::new(generate::DECODING));
         let app = Arc::new(App { models, guard, bodies, uploads, decoding, metrics: Metrics::default(), options });

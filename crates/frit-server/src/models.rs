@@ -52,7 +52,8 @@ impl Served {
     /// Blames the cache's limit for a prompt that only it keeps out.
     pub fn refusal(&self, error: Error) -> Failure {
         let message = error.to_string();
-        let tokens = message.split_once(" tokens, but the context holds").filter(|_| error.kind() == ErrorKind::Limit);
+        let tokens =
+            message.split_once(" tokens, but the context holds").filter(|_| error.kind() == ErrorKind::ContextFull);
         match (tokens.and_then(|(start, _)| start.rsplit(' ').next()?.parse::<usize>().ok()), self.shortened) {
             (Some(tokens), Some(Shortened { context, cache_memory })) => {
                 let status = if tokens <= context { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };

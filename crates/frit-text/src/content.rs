@@ -41,7 +41,7 @@ impl PartReader {
         self.images += 1;
         ensure!(self.images <= MAX_IMAGES, Limit, "a conversation may have at most {MAX_IMAGES} images");
         let url = link.get("url").unwrap_or(link).as_str().ok_or_else(|| error!(Format, "it has no \"url\""));
-        let image = url.and_then(inline_data).and_then(|data| Image::decode(&data));
+        let image = url.and_then(inline_data).and_then(|data| Image::from_bytes(&data));
         let image = image.at(|| format!("image {}", self.images))?;
         self.pixels += image.width() * image.height();
         ensure!(self.pixels <= MAX_PIXELS, Limit, "a conversation's images may have {MAX_PIXELS} pixels together");

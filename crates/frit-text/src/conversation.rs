@@ -19,6 +19,7 @@ pub struct Message {
     /// What is said.
     pub content: String,
     /// What is shown, in order, each after so many bytes of the content.
+    #[doc(hidden)]
     pub images: Vec<(usize, Image)>,
     /// The tools that an assistant calls in this turn.
     pub tool_calls: Vec<ToolCall>,

@@ -34,7 +34,7 @@ pub use constraint::Constraint;
 pub use conversation::{Conversation, Message, ToolCall};
 pub use detokenize::{Detokenizer, Spellings};
 pub use passage::{Framer, Passage};
-pub use plan::{Format, Plan, Shape, ToolChoice};
+pub use plan::{Plan, ReplyFormat, Shape, ToolChoice};
 pub use reader::{Piece, ReplyReader};
 pub use sample::{Sampler, Sampling};
 pub use stop::StopStrings;

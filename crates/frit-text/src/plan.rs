@@ -14,7 +14,7 @@ const PROMPT_TAIL: usize = 64;
 /// A form that the text of a reply must have.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum Format {
+pub enum ReplyFormat {
     /// Any JSON object.
     Json,
     /// JSON that is valid under this schema.
@@ -44,7 +44,7 @@ pub enum ToolChoice {
 #[derive(Clone, Debug, Default)]
 pub struct Shape {
     /// The form of its text.
-    pub format: Option<Format>,
+    pub format: Option<ReplyFormat>,
     /// Whether it calls a tool.
     pub tool_choice: ToolChoice,
     /// Whether it ends after one call.
@@ -71,7 +71,7 @@ pub(crate) struct Layout<'a> {
     pub thinking: Option<Thinking>,
     /// Whether the prompt has opened the thinking.
     pub is_thinking: bool,
-    pub format: Option<&'a Format>,
+    pub format: Option<&'a ReplyFormat>,
     pub calling: Option<Calling>,
     /// The notation of calls, if the model sees tools that it must not call.
     pub forbidden: Option<&'a Syntax>,

@@ -44,6 +44,7 @@ impl Axis {
 
 impl TrainReport {
     /// The losses of training and validation, as an SVG picture.
+    #[doc(hidden)]
     pub fn curve(&self, title: &str) -> String {
         let group = self.losses.len().div_ceil(MAX_POINTS).max(1);
         let mean = |(index, losses): (usize, &[f32])| {

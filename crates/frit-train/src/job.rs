@@ -159,7 +159,7 @@ impl Job<'_> {
         let some = |number: Option<f64>| number.map_or("none".into(), |number| number.to_string());
         Ok([
             ("learning rate", some(self.trainer.learning_rate)),
-            ("clip", some(self.trainer.clip)),
+            ("clip", some(self.trainer.clip.filter(|&clip| clip != 0.0))),
             ("version of frit", env!("CARGO_PKG_VERSION").into()),
             ("instruction set", Cpu::new(Some(1))?.isa().name().into()),
             ("number of ranks", self.cluster().size().to_string()),
@@ -167,8 +167,9 @@ impl Job<'_> {
     }
 
     fn identity(&self, settings: &Settings) -> Vec<(String, String)> {
-        let TrainerOptions { warmup, cosine, .. } = &self.trainer;
-        let Settings { optimizer, momentum, beta2, epsilon, weight_decay, accumulate, recompute, .. } = settings;
+        let Settings {
+            optimizer, momentum, beta2, epsilon, weight_decay, accumulate, recompute, warmup, cosine, ..
+        } = settings;
         let parts = [
             ("number of steps", self.steps.to_string()),
             ("batch size", self.batch.to_string()),

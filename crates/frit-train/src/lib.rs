@@ -23,7 +23,7 @@ mod update;
 pub use data::{Data, Limits, Rows, Sequences};
 pub use job::Job;
 pub use objective::{Loss, objective};
-pub use options::{Optimizer, TrainerOptions, select};
+pub use options::{Optimizer, Schedule, TrainerOptions, select};
 pub use report::{TrainReport, Validation, Watcher};
 pub use thaw::thaw;
 pub use trainer::{LOSS, Step, Trainer, WEIGHT};

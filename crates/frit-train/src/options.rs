@@ -28,6 +28,24 @@ impl FromStr for Optimizer {
     }
 }
 
+/// What the learning rate does after the warm-up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Schedule {
+    /// It stays at its height.
+    Constant,
+    /// Half a cosine takes it to zero.
+    Cosine,
+}
+
+impl FromStr for Schedule {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        choose("schedule", name, &[("constant", Self::Constant), ("cosine", Self::Cosine)])
+    }
+}
+
 options! {
     /// How a [`Trainer`](crate::Trainer) learns.
     TrainerOptions {
@@ -43,14 +61,16 @@ options! {
         epsilon: Option<f64>,
         /// How strongly each update draws every trained weight to zero.
         weight_decay: f64,
-        /// The greatest length of all gradients together. Longer ones are scaled down to it.
+        /// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
         clip: Option<f64>,
         /// The batches whose gradients are averaged for one update. The default is 1.
         accumulate: Option<u64>,
         /// The updates over which the learning rate rises to its height.
-        warmup: u64,
-        /// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-        cosine: Option<u64>,
+        warmup: Option<u64>,
+        /// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+        schedule: Option<Schedule>,
+        /// The number of updates, the warm-up included, after which a cosine has reached zero.
+        schedule_steps: Option<u64>,
         /// Trains only the params that match one of these, in which `*` stands for any text and `?` for one character.
         train: Vec<String>,
         /// Leaves the params that match one of these as they are.
@@ -76,13 +96,15 @@ pub(crate) struct Settings {
     pub accumulate: u64,
     pub recompute: bool,
     height: f64,
-    warmup: u64,
-    cosine: Option<u64>,
+    pub warmup: u64,
+    /// Where the cosine ends, if there is one.
+    pub cosine: Option<u64>,
 }
 
 impl Settings {
     pub fn of(options: &TrainerOptions) -> Result<Self> {
-        let &TrainerOptions { optimizer, weight_decay, clip, warmup, cosine, recompute, .. } = options;
+        let &TrainerOptions { optimizer, weight_decay, recompute, schedule_steps: cosine, .. } = options;
+        let (clip, warmup) = (options.clip.filter(|&clip| clip != 0.0), options.warmup.unwrap_or(0));
         let (height, epsilon) = (options.learning_rate.unwrap_or(1e-3), options.epsilon.unwrap_or(1e-8));
         let (momentum, beta2) = (options.momentum.unwrap_or(0.9), options.beta2.unwrap_or(0.999));
         let accumulate = options.accumulate.unwrap_or(1);
@@ -101,6 +123,10 @@ impl Settings {
         ensure!(accumulate > 0, Input, "an update needs at least one batch");
         let has_adams = options.beta2.or(options.epsilon).is_some();
         ensure!(optimizer != Optimizer::Sgd || !has_adams, Input, "SGD takes neither beta2 nor epsilon");
+        match options.schedule.unwrap_or(Schedule::Constant) {
+            Schedule::Constant => ensure!(cosine.is_none(), Input, "a constant schedule takes no schedule_steps"),
+            Schedule::Cosine => ensure!(cosine.is_some(), Input, "a cosine schedule needs schedule_steps"),
+        }
         ensure!(cosine.is_none_or(|end| end >= warmup), Input, "the warm-up of {warmup} updates outlasts the schedule");
         Ok(Self {
             optimizer,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use frit_base::{Buffer, Bytes, Context, Result, bail, checksum, ensure, error, unknown};
 use frit_cpu::Cpu;
 use frit_engine::{Tensors, in_order, named};
-use frit_ir::{Backend, DType, Executor, Function, Graph, Name, Node, Op, Span, Tensor, Type, Weight, Weights};
+use frit_ir::{Backend, DType, Executor, Function, Graph, Name, Node, Op, Tensor, Type, Weight, Weights};
 use frit_package::{Package, WriteOptions};
 
 use crate::options::Settings;
@@ -253,11 +253,6 @@ impl Trainer {
         }
         self.controls = Controls { done, pending };
         Ok(())
-    }
-
-    /// Starts or stops timing the parts of each step, and returns those that were timed so far.
-    pub fn trace(&mut self, on: bool) -> Vec<Span> {
-        self.executor.trace(on)
     }
 
     fn take(&mut self, place: usize) -> Result<Buffer> {

@@ -93,11 +93,11 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
         Unsupported,
         "a model that transcribes cannot be calibrated, so it takes no budget; give it a type to quantize to"
     );
-    if hears && calibrates && !options.skip_measuring {
+    if hears && calibrates && options.measure.unwrap_or(true) {
         tracing::warn!("what rounding loses is not measured for a model that transcribes");
     }
     let is_program = package.main_entry().is_ok_and(|entry| entry.program().is_some());
-    if is_program && calibrates && !options.skip_measuring {
+    if is_program && calibrates && options.measure.unwrap_or(true) {
         tracing::warn!("what rounding loses is not measured for a program");
     }
     if budgeted {
@@ -115,11 +115,11 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
     if let Some(budget) = budget {
         package = study(out, options)?.fit(&package, budget, &|package| frit_package::size(package, out, &writing))?;
         report.fitted(&package);
-    } else if report.is_lossy() && !options.skip_measuring && !is_program {
+    } else if report.is_lossy() && options.measure.unwrap_or(true) && !is_program {
         study(out, options)?.measure(&source, &mut package)?;
     }
     prefix::fill(&mut package, options)?;
-    report.fidelity = package.card.fidelity.filter(|_| report.is_lossy());
+    report.fidelity = package.card.fidelity.clone().filter(|_| report.is_lossy());
     for companion in &mut package.companions {
         let mut model = companion.package()?.clone();
         bundle::add(&mut report, recipe.apply(&mut model)?);

@@ -46,7 +46,7 @@ impl std::fmt::Display for Quant {
 /// How attention keeps the keys and values of earlier tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum KvCache {
+pub enum KvType {
     /// Rounded to half precision.
     #[default]
     F16,
@@ -56,7 +56,7 @@ pub enum KvCache {
     Q8,
 }
 
-impl KvCache {
+impl KvType {
     pub(crate) fn storage(self) -> Storage {
         match self {
             Self::F16 => Storage::F16,
@@ -66,7 +66,7 @@ impl KvCache {
     }
 }
 
-impl FromStr for KvCache {
+impl FromStr for KvType {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {

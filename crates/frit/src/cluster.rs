@@ -73,8 +73,8 @@ fn read(source: &Path, options: &ModelOptions) -> Result<(Package, Identity, Arc
         ("model's hash", hash),
         ("quantization", options.quant.map_or("none".into(), |quant| quant.to_string())),
         ("cache's type", options.kv.unwrap_or_default().storage().name().into()),
-        ("autoencoder", format!("{:x?}", autoencoder.and_then(|it| Some((it.stored?.checksum, options.features))))),
+        ("autoencoder", format!("{:x?}", autoencoder.and_then(|it| Some((it.stored?.checksum, options.sae_output))))),
     ];
-    let placer = Placer::new(options.device, options.threads, options.no_host_fallback)?;
+    let placer = Placer::new(options.device, options.threads, options.host_fallback)?;
     Ok((package, identity.map(|(name, value)| (name.into(), value)).into(), placer))
 }

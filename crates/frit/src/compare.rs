@@ -1,7 +1,7 @@
 //! How far one language model is from another.
 
 use frit_bake::Predictions;
-use frit_base::{Result, Unit, ensure};
+use frit_base::{ProgressUnit, Result, ensure};
 use frit_ir::step::LOGITS;
 
 use crate::{CompareOptions, Fidelity, Model, Tensor};
@@ -33,7 +33,7 @@ impl Model {
             let (wanted, found) = (source.run(inputs.clone())?, self.run(inputs)?);
             let next = ids[1..].iter().map(|&id| id as usize);
             predictions.add(wanted[LOGITS].values()?, found[LOGITS].values()?, vocabulary, next)?;
-            options.progress.report("comparing", done, total, Unit::Steps);
+            options.progress.report("comparing", done, total, ProgressUnit::Steps);
         }
         predictions.fidelity()
     }

@@ -3,7 +3,7 @@
 use std::io::{Seek, Write};
 use std::path::Path;
 
-use frit_base::{Context, Progress, Result, Unit, ensure, files};
+use frit_base::{Context, Progress, ProgressUnit, Result, ensure, files};
 use frit_engine::{Reader, Sequence};
 use frit_import::tensors::npy_header;
 use frit_package::encoder::{EMBEDDING, SCORES};
@@ -113,7 +113,12 @@ impl Model {
                 result.vectors.push(vector.to_vec());
                 result.tokens += sequence.passage.ids.len();
                 result.cut.extend(Cut::of(sequence));
-                options.progress.report("embedding", result.vectors.len() as u64, texts.len() as u64, Unit::Steps);
+                options.progress.report(
+                    "embedding",
+                    result.vectors.len() as u64,
+                    texts.len() as u64,
+                    ProgressUnit::Steps,
+                );
             }
             Ok(())
         })?;
@@ -153,7 +158,12 @@ impl Model {
                 (result.cut, result.first_cut) = (result.cut + cut.iter().count(), result.first_cut.or(cut));
                 (result.rows, result.dimensions) = (result.rows + 1, found);
                 result.blank_lines = number - result.rows;
-                options.progress.report("embedding", result.rows as u64, total.max(result.rows as u64), Unit::Steps);
+                options.progress.report(
+                    "embedding",
+                    result.rows as u64,
+                    total.max(result.rows as u64),
+                    ProgressUnit::Steps,
+                );
                 Ok(())
             })?;
             ensure!(result.rows > 0, Input, "{} has no texts", path.display());
@@ -203,7 +213,12 @@ impl Model {
                 result.scores.extend(score);
                 result.tokens += sequence.passage.ids.len();
                 result.cut.extend(Cut::of(sequence));
-                options.progress.report("reranking", result.scores.len() as u64, texts.len() as u64, Unit::Steps);
+                options.progress.report(
+                    "reranking",
+                    result.scores.len() as u64,
+                    texts.len() as u64,
+                    ProgressUnit::Steps,
+                );
             }
             Ok(())
         })?;

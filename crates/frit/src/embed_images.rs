@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use frit_base::{Context, Result, Unit};
+use frit_base::{Context, ProgressUnit, Result};
 use frit_engine::{ImageEncoder, resizing};
 use frit_package::sight::Sight;
 
@@ -60,7 +60,7 @@ impl Model {
             |index, out: &mut Vec<u8>| image(index)?.resized(side, side, filter).map(|it| out.extend(it.rgb()));
         encoder.encode(count, options.batch_tokens, pixels, |vector| {
             vectors.push(vector.to_vec());
-            options.progress.report("embedding images", vectors.len() as u64, count as u64, Unit::Steps);
+            options.progress.report("embedding images", vectors.len() as u64, count as u64, ProgressUnit::Steps);
         })?;
         Ok(Embeddings { vectors, cut: Vec::new(), tokens: count.saturating_mul(patches) })
     }

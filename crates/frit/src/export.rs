@@ -110,7 +110,7 @@ pub fn export(
         Target::CoreMl => coreml::write(&program, out, half, &model.progress),
         Target::StableHlo => stablehlo::write(&program, out, *parameters, &model.progress),
         Target::C => {
-            let samples = calibrate.iter().map(|file| tensors::read_safetensors(file)).collect::<Result<Vec<_>>>()?;
+            let samples = calibrate.iter().map(tensors::read_safetensors).collect::<Result<Vec<_>>>()?;
             c::write(&program, out, &samples, &Cpu::new(model.threads)?, &model.progress)
         }
     }

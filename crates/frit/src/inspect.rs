@@ -36,7 +36,7 @@ pub struct Inspection {
 #[non_exhaustive]
 pub struct FileInfo {
     /// The version of the file format.
-    pub format: u32,
+    pub format_version: u32,
     /// The program that wrote it, with its version.
     pub writer: String,
     /// What a reader needs beyond the format's version.
@@ -130,11 +130,11 @@ pub struct StageInfo {
 #[non_exhaustive]
 pub struct PrefixInfo {
     /// The tokens that it is the state after.
-    pub tokens: Vec<u32>,
+    pub ids: Vec<u32>,
     /// The bytes that it takes.
     pub bytes: u64,
     /// The type of cache that it serves: `f16`, `f32` or `q8`.
-    pub cache: String,
+    pub kv: String,
     /// In a saved prompt, the hash of the model that it belongs to.
     pub fingerprint: Option<String>,
 }
@@ -167,7 +167,7 @@ pub fn inspect(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Inspe
     let own = package.applied.iter().rfind(|it| it.base.is_some());
     let adapter = |it: &Applied| AdapterInfo { source: it.source.clone(), base: it.base.clone(), weights: it.pairs };
     let file = own.map_or(&package.stored, |it| &it.stored).clone().map(|stored| FileInfo {
-        format: stored.version,
+        format_version: stored.version,
         writer: stored.writer,
         features: stored.features,
         container: stored.container.to_string(),
@@ -256,7 +256,7 @@ fn pipeline_info(pipeline: &Pipeline, prefix: &str) -> PipelineInfo {
 fn prefix_info(prefix: &SavedPrefix) -> PrefixInfo {
     let SavedPrefix { model, cache, tokens, states } = prefix.clone();
     let bytes = states.iter().map(|state| state.unchecked().len() as u64).sum();
-    PrefixInfo { tokens, bytes, cache, fingerprint: model }
+    PrefixInfo { ids: tokens, bytes, kv: cache, fingerprint: model }
 }
 
 fn weight_groups<'a>(weights: impl Iterator<Item = &'a Weight>) -> Vec<WeightGroup> {

@@ -38,6 +38,11 @@
 //! and `cuda` add those [devices](Device). Neither needs a GPU or its toolkit to build. These are on by default.
 //!
 //! `mpi` lets a [`Cluster`] have several ranks. It needs an MPI library and libclang to build.
+//!
+//! # Stability
+//!
+//! Items hidden from the docs, the `frit-*` crates, the wording of messages and of text output, and `Debug` are not
+//! stable. Enums, structs, JSON objects and [`tasks`](Model::tasks) may gain members.
 #![forbid(unsafe_code)]
 
 #[cfg(doctest)]
@@ -95,33 +100,30 @@ mod transcribe;
 mod transcript;
 
 pub use bake::{bake, bake_graph, decrypt, is_sealed, verify};
-pub use choices::{Container, KvCache, Quant};
+pub use choices::{Container, KvType, Quant};
 pub use device::{Device, DeviceInfo, Diagnosis, Placement, Remedy, debug, devices};
 pub use embed::{Cut, EmbeddedFile, Embeddings, Scores};
 pub use export::{ExportOptions, Precision, Target, export};
 pub use frit_bake::{BakeReport, Budget, Growth, Pass, PassReport, Profile, Totals, WeightsPolicy};
-pub use frit_base::{Error, ErrorKind, Progress, Report, Result, Unit};
+pub use frit_base::{Error, ErrorKind, Progress, ProgressReport, ProgressUnit, Result};
 pub use frit_cluster::{Bottleneck, Cluster, Machine, Plan, RankPlan, Split};
 pub use frit_engine::trial::{Fault, FaultKind};
-pub use frit_engine::{
-    Activity, Batch, Benchmark, Cancel, Finish, Generation, Logprobs, Reply, Sentence, SpeakOptions, Tensors,
-};
+pub use frit_engine::{Activity, Batch, Cancel, Finish, Generation, Logprobs, Reply, SpeakOptions, Tensors};
 pub use frit_export::{ExportReport, Footprint, Port, Signature};
 pub use frit_import::{Blueprint, Claim, ClaimedModel, Provider, register_provider};
 pub use frit_ir::{
-    Attention, Attributes, Cache, CustomOp, DType, Dim, Element, GradientCall, Graph, KernelCall, Limits, Operand,
-    Reduction, Segments, Span, Tensor, Type, Value, Window, dims,
+    Attention, Attributes, Cache, CustomOp, DType, Dim, Element, GradientCall, Graph, KernelCall, Operand, Reduction,
+    Segments, Tensor, Type, Value, Window, bf16, dims, f16,
 };
 pub use frit_media::{Audio, Image};
 pub use frit_package::sight::Matching;
 pub use frit_package::{Card, Fidelity, Password};
-pub use frit_text::{Conversation, Format, Message, Piece, ToolCall, ToolChoice};
-pub use frit_train::{Loss, Optimizer, Step, TrainReport, Trainer, TrainerOptions, Validation, Watcher};
+pub use frit_text::{Conversation, Message, Piece, ReplyFormat, ToolCall, ToolChoice};
+pub use frit_train::{Loss, Optimizer, Schedule, Step, TrainReport, Trainer, TrainerOptions, Validation, Watcher};
 pub use inspect::{
     AdapterInfo, EntryInfo, FileInfo, Inspection, PipelineInfo, PrefixInfo, ProgramInfo, StageInfo, WeightGroup,
     inspect,
 };
-pub use lines::read_lines;
 pub use model::Model;
 pub use options::{
     BakeOptions, CompareOptions, DebugOptions, EmbedOptions, GenerateOptions, ModelOptions, RerankOptions,
@@ -130,8 +132,17 @@ pub use options::{
 pub use plan::{PlanOptions, plan};
 pub use plugins::{load_plugin, plugin_folder};
 pub use prefix::Prefix;
+pub use serde_json;
 pub use session::Session;
 pub use speak::Speech;
 pub use tokenizer::Tokenizer;
 pub use train::{TrainOptions, train};
-pub use transcribe::{Segment, TranscribeOptions, Transcript};
+pub use transcribe::{TranscribeOptions, Transcript, TranscriptSegment};
+
+// For the command line.
+#[doc(hidden)]
+pub use {
+    frit_engine::{Benchmark, Sentence},
+    frit_ir::{Limits, Span},
+    lines::read_lines,
+};

@@ -44,8 +44,7 @@ impl Model {
     /// A `.json` file describes a pipeline (`docs/pipelines.md`) or a package (`docs/programs.md`). A
     /// [`Provider`](crate::Provider) may claim any source but a `.frit` file.
     pub fn open(source: impl AsRef<Path>, options: &ModelOptions) -> Result<Self> {
-        let (source, backend) =
-            (source.as_ref(), Placer::new(options.device, options.threads, options.no_host_fallback)?);
+        let (source, backend) = (source.as_ref(), Placer::new(options.device, options.threads, options.host_fallback)?);
         Self::compile(source, source::open(source, options)?, options, backend)
     }
 
@@ -70,7 +69,7 @@ impl Model {
             Unsupported,
             "a model in memory must be whole: bake its adapters, base or weights into it first"
         );
-        Self::compile(name, package, options, Placer::new(options.device, options.threads, options.no_host_fallback)?)
+        Self::compile(name, package, options, Placer::new(options.device, options.threads, options.host_fallback)?)
     }
 
     /// The model of a package that was read from `source`.
@@ -141,6 +140,7 @@ impl Model {
     }
 
     /// [`run`](Self::run) on a language model, feeding each sequence `chunk` tokens a step. The bits are the same.
+    #[doc(hidden)]
     pub fn run_in_chunks(
         &self,
         inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>,
@@ -175,21 +175,25 @@ impl Model {
     }
 
     /// A language model's median speed, in tokens a second.
+    #[doc(hidden)]
     pub fn bench(&self, test: Benchmark) -> Result<f64> {
         self.language()?.bench(test)
     }
 
     /// Runs a benchmark once more, and times each of its steps.
+    #[doc(hidden)]
     pub fn profile(&self, test: Benchmark) -> Result<Vec<Span>> {
         self.language()?.profile(test)
     }
 
     /// Measures what the model's device and threads can do at best, if the device can tell.
+    #[doc(hidden)]
     pub fn device_limits(&self) -> Result<Option<Limits>> {
         self.backend.limits()
     }
 
     /// The median time of `repeats` [runs](Self::run), after one to warm up.
+    #[doc(hidden)]
     pub fn bench_run(
         &self,
         inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>,
@@ -200,6 +204,7 @@ impl Model {
     }
 
     /// Times each step of one [run](Self::run) of a graph.
+    #[doc(hidden)]
     pub fn profile_run(&self, inputs: impl IntoIterator<Item = (impl Into<String>, Tensor)>) -> Result<Vec<Span>> {
         let session = match self.runner("run")? {
             Runner::Graph(session) => session,

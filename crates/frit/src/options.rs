@@ -4,7 +4,7 @@ use frit_base::{Progress, options};
 use frit_engine::Overrides;
 
 use crate::{
-    Budget, Container, Device, Format, KvCache, Pass, Password, Prefix, Profile, Quant, Tensor, ToolChoice,
+    Budget, Container, Device, KvType, Pass, Password, Prefix, Profile, Quant, ReplyFormat, Tensor, ToolChoice,
     WeightsPolicy,
 };
 
@@ -13,8 +13,8 @@ options! {
     SessionOptions {
         /// Where to run.
         device: Device,
-        /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-        no_host_fallback: bool,
+        /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+        host_fallback: Option<bool>,
         /// How many threads to use. The default is one for each physical core that the process may use.
         threads: Option<usize>,
     }
@@ -25,14 +25,14 @@ options! {
     ModelOptions {
         /// Where to run.
         device: Device,
-        /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-        no_host_fallback: bool,
+        /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+        host_fallback: Option<bool>,
         /// How many threads to use. The default is one for each physical core that the process may use.
         threads: Option<usize>,
         /// Quantizes the weights while loading. By default they stay as they are.
         quant: Option<Quant>,
         /// How attention keeps keys and values, in a model that has a cache. The default is `f16`.
-        kv: Option<KvCache>,
+        kv: Option<KvType>,
         /// The most tokens in a language model's sequence. The default is its own limit. Memory follows the tokens in use.
         context: Option<usize>,
         /// A smaller model with the same tokenizer, which guesses tokens ahead. It is opened with these options too.
@@ -50,7 +50,7 @@ options! {
         /// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
         sae: Option<PathBuf>,
         /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-        features: bool,
+        sae_output: bool,
         /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
         lazy_tokenizer: bool,
         /// Opens a sealed file.
@@ -84,8 +84,8 @@ options! {
         calibrate: Vec<PathBuf>,
         /// How many tokens a language model is calibrated on. The default is 16,384.
         calibration_tokens: Option<usize>,
-        /// Leaves out the measurement of what quantizing to a type has lost. A budget is always measured.
-        skip_measuring: bool,
+        /// Whether what quantizing to a type has lost is measured, as it is by default. A budget always is.
+        measure: Option<bool>,
         /// What becomes of weights that arrive packed.
         weights_policy: WeightsPolicy,
         /// What holds the result.
@@ -172,7 +172,7 @@ options! {
         /// Gives each token's [`Logprobs`](crate::Logprobs), with up to 20 of the likeliest in its place.
         logprobs: Option<usize>,
         /// The form that the text must have.
-        format: Option<Format>,
+        format: Option<ReplyFormat>,
         /// Whether the reply calls one of the conversation's tools.
         tool_choice: ToolChoice,
         /// Ends the reply after one call.

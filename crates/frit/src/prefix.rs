@@ -10,7 +10,7 @@ use frit_ir::{Function, State, StateKind};
 use frit_package::{Entry, Package, SavedPrefix, WriteOptions};
 use frit_text::{Shape, Tokenizing};
 
-use crate::{BakeOptions, Conversation, KvCache, Message, Model, ModelOptions, Password};
+use crate::{BakeOptions, Conversation, KvType, Message, Model, ModelOptions, Password};
 
 /// Ways for a text to go on. A token before them that merges with any is not one that every prompt has.
 const SEQUELS: [&str; 6] = ["e", "0", " (", "\n-", ".", "語"];
@@ -146,7 +146,14 @@ impl Model {
         for saved in prefixes {
             let reason = match is_as_baked.then(|| restore(self.language()?, saved)) {
                 Some(Ok(())) => continue,
-                Some(Err(cause)) if matches!(cause.kind(), ErrorKind::Input | ErrorKind::Limit) => cause.to_string(),
+                Some(Err(cause))
+                    if matches!(
+                        cause.kind(),
+                        ErrorKind::Input | ErrorKind::Limit | ErrorKind::OutOfMemory | ErrorKind::ContextFull
+                    ) =>
+                {
+                    cause.to_string()
+                }
                 Some(damage) => return damage.at(|| "a baked prefix"),
                 None => "the model is quantized again, or has another graph".into(),
             };
@@ -186,12 +193,12 @@ pub(crate) fn blanks(package: &Package, options: &BakeOptions) -> Result<Vec<Sav
         bail!(Unsupported, "only a language model can have a prefix baked in");
     };
     let mut function = Function::with_states(&package.function(function)?.states);
-    function.set_cache_storage(KvCache::default().storage());
+    function.set_cache_storage(KvType::default().storage());
     let (text, mut blanks) = (Text::new(package.files.clone()), Vec::<SavedPrefix>::new());
     for prefix in prefixes {
         let tokens = prefix.tokens(&text)?;
         let count = tokens.len();
-        ensure!(count <= *context, Limit, "a prefix has {count} tokens, but the context holds {context}");
+        ensure!(count <= *context, ContextFull, "a prefix has {count} tokens, but the context holds {context}");
         if blanks.iter().all(|blank| blank.tokens != tokens) {
             let zeros = |state: &State| Ok(Bytes::new(Buffer::zeroed(state.saved_size(count))?).into());
             let states = function.states.iter().map(zeros).collect::<Result<_>>()?;
@@ -208,13 +215,13 @@ pub(crate) fn fill(package: &mut Package, options: &BakeOptions) -> Result<()> {
         return Ok(());
     }
     let mut function = package.function(function)?.bind(&package.weights)?;
-    function.set_cache_storage(KvCache::default().storage());
+    function.set_cache_storage(KvType::default().storage());
     let model = LanguageModel::compile(&frit_cpu::Cpu::new(options.threads)?, &function, *context, Default::default())?;
     let total = package.prefixes.len() as u64;
     for (prefix, done) in package.prefixes.iter_mut().zip(0..) {
-        options.progress.report("computing prefixes", done, total, crate::Unit::Steps);
+        options.progress.report("computing prefixes", done, total, crate::ProgressUnit::Steps);
         *prefix = compute(&model, &prefix.tokens)?;
     }
-    options.progress.report("computing prefixes", total, total, crate::Unit::Steps);
+    options.progress.report("computing prefixes", total, total, crate::ProgressUnit::Steps);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use frit_base::{Context, Result, Unit, bail, ensure};
+use frit_base::{Context, ProgressUnit, Result, bail, ensure};
 use frit_engine::Picker;
 use frit_program::{Answer, Job, Message, Output, Program, Reply, Request, Run};
 use frit_text::Tokenizing;
@@ -12,7 +12,7 @@ use crate::neighbours::Caller;
 use crate::runner::Runner;
 use crate::{
     Audio, Cancel, Conversation, EmbedOptions, Embeddings, GenerateOptions, Generation, Model, RerankOptions, Scores,
-    Segment, SpeakOptions, Tensors, TranscribeOptions, Transcript,
+    SpeakOptions, Tensors, TranscribeOptions, Transcript, TranscriptSegment,
 };
 
 /// A program, and the model that it belongs to.
@@ -122,7 +122,7 @@ impl Answerer<'_> {
         self.finish(Job { options: self.program.heed(heeded)?, ..self.job(Request::Embed { texts })? }, |output| {
             if let Output::Vector(vector) = output {
                 vectors.push(vector.values()?.to_vec());
-                progress.report("embedding", vectors.len() as u64, total, Unit::Steps);
+                progress.report("embedding", vectors.len() as u64, total, ProgressUnit::Steps);
             }
             Ok(())
         })?;
@@ -139,7 +139,7 @@ impl Answerer<'_> {
         self.finish(job, |output| {
             if let Output::Score(score) = output {
                 scores.push(score);
-                progress.report("reranking", scores.len() as u64, total, Unit::Steps);
+                progress.report("reranking", scores.len() as u64, total, ProgressUnit::Steps);
             }
             Ok(())
         })?;
@@ -158,7 +158,9 @@ impl Answerer<'_> {
         let recording = audio.mono(rate)?;
         let total = recording.seconds().map(|seconds| (seconds.ceil() as u64).max(1));
         let report = |done: u64| {
-            total.into_iter().for_each(|total| progress.report("transcribing", done.min(total), total, Unit::Steps))
+            total
+                .into_iter()
+                .for_each(|total| progress.report("transcribing", done.min(total), total, ProgressUnit::Steps))
         };
         let job = Job {
             options: heeded,
@@ -169,7 +171,7 @@ impl Answerer<'_> {
         report(0);
         while let Some(Output::Segment { start, end, text }) = run.next(cancel)? {
             let text = text.trim().to_owned();
-            segments.extend((!text.is_empty()).then(|| Segment { start, end, text, ids: Vec::new() }));
+            segments.extend((!text.is_empty()).then(|| TranscriptSegment { start, end, text, ids: Vec::new() }));
             report(run.heard() as u64);
         }
         let (seconds, text) = (run.hear_out()?, Vec::from_iter(segments.iter().map(|it| &*it.text)).join(" "));

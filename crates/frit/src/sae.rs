@@ -23,14 +23,14 @@ pub(crate) fn wanted(options: &TrainOptions) -> Result<Option<Sae>> {
 /// `model` with the autoencoder that the options name, if they name one.
 pub(crate) fn splice(mut model: Package, options: &ModelOptions) -> Result<Package> {
     let Some(path) = &options.sae else {
-        ensure!(!options.features, Input, "features come from a sparse autoencoder, and none is given");
+        ensure!(!options.sae_output, Input, "features come from a sparse autoencoder, and none is given");
         return Ok(model);
     };
     let is_fixed = Source::carried_by(&model).is_none();
     ensure!(is_fixed, Unsupported, "the model's graph depends on its inputs, so it cannot take an autoencoder");
     model.require_graph("take an autoencoder")?;
     let own = frit_package::open(path, options.password.as_ref().filter(|_| frit_package::is_sealed(path)))?;
-    let purpose = if options.features { Use::Features } else { Use::Reconstruction };
+    let purpose = if options.sae_output { Use::Features } else { Use::Reconstruction };
     sae::splice(&mut model, &own, purpose).at(|| path.display())?;
     Ok(model)
 }

@@ -14,7 +14,7 @@ pub struct Session(frit_engine::Session, Arc<Placer>);
 impl Session {
     /// Takes the graph as it now stands, or reports the first mistake in it.
     pub fn new(graph: &Graph, options: &SessionOptions) -> Result<Self> {
-        let placer = Placer::new(options.device, options.threads, options.no_host_fallback)?;
+        let placer = Placer::new(options.device, options.threads, options.host_fallback)?;
         Ok(Self(frit_engine::Session::new(placer.clone(), graph.finish()?)?, placer))
     }
 

@@ -71,6 +71,7 @@ impl Speech {
     }
 
     /// The phonemes of the sentences that are left, in place of their sound.
+    #[doc(hidden)]
     pub fn sentences(&mut self) -> impl Iterator<Item = Result<Sentence>> {
         let next = |voice: &mut Voice| match voice {
             Voice::Piper(recital) => recital.sentence(),

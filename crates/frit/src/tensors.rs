@@ -10,6 +10,7 @@ pub use frit_import::tensors::{read_npy, read_safetensors, write_safetensors};
 use crate::Tensor;
 
 /// Reads safetensors files, and `.npy` files given as `NAME=FILE`.
+#[doc(hidden)]
 pub fn read_inputs(files: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
     let mut inputs = Vec::new();
     for (name, file) in files.iter().map(|file| locate(file)) {
@@ -27,6 +28,7 @@ pub fn read_inputs(files: &[PathBuf]) -> Result<Vec<(String, Tensor)>> {
 }
 
 /// Writes vectors of one length as the rows of a `.npy` file.
+#[doc(hidden)]
 pub fn write_rows(path: &Path, rows: &[Vec<f32>]) -> Result<()> {
     let width = rows.first().map_or(0, Vec::len);
     ensure!(rows.iter().all(|row| row.len() == width), Input, "the rows of a matrix must have one length");

@@ -1,6 +1,6 @@
 //! Speech to text.
 
-use frit_base::{Progress, Result, Unit, options};
+use frit_base::{Progress, ProgressUnit, Result, options};
 use frit_engine::{Dictation, Utterance};
 
 use crate::runner::Runner;
@@ -17,8 +17,8 @@ options! {
         beams: Option<usize>,
         /// Text that the speech seems to follow, which suggests spellings and a style.
         prompt: Option<String>,
-        /// Asks the model for text alone, so that a short recording is one segment.
-        no_timestamps: bool,
+        /// Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment.
+        timestamps: Option<bool>,
         /// Ends it early, with an error.
         cancel: Cancel,
         /// Hears of each window, if the length of the recording is known.
@@ -37,13 +37,13 @@ pub struct Transcript {
     /// The length of the recording.
     pub seconds: f64,
     /// The text in parts, in order. They do not overlap.
-    pub segments: Vec<Segment>,
+    pub segments: Vec<TranscriptSegment>,
 }
 
 /// A part of a [`Transcript`], about a sentence long.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
-pub struct Segment {
+pub struct TranscriptSegment {
     /// When it starts, in seconds.
     pub start: f64,
     /// When it ends.
@@ -81,7 +81,7 @@ impl Model {
             translate: options.translate,
             beams: options.beams,
             prompt: prompt.as_deref().unwrap_or_default(),
-            timestamps: !options.no_timestamps,
+            timestamps: options.timestamps.unwrap_or(true),
             cancel: &options.cancel,
         };
 
@@ -90,7 +90,7 @@ impl Model {
         let report = |done: u64| {
             total
                 .into_iter()
-                .for_each(|total| options.progress.report("transcribing", done.min(total), total, Unit::Steps));
+                .for_each(|total| options.progress.report("transcribing", done.min(total), total, ProgressUnit::Steps));
         };
         report(0);
         let advanced = |done: usize| report((done as f64 / rate) as u64);
@@ -99,7 +99,7 @@ impl Model {
 
         let text = |ids: &[u32]| spellings.decode(ids).trim().to_owned();
         let all: Vec<u32> = heard.utterances.iter().flat_map(|utterance| &utterance.ids).copied().collect();
-        let segments = heard.utterances.into_iter().map(|Utterance { span, ids }| Segment {
+        let segments = heard.utterances.into_iter().map(|Utterance { span, ids }| TranscriptSegment {
             start: span.start as f64 / rate,
             end: span.end as f64 / rate,
             text: text(&ids),

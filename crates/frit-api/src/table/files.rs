@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use frit::{
-    BakeReport, Budget, ExportReport, Graph, ModelOptions, Target, Tensor, TrainOptions, TrainReport, Validation,
+    BakeReport, Budget, ExportReport, Fidelity, Graph, ModelOptions, Target, Tensor, TrainOptions, TrainReport,
+    Validation,
 };
 use frit_base::{Result, ensure, options};
-use serde_json::json;
 
 use crate::macros::{offered, records, rows};
 
@@ -20,8 +20,8 @@ rows! { cx:
     Long frit.bake(source: PathBuf, output: PathBuf, options: Baking) -> BakeReport =
         frit::bake(source, output, &options.resolved()?)?;
     /// Bakes a graph, with a value for each of its params.
-    Long frit.bake_graph(graph: Graph, weights: BTreeMap<String, Tensor>, output: PathBuf, options: Baking) -> BakeReport =
-        frit::bake_graph(&graph, weights, output, &options.resolved()?)?;
+    Long frit.bake_graph(graph: Graph, params: BTreeMap<String, Tensor>, output: PathBuf, options: Baking) -> BakeReport =
+        frit::bake_graph(&graph, params, output, &options.resolved()?)?;
     /// Checks every byte of a `.frit` file.
     Long frit.verify(path: PathBuf, options: ModelOptions) -> () = frit::verify(path, &options)?;
     /// Trains a model on a file of chats, text or tensors, and writes the result. If cancelled, it leaves a checkpoint.
@@ -79,7 +79,7 @@ offered! {
     BakeOptions: Baking { size bits max_kl } within { own }
     /// Part of those.
     OwnBaking: OwnBaking {
-        with profile skip quant calibrate calibration_tokens skip_measuring weights_policy container link_weights password
+        with profile skip quant calibrate calibration_tokens measure weights_policy container link_weights password
         source_password weights adapters base drop_prefixes name authors license threads
     } without { budget prefixes progress }
 
@@ -87,6 +87,13 @@ offered! {
     ExportOptions: Exporting { dims } within { own }
     /// Part of those.
     OwnExporting: OwnExporting { function precision parameters calibrate } within { model } without { dims }
+}
+
+/// A field of a [`Fidelity`], if it is of that kind.
+macro_rules! figure {
+    ($it:ident, $kind:ident.$field:ident) => {
+        if let Fidelity::$kind { $field, .. } = $it { Some($field) } else { None }
+    };
 }
 
 records! {
@@ -98,8 +105,28 @@ records! {
         bytes_before: u64 = it.before.bytes,
         /// Those in the result.
         bytes_after: u64 = it.after.bytes,
-        /// What a lossy bake has lost, as JSON.
-        fidelity: Option<String> = it.fidelity.map(|fidelity| json!(fidelity).to_string()),
+        /// What a lossy bake has lost.
+        fidelity: Option<Fidelity> = it.fidelity,
+    }
+
+    /// How close a model is to its source. A language model has the first six figures, and any other the last two.
+    Fidelity(it: Fidelity) {
+        /// How many predictions of the next token were compared.
+        tokens: Option<u64> = figure!(it, Language.tokens),
+        /// Their mean Kullback-Leibler divergence from the source's, in nats.
+        mean_kl: Option<f64> = figure!(it, Language.mean_kl),
+        /// The divergence that 99 in 100 stay within.
+        p99_kl: Option<f64> = figure!(it, Language.p99_kl),
+        /// The share of them that find the same token likeliest as the source does.
+        top1_agreement: Option<f64> = figure!(it, Language.top1_agreement),
+        /// The model's perplexity on the text.
+        perplexity: Option<f64> = figure!(it, Language.perplexity),
+        /// The source's.
+        source_perplexity: Option<f64> = figure!(it, Language.source_perplexity),
+        /// How many runs were compared.
+        runs: Option<u64> = figure!(it, Outputs.runs),
+        /// The length of an output's error over that of the source's output, as a root mean square.
+        relative_error: Option<f64> = figure!(it, Outputs.relative_error),
     }
 
     /// How a run of training went.
@@ -128,7 +155,5 @@ records! {
     ExportReport(it: ExportReport) {
         /// Each file.
         files: Vec<PathBuf> = it.files.keys().cloned().collect(),
-        /// The signatures, and the cost of C code, as the JSON of `frit export --json`.
-        details: String = json!(it).to_string(),
     }
 }

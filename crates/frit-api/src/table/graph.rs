@@ -36,7 +36,7 @@ rows! { _cx:
     /// Makes a value a result of the graph.
     Quick Graph.output(graph: &Graph, name: &str, value: Value) -> () = graph.output(name, value);
     /// Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none.
-    Quick Graph.scope(graph: &Graph, path: Option<&str>) -> () = graph.set_scope(path.filter(|path| !path.is_empty()));
+    Quick Graph.set_scope(graph: &Graph, path: Option<&str>) -> () = graph.set_scope(path.filter(|path| !path.is_empty()));
     /// Makes the checks that no single op shows, such as that names are unique.
     Quick Graph.check(graph: &Graph) -> () = graph.check()?;
 

@@ -40,6 +40,8 @@ pub const ERRORS: &[(ErrorKind, &str, &str)] = &[
     (ErrorKind::Password, "Password", "A file is sealed, and the password is missing or wrong."),
     (ErrorKind::Cancelled, "Cancelled", "The caller ended the work early."),
     (ErrorKind::Internal, "Internal", "A fault in frit itself."),
+    (ErrorKind::OutOfMemory, "OutOfMemory", "The system or a device refused memory."),
+    (ErrorKind::ContextFull, "ContextFull", "A prompt is longer than the model's context."),
 ];
 
 pub(crate) fn rows() -> Vec<Method> {

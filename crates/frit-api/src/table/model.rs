@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use frit::{
-    Audio, Cancel, Cut, Model, ModelOptions, Segment, SpeakOptions, Speech, Tensor, Tensors, TranscribeOptions,
-    Transcript,
+    Audio, Cancel, Cut, Model, ModelOptions, SpeakOptions, Speech, Tensor, Tensors, TranscribeOptions, Transcript,
+    TranscriptSegment,
 };
 use frit_base::{Bytes, Context, Result, bail, options};
 
@@ -49,9 +49,8 @@ rows! { cx:
             refuse_cuts(&embeddings.cut, options.truncate).map(|()| embeddings.vectors)
         })?)?;
     /// The vector of each image file, as the rows of a tensor.
-    Slow Model.embed_images(model: &Model, files: Vec<PathBuf>) -> Tensor = matrix(in_chunks(&files, IMAGES, cx.caller, |files| {
-        Ok(model.embed_image_files(files, &frit::EmbedOptions::default())?.vectors)
-    })?)?;
+    Slow Model.embed_images(model: &Model, files: Vec<PathBuf>, options: Embedding) -> Tensor =
+        matrix(in_chunks(&files, IMAGES, cx.caller, |files| Ok(model.embed_image_files(files, &options.own)?.vectors))?)?;
     /// How well each text answers the query. A higher score is a better answer.
     Slow Model.rerank(model: &Model, query: &str, texts: Vec<&str>, options: Reranking) -> Vec<f32> =
         in_chunks(&texts, TEXTS, cx.caller, |texts| {
@@ -140,7 +139,7 @@ options! {
 }
 
 offered! {
-    /// How texts are embedded. What is not set comes from the model.
+    /// How texts and images are embedded. What is not set comes from the model.
     EmbedOptions: Embedding { truncate } within { own }
     /// Part of those.
     OwnEmbedding: OwnEmbedding { prompt prompt_name max_length batch_tokens } without { field progress }
@@ -161,11 +160,11 @@ records! {
         /// The length of the recording.
         seconds: f64 = it.seconds,
         /// The text in parts, in order.
-        segments: Vec<Segment> = it.segments,
+        segments: Vec<TranscriptSegment> = it.segments,
     }
 
     /// A part of a transcript, about a sentence long.
-    Segment(it: Segment) {
+    Segment(it: TranscriptSegment) {
         /// When it starts, in seconds.
         start: f64 = it.start,
         /// When it ends.

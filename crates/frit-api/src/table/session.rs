@@ -37,9 +37,9 @@ rows! { _cx:
     Slow Session.truncate(session: &Mutex<Session>, slot: usize, tokens: usize) -> usize = lock(session).truncate(slot, tokens);
 
     /// Starts from a copy of a value for each of the graph's params. The graph needs an output `loss` of one `f32`.
-    Slow Trainer.new(graph: Graph, weights: Tensors, options: TrainerOptions) -> Training = {
-        let weights = weights.into_iter().map(|(name, value)| Ok((name, kept(&value)?)));
-        Training(Trainer::new(&graph, weights.collect::<frit::Result<Tensors>>()?, &options)?.into(), 0.into())
+    Slow Trainer.new(graph: Graph, params: Tensors, options: TrainerOptions) -> Training = {
+        let params = params.into_iter().map(|(name, value)| Ok((name, kept(&value)?)));
+        Training(Trainer::new(&graph, params.collect::<frit::Result<Tensors>>()?, &options)?.into(), 0.into())
     };
     /// Learns from one batch, which has a value for each of the graph's inputs.
     Slow Trainer.step(trainer: &Training, batch: Tensors) -> Step = trainer.with(|it| it.step(batch))?;

@@ -37,9 +37,9 @@ rows! { _cx:
     Quick Tensor.to_numbers(tensor: &Tensor) -> Vec<f64> = tensor.to_f64();
 
     /// The tensors of a safetensors file, which must not be written to while they are in use.
-    Slow frit.read_tensors(path: PathBuf) -> Tensors = tensors::read_safetensors(&path)?;
+    Slow frit.read_safetensors(path: PathBuf) -> Tensors = tensors::read_safetensors(&path)?;
     /// Writes a safetensors file.
-    Slow frit.write_tensors(path: PathBuf, tensors: Tensors) -> () = tensors::write_safetensors(&path, &tensors)?;
+    Slow frit.write_safetensors(path: PathBuf, tensors: Tensors) -> () = tensors::write_safetensors(&path, &tensors)?;
 }
 
 fn from_numbers(dtype: DType, shape: &[usize], numbers: Vec<f64>) -> Result<Tensor> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use frit::{
-    Cancel, Conversation, Finish, Format, Generation, Image, Logprobs, Model, Piece, Reply, ToolCall, ToolChoice,
+    Cancel, Conversation, Finish, Generation, Image, Logprobs, Model, Piece, Reply, ReplyFormat, ToolCall, ToolChoice,
 };
 use frit_base::{Context as _, Result, bail, ensure, error, options};
 use serde_json::{Value as Json, json};
@@ -155,8 +155,10 @@ options! {
 
 impl Generating {
     fn resolved(mut self) -> Result<frit::GenerateOptions> {
-        let schemas = self.json.then_some(Format::Json).into_iter().chain(self.json_schema.map(Format::JsonSchema));
-        let mut formats = schemas.chain(self.regex.map(Format::Regex)).chain(self.grammar.map(Format::Grammar));
+        let schemas =
+            self.json.then_some(ReplyFormat::Json).into_iter().chain(self.json_schema.map(ReplyFormat::JsonSchema));
+        let mut formats =
+            schemas.chain(self.regex.map(ReplyFormat::Regex)).chain(self.grammar.map(ReplyFormat::Grammar));
         self.own.format = formats.next();
         let is_alone = formats.next().is_none();
         ensure!(is_alone, Input, "give only one of the options 'json', 'json_schema', 'regex' and 'grammar'");
@@ -170,7 +172,7 @@ impl Generating {
 
 impl Chatting {
     fn start(self, model: &Model, Turns(mut turns): Turns) -> Result<Stream> {
-        turns.splice(..0, self.system.map(|text| Message::default().role("system".into()).content(text)));
+        turns.splice(..0, self.system.map(|text| Message::default().role("system").content(text)));
         let messages = turns.iter().map(|it| {
             json!({
                 "role": it.role.as_deref().unwrap_or("user"), "content": it.content, "tool_calls": it.tool_calls,

@@ -191,13 +191,13 @@ rows! { _cx:
     Quick Value.delta_rule(
         x: Value, name: &str, keys: Value, values: Value, decay: Value, beta: Value, tiled: bool, slots: Value, past: Value,
         lengths: Value
-    ) -> Value = x.delta_rule(name, keys, values, [decay, beta], tiled, Segments { slots, past, lengths });
+    ) -> Value = x.delta_rule(name, keys, values, decay, beta, tiled, Segments { slots, past, lengths });
     /// `round(x / scale) + zero`, saturated to the type of the zero point. Both are scalars, or vectors along the axis.
-    Quick Value.quantize(x: Value, scale: Value, zero: Value, axis: usize) -> Value = x.quantize(scale, zero, axis);
+    Quick Value.quantize(x: Value, scale: Value, zero: Value, axis: isize) -> Value = x.quantize(scale, zero, axis);
     /// `(x - zero) * scale`.
-    Quick Value.dequantize(x: Value, scale: Value, zero: Value, axis: usize) -> Value = x.dequantize(scale, zero, axis);
+    Quick Value.dequantize(x: Value, scale: Value, zero: Value, axis: isize) -> Value = x.dequantize(scale, zero, axis);
     /// What is left after quantizing and dequantizing. Gradients pass straight through.
-    Quick Value.fake_quantize(x: Value, scale: Value, zero: Value, axis: usize) -> Value = x.fake_quantize(scale, zero, axis);
+    Quick Value.fake_quantize(x: Value, scale: Value, zero: Value, axis: isize) -> Value = x.fake_quantize(scale, zero, axis);
 
     /// The gradient of this value, which must have one element, by each of the inputs.
     Quick Value.grad(x: Value, inputs: Values) -> Values = x.grad(&inputs);

@@ -120,7 +120,7 @@ impl Study {
 
 fn assess(package: &mut Package, judge: &mut Judge<'_>) -> Result<Fidelity> {
     let fidelity = judge.assess(&Subject::of(package)?.function)?;
-    Ok(*package.card.fidelity.insert(fidelity))
+    Ok(package.card.fidelity.insert(fidelity).clone())
 }
 
 struct Fitting<'a> {

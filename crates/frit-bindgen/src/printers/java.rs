@@ -83,16 +83,38 @@ fn method(code: &mut Code, method: &Method) {
     }
 }
 
+/// Not a Java record, whose public constructor and patterns would break when it gained a field.
 fn record(record: &Struct) -> Code {
     let Struct { name: class, doc, fields } = record;
-    let tags = String::from_iter(fields.iter().map(|it| format!("\n@param {} {}", name(it.name), it.doc)));
-    let lines = |print: &dyn Fn(&Field) -> String| commas(fields.iter().map(|it| format!("\n        {}", print(it))));
-    let components = lines(&|it| format!("{} {}", result(&it.kind), name(it.name)));
-    file(class, &format!("{doc}\n{tags}"), &format!("record {class}({components})"), &|code| {
-        let values = lines(&|it| read(&it.kind, &format!("fields.get({:?})", it.name), 0));
-        code.block(format_args!("static {class} of(Map<?, ?> fields) {{"), "}", |code| {
-            code.line(format_args!("return new {class}({values});"));
+    file(class, doc, &format!("final class {class}"), &|code| {
+        fields.iter().for_each(|it| code.line(format_args!("private final {} {};", result(&it.kind), name(it.name))));
+        code.line("");
+        code.block(format_args!("{class}(Map<?, ?> fields) {{"), "}\n", |code| {
+            for it in fields {
+                let value = read(&it.kind, &format!("fields.get({:?})", it.name), 0);
+                code.line(format_args!("this.{} = {value};", name(it.name)));
+            }
         });
+        let member = |code: &mut Code, head: &str, value: &str| {
+            code.block(format_args!("{head} {{"), "}\n", |code| code.line(format_args!("return {value};")));
+        };
+        for it in fields {
+            code.comment("/// ", &it.doc);
+            member(code, &format!("public {} {}()", result(&it.kind), name(it.name)), &name(it.name));
+        }
+        let names = commas(fields.iter().map(|it| name(it.name)));
+        member(code, "private List<Object> allFields()", &format!("java.util.Arrays.<Object>asList({names})"));
+        for (head, value) in [
+            (
+                "boolean equals(Object other)",
+                format!("other instanceof {class} it && allFields().equals(it.allFields())"),
+            ),
+            ("int hashCode()", "allFields().hashCode()".into()),
+            ("String toString()", format!("{class:?} + allFields()")),
+        ] {
+            code.line("@Override");
+            member(code, &format!("public {head}"), &value);
+        }
     })
 }
 
@@ -178,7 +200,7 @@ fn read(kind: &Kind, item: &str, depth: usize) -> String {
         Kind::Optional(inner) => each("optional", inner),
         Kind::Path => format!("Path.of((String) {item})"),
         Kind::Class(name) => format!("new {name}((Handle) {item})"),
-        Kind::Record(record) => format!("{}.of((Map<?, ?>) {item})", record.name),
+        Kind::Record(record) => format!("new {}((Map<?, ?>) {item})", record.name),
         Kind::Union(_, members) if members[0] == Kind::Text => format!("{item}.toString()"),
         _ => format!("({}) {item}", boxed(kind)),
     }

@@ -40,7 +40,7 @@ pub fn print(api: &Api) -> Vec<Code> {
         });
     }
     for Struct { name, doc, fields } in &api.records {
-        code.line("@dataclass(frozen=True, slots=True)");
+        code.line("@dataclass(frozen=True, slots=True, kw_only=True)");
         class(&mut code, name, doc, |code| fields.iter().for_each(|it| field(code, it, &result(&it.kind))));
     }
     for it in api.classes.iter().filter(|class| class.name != "Tensor") {
@@ -64,7 +64,8 @@ pub fn print(api: &Api) -> Vec<Code> {
 fn builtin(kind: &str) -> &str {
     match kind {
         "Input" => "TypeError, ValueError",
-        "Graph" | "Format" | "Limit" | "Password" => "ValueError",
+        "Graph" | "Format" | "Limit" | "ContextFull" | "Password" => "ValueError",
+        "OutOfMemory" => "MemoryError",
         "Unsupported" => "NotImplementedError",
         "NotFound" => "FileNotFoundError",
         "Io" => "OSError",

@@ -126,7 +126,7 @@ fn a_graph_in_text_form_bakes_with_its_weights() {
 
     let write = |file: &str, name: &str, shape: &[usize], values: [f32; 2]| {
         tensors::write_safetensors(
-            &folder.path(file),
+            folder.path(file),
             &[(name.into(), Tensor::new(shape, values.to_vec()).unwrap())].into(),
         )
         .unwrap();
@@ -135,10 +135,7 @@ fn a_graph_in_text_form_bakes_with_its_weights() {
     write("x.safetensors", "x", &[1, 2], [1.0, 2.0]);
     stdout(&mut folder.frit("bake graph.txt --weights w.safetensors -o graph.frit --author Someone --license MIT"));
     stdout(&mut folder.frit("run graph.frit -i x.safetensors -o y.safetensors"));
-    assert_eq!(
-        tensors::read_safetensors(&folder.path("y.safetensors")).unwrap()["y"].values::<f32>().unwrap(),
-        [420.0]
-    );
+    assert_eq!(tensors::read_safetensors(folder.path("y.safetensors")).unwrap()["y"].values::<f32>().unwrap(), [420.0]);
 
     let shown = stdout(&mut folder.frit("inspect graph.frit"));
     assert!(

@@ -9,9 +9,12 @@ fn a_plan_names_the_split_and_its_limit() {
     let plan = json(&mut folder.frit(&format!("plan tiny --machine {machine} --clients 8")));
     let layers = [0, 1].map(|rank| plan["ranks"][rank]["layers"].to_string());
     assert_eq!(layers, ["[0,1]", "[1,2]"]);
-    assert_eq!(plan["bottleneck"], "the compute of rank 0");
+    assert_eq!(plan["bottleneck"], serde_json::json!({"kind": "compute", "rank": 0}));
     let text = stdout(&mut folder.frit(&format!("plan tiny --machine {machine} --clients 8")));
-    assert!(text.ends_with(&format!("-n 2 frit serve MODEL --split {}\n", plan["split"].as_str().unwrap())), "{text}");
+    assert!(
+        text.ends_with(&format!("--bind-to none frit serve MODEL --split {}\n", plan["split"].as_str().unwrap())),
+        "{text}"
+    );
 
     let measured = json(&mut folder.frit("plan tiny --machine here -t 1"));
     assert!(["bandwidth", "compute"].iter().all(|rate| measured["ranks"][0][rate].as_f64() > Some(0.0)), "{measured}");

@@ -55,7 +55,7 @@ fn run_reads_safetensors_and_npy() {
     stdout(&mut folder.frit("run tiny -i in.safetensors -o a.safetensors"));
     stdout(&mut folder.frit("run tiny -i input_ids=ids.npy -o b.safetensors --chunk 2"));
     let [a, b] =
-        ["a", "b"].map(|name| frit::tensors::read_safetensors(&folder.path(&format!("{name}.safetensors"))).unwrap());
+        ["a", "b"].map(|name| frit::tensors::read_safetensors(folder.path(&format!("{name}.safetensors"))).unwrap());
     assert_eq!(a["logits"].shape(), [2, 3, Llama::VOCAB]);
     assert_eq!(a, b);
 }

@@ -19,7 +19,7 @@ fn embed_gives_the_same_vectors_as_text_as_json_and_in_a_file() {
 
     std::fs::write(folder.path("in.txt"), "{\"body\": \"cat\"}\n{\"body\": \"dogs\"}\n").unwrap();
     assert_eq!(stdout(&mut folder.frit("embed embedder -i in.txt --field body -o out.npy")), "out.npy: f32[2, 64]\n");
-    assert_eq!(frit::tensors::read_npy(&folder.path("out.npy")).unwrap().values::<f32>().unwrap(), vectors.concat());
+    assert_eq!(frit::tensors::read_npy(folder.path("out.npy")).unwrap().values::<f32>().unwrap(), vectors.concat());
     for wrong in ["embed embedder", "embed embedder -i in.txt", "embed embedder cat -o out.npy", "rerank reranker cat"]
     {
         folder.frit(wrong).assert().code(2);

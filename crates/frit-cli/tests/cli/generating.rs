@@ -28,7 +28,7 @@ fn a_prompt_is_saved_restored_and_baked() {
     }
     assert_eq!(run("generate it.frit abcdefg --max-tokens 1")["cached_tokens"], 5);
     assert!(stdout(&mut folder.frit("inspect it.frit")).contains(&format!("prefix        {tokens} tokens in")));
-    assert_eq!(run("inspect rules.prompt")["prefixes"][0]["cache"], "f16");
+    assert_eq!(run("inspect rules.prompt")["prefixes"][0]["kv"], "f16");
 
     let passed_over = folder.frit("generate it.frit a --kv f32 --max-tokens 1").assert().success();
     assert!(String::from_utf8_lossy(&passed_over.get_output().stderr).contains("passed over"));
@@ -80,7 +80,7 @@ fn each_format_shapes_the_text() {
 fn the_flags_reach_the_engine() {
     let folder = Folder::new();
     let run = |flags: &str| json(&mut folder.frit(&format!("generate tiny hello --max-tokens 6 {flags}")));
-    let greedy = run("--no-speculation");
+    let greedy = run("--no-speculate");
     assert_eq!((&greedy["finish"], &run("--draft tiny.gguf")["ids"]), (&json!("max_tokens"), &greedy["ids"]));
     assert_eq!(run("--logit-bias 77=100")["ids"], json!([77, 77, 77, 77, 77, 77]));
     for penalty in ["presence", "frequency"] {
@@ -103,7 +103,7 @@ fn flags_that_exclude_each_other_are_wrong_usage() {
     let folder = Folder::new();
     for arguments in [
         "chat tiny hi --regex a --format json",
-        "chat tiny hi --draft tiny --no-speculation",
+        "chat tiny hi --draft tiny --no-speculate",
         "generate tiny hi -i in.txt",
         "save-prompt tiny -o out",
         "save-prompt tiny -o out --text a --system b",

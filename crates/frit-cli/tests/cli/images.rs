@@ -28,7 +28,7 @@ fn the_vectors_of_images_come_before_those_of_texts() {
 
     let written = stdout(&mut folder.frit("embed siglip -o out.npy --image red.bmp blue -- cat dog"));
     assert_eq!(written, "out.npy: f32[4, 64]\n");
-    assert_eq!(frit::tensors::read_npy(&folder.path("out.npy")).unwrap().values::<f32>().unwrap(), wanted.concat());
+    assert_eq!(frit::tensors::read_npy(folder.path("out.npy")).unwrap().values::<f32>().unwrap(), wanted.concat());
 
     let matching = frit::Matching::new(2f32.exp(), -1.0);
     let odds = [0, 1].map(|image| [2, 3].map(|text| matching.probability(&wanted[image], &wanted[text]).unwrap()));

@@ -44,7 +44,7 @@ impl Folder {
     /// Writes `in.safetensors`.
     fn input(&self, name: &str, shape: &[usize], ids: &[i64]) {
         let tensors = [(name.to_owned(), Tensor::new(shape, ids.to_vec()).unwrap())].into();
-        frit::tensors::write_safetensors(&self.path("in.safetensors"), &tensors).unwrap();
+        frit::tensors::write_safetensors(self.path("in.safetensors"), &tensors).unwrap();
     }
 
     /// `arguments` are split at spaces. The command has a Hub cache of its own, and no way to the Hub.

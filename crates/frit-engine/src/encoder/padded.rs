@@ -28,7 +28,7 @@ impl Encoder {
         for (name, width) in &self.outputs {
             let shape = if self.by_token.contains(name) { vec![batch, len, *width] } else { vec![batch, *width] };
             let (mut values, count) = (Vec::new(), shape.iter().fold(1usize, |count, &dim| count.saturating_mul(dim)));
-            ensure!(values.try_reserve_exact(count).is_ok(), Limit, "out of memory: cannot hold {name}{shape:?}");
+            ensure!(values.try_reserve_exact(count).is_ok(), OutOfMemory, "out of memory: cannot hold {name}{shape:?}");
             outputs.insert(name.clone(), (shape, values));
         }
         self.encode(sequences.into_iter().map(Ok), "row", None, &mut |sequence, name, own| {

@@ -119,7 +119,7 @@ impl Scheduler {
     fn fail(&mut self, step: u64, cause: &Error) {
         let is_shared = members(&self.jobs, step).count() > 1;
         // A device may run out of memory before the limit is reached.
-        let may_pass = cause.kind() == ErrorKind::Limit && self.decoders.evict_all();
+        let may_pass = cause.kind() == ErrorKind::OutOfMemory && self.decoders.evict_all();
         for job in self.jobs.iter_mut().filter(|job| job.step == Some(step)) {
             job.vacate(&mut self.decoders);
             let tries_again = is_shared || may_pass && !job.is_suspect;

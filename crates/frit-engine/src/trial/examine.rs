@@ -47,6 +47,7 @@ impl fmt::Display for Fault {
     }
 }
 
+#[doc(hidden)]
 impl From<Error> for Fault {
     fn from(cause: Error) -> Self {
         Self { kind: FaultKind::Fails, op: None, detail: cause.to_string() }

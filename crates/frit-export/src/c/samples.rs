@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use frit_base::{Context, Progress, Result, Unit, bail, ensure, error, unknown};
+use frit_base::{Context, Progress, ProgressUnit, Result, bail, ensure, error, unknown};
 use frit_ir::{Tensor, View};
 
 use super::layer::Input;
@@ -65,7 +65,7 @@ impl<'a> Samples<'a> {
             });
             let labels = part(file.labels.as_deref().unwrap_or_default(), index, file.count);
             visit(&Vec::from_iter(inputs), labels).at(|| format!("sample {number}"))?;
-            progress.report(task, number as u64 + 1, self.count() as u64, Unit::Steps);
+            progress.report(task, number as u64 + 1, self.count() as u64, ProgressUnit::Steps);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
-use frit_base::{Context, Progress, Result, Unit};
+use frit_base::{Context, Progress, ProgressUnit, Result};
 use frit_ir::{DType, Tensor};
 use frit_quant::{Float, Packed};
 use serde_json::{Map, Value as Json, json};
@@ -150,7 +150,7 @@ impl Weights {
         let (mut done, total) = (0, self.stored.iter().map(|stored| stored.data.size() as u64).sum());
         move |size| {
             done += size as u64;
-            progress.report("writing weights", done, total, Unit::Bytes);
+            progress.report("writing weights", done, total, ProgressUnit::Bytes);
         }
     }
 }

@@ -48,7 +48,7 @@ pub fn has(function: &str) -> bool {
 pub fn check(function: &str, status: CUresult) -> Result<()> {
     let kind = match status {
         CUresult::CUDA_SUCCESS => return Ok(()),
-        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::Limit,
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => ErrorKind::OutOfMemory,
         CUresult::CUDA_ERROR_NO_DEVICE => ErrorKind::NotFound,
         _ => ErrorKind::Io,
     };

@@ -109,7 +109,7 @@ impl Device for Driver {
         }
         // SAFETY: the context is entered.
         match unsafe { get!(cuMemAlloc_v2(bytes)) } {
-            Err(cause) if cause.kind() == ErrorKind::Limit => Err(refusal()),
+            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => Err(refusal()),
             address => self.buffers.insert(Memory(address?), words),
         }
     }

@@ -156,7 +156,7 @@ impl Device for Driver {
             driver.faults.check().map(|()| made)
         };
         match make(self).or_else(|_| self.settle().and_then(|()| make(self))) {
-            Err(cause) if cause.kind() == ErrorKind::Limit => Err(self.buffers.refusal(&self.name, words, cause)),
+            Err(cause) if cause.kind() == ErrorKind::OutOfMemory => Err(self.buffers.refusal(&self.name, words, cause)),
             made => self.buffers.insert(made?, words),
         }
     }

@@ -26,7 +26,7 @@ impl Faults {
         let first = self.errors.try_iter().reduce(|first, _| first);
         match (self.loss.get(), first) {
             (Some(cause), _) => Err(lost(cause)),
-            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(error!(Limit, "the driver has no more memory")),
+            (_, Some(wgpu::Error::OutOfMemory { .. })) => Err(error!(OutOfMemory, "the driver has no more memory")),
             (_, Some(cause)) => Err(error!(Unsupported, "wgpu refused: {}", cause.to_string().trim_end())),
             (None, None) => Ok(()),
         }

@@ -101,7 +101,7 @@ impl Device for Scarce {
 
     fn allocate(&mut self, words: u64) -> Result<BufferId> {
         let held: u64 = self.buffers.iter().map(|(_, words)| words).sum();
-        ensure!(held + words <= self.limit.load(Relaxed), Limit, "the device is full");
+        ensure!(held + words <= self.limit.load(Relaxed), OutOfMemory, "the device is full");
         self.device.allocate(words).inspect(|&buffer| self.buffers.push((buffer, words)))
     }
 
@@ -160,7 +160,7 @@ pub fn a_step_that_does_not_fit_leaves_the_state_as_it_was(open: Open) {
     let inputs = twins.inputs(&step);
     let error = run(&mut *twins.device, &inputs).unwrap_err();
     let is_told = error.to_string().contains(&format!("the cache needs {} more bytes", 4 * page));
-    assert!(error.kind() == ErrorKind::Limit && is_told, "{error}");
+    assert!(error.kind() == ErrorKind::OutOfMemory && is_told, "{error}");
     assert_eq!(watch.held(), held);
     twins.step(&[(1, 301, 1)]);
 

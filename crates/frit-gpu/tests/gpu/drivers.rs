@@ -84,7 +84,10 @@ pub fn misuse_is_an_error_that_leaves_the_device_working(open: Open) {
     let (add, kept, freed) = (rig.adder(), rig.upload(&[1; 1 << 18]), rig.upload(&[1]));
     for words in [1 << 40, u64::MAX] {
         let error = rig.device.allocate(words).unwrap_err();
-        assert!(error.kind() == ErrorKind::Limit && error.to_string().contains("beside the 1.0 MiB held"), "{error}");
+        assert!(
+            error.kind() == ErrorKind::OutOfMemory && error.to_string().contains("beside the 1.0 MiB held"),
+            "{error}"
+        );
     }
     (0..3).for_each(|_| rig.launch(add, 1, &[freed], &[1]).unwrap());
     rig.device.free(freed.buffer);

@@ -269,7 +269,7 @@ pub fn products_of_computed_values_span_bindings(open: Open) {
 /// Neither an image nor a weight fits, and the weight's shards end within groups and within taps.
 pub fn convolutions_span_bindings(open: Open) {
     for (groups, stride, dilation, before, after) in [(1, 1, 1, 1, 1), (3, 2, 2, 3, 0), (6, 3, 1, 0, 9)] {
-        let windows = [Window { dilation, ..Window::new(3).stride(stride).padding(before, after) }, Window::new(2)];
+        let windows = [Window::new(3).stride(stride).dilation(dilation).padding(before, after), Window::new(2)];
         let (image, noise, inputs) = ([2, 40, 4, 12], &mut Noise::new(5), 12 / groups);
         let shape = [90, 6 * inputs];
         check_split(open, 1200, [&image, &shape], |[x, weights]| {

@@ -67,7 +67,8 @@ fn layers() -> Vec<Case> {
     }
     layers.push(layer("delta rule".into(), &[&[16, 128], &[32, 128], &[32]], |g, x, segments| {
         let mixed = x[1].reshape([-1, 4096]).causal_conv("window", g.constant(noise.floats(&[4, 4096])), segments);
-        x[0].delta_rule("memory", x[0], mixed.silu().reshape([-1, 32, 128]), [x[2].sigmoid(); 2], true, segments)
+        let gate = x[2].sigmoid();
+        x[0].delta_rule("memory", x[0], mixed.silu().reshape([-1, 32, 128]), gate, gate, true, segments)
     }));
     layers
 }

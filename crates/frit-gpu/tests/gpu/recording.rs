@@ -119,7 +119,7 @@ fn a_full_device_is_an_error_that_leaks_nothing() {
         let outcome = gpu.compile(&function).and_then(|mut executor| run(&mut *executor, &inputs));
         drop(gpu);
         assert_eq!(watch.held(), 0, "with room for {buffers} buffers");
-        outcome.map_err(|error| assert_eq!(error.kind(), ErrorKind::Limit, "{error}")).is_ok()
+        outcome.map_err(|error| assert_eq!(error.kind(), ErrorKind::OutOfMemory, "{error}")).is_ok()
     };
     assert!((0..200).find(|&buffers| fits(buffers)).is_some_and(|buffers| buffers > 10));
 }

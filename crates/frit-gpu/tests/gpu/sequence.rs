@@ -51,7 +51,7 @@ impl Layer {
             let (keys, gates) = (x[1] * (height as f32).sqrt().recip(), [(x[3] + 3.0).sigmoid(), x[4].sigmoid()]);
             let weights = x[0].graph().constant(Noise::new(1).floats(&[taps, heads * width]));
             vec![
-                x[0].delta_rule("memory", keys, x[2], gates, false, segments),
+                x[0].delta_rule("memory", keys, x[2], gates[0], gates[1], false, segments),
                 x[2].reshape([-1, (heads * width) as i64]).causal_conv("window", weights, segments),
             ]
         })

@@ -38,7 +38,7 @@ impl Device for Blank {
     }
 
     fn allocate(&mut self, _: u64) -> Result<BufferId> {
-        ensure!(self.0 > 0, Limit, "the device is full");
+        ensure!(self.0 > 0, OutOfMemory, "the device is full");
         self.0 -= 1;
         Ok(BufferId(self.0))
     }

@@ -159,7 +159,7 @@ impl<'g> Decoder<'g> {
         let [q, k] = [0, keys].map(|start| split_heads(qkv.slice(1, start, keys), key_dim));
         let v = split_heads(qkv.slice(1, 2 * keys, values), value_dim);
         let (q, k) = (with_length(q, key_dim, (key_dim as f32).sqrt().recip()), with_length(k, key_dim, 1.0));
-        let recalled = q.delta_rule(&format!("layer{layer}.memory"), k, v, [decay, beta], tiled, segments);
+        let recalled = q.delta_rule(&format!("layer{layer}.memory"), k, v, decay, beta, tiled, segments);
 
         let gain = self.params.get(&format!("{}.weight", name(parts.norm)), &[value_dim])?;
         let mixed = join_heads(recalled.rms_norm(gain, self.config.epsilon)) * gate;

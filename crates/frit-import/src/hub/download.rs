@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Sender};
 
-use frit_base::{Context, Error, Progress, Result, Unit, bail, error};
+use frit_base::{Context, Error, Progress, ProgressUnit, Result, bail, error};
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClientBuilder, HFClientSync, HFError, HFResult};
 
@@ -69,7 +69,7 @@ impl<'a> Downloader<'a> {
                 Event::Started { total } => size = Some(total),
                 Event::Advanced { done } => reached = done.max(reached),
                 Event::Ended(Ok(path)) => {
-                    size.inspect(|&total| self.progress.report(&task, total, total, Unit::Bytes));
+                    size.inspect(|&total| self.progress.report(&task, total, total, ProgressUnit::Bytes));
                     return Ok(Some(path));
                 }
                 Event::Ended(Err(HFError::EntryNotFound { .. })) => return Ok(None),
@@ -84,7 +84,7 @@ impl<'a> Downloader<'a> {
                 Event::Ended(Err(cause)) => return Err(self.hub.unreachable(&cause)),
             }
             if let Some(total) = size.filter(|&total| reached < total) {
-                self.progress.report(&task, reached, total, Unit::Bytes);
+                self.progress.report(&task, reached, total, ProgressUnit::Bytes);
             }
         }
     }

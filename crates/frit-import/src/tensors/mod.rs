@@ -35,7 +35,8 @@ const DTYPES: [(DType, Dtype); 13] = [
 pub(crate) type Mapped = (Dtype, Vec<usize>, Bytes);
 
 /// The tensors in a safetensors file, mapped.
-pub fn read_safetensors(path: &Path) -> Result<BTreeMap<String, Tensor>> {
+pub fn read_safetensors(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
+    let path = path.as_ref();
     tensors_in(path, &files::map(path)?)
 }
 
@@ -52,7 +53,8 @@ pub(crate) fn tensors_in(path: &Path, bytes: &Bytes) -> Result<BTreeMap<String, 
 }
 
 /// Writes a safetensors file, which is whole or not there at all.
-pub fn write_safetensors(path: &Path, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
+pub fn write_safetensors(path: impl AsRef<Path>, tensors: &BTreeMap<String, Tensor>) -> Result<()> {
+    let path = path.as_ref();
     // With the widest elements first, every tensor is aligned.
     let mut tensors: Vec<_> = tensors.iter().collect();
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));

@@ -7,7 +7,8 @@ const MAX_HEADER: usize = 1 << 16;
 const MAX_RANK: usize = 64;
 
 /// The array in a `.npy` file, in either byte order and either axis order.
-pub fn read_npy(path: &Path) -> Result<Tensor> {
+pub fn read_npy(path: impl AsRef<Path>) -> Result<Tensor> {
+    let path = path.as_ref();
     parse(&files::map(path)?).at(|| path.display())
 }
 

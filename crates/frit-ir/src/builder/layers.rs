@@ -168,21 +168,23 @@ impl<'g> Value<'g> {
 
     /// The gated delta rule for these queries, with its memory in a state called `name`.
     ///
-    /// Queries and keys are `[tokens, groups, k]`, and values `[tokens, heads, n]`. The `gates` are the
-    /// factor by which the memory decays and the rate at which it learns, both `[tokens, heads]`.
+    /// Queries and keys are `[tokens, groups, k]`, and values `[tokens, heads, n]`. `decay` is the
+    /// factor by which the memory decays and `beta` the rate at which it learns, both `[tokens, heads]`.
     /// Neighbouring heads share a group, or if `tiled` the heads go through the groups in turn.
     #[track_caller]
+    #[expect(clippy::too_many_arguments, reason = "the rule has five inputs")]
     pub fn delta_rule(
         self,
         name: &str,
         k: Self,
         v: Self,
-        gates: [Self; 2],
+        decay: Self,
+        beta: Self,
         tiled: bool,
         segments: Segments<'g>,
     ) -> Self {
         let state = self.recurrent_state(name, [v.dim(1), k.dim(2), v.dim(2)]);
-        self.graph.carry(state, Op::DeltaRule { tiled }, &[self, k, v, gates[0], gates[1]], segments)
+        self.graph.carry(state, Op::DeltaRule { tiled }, &[self, k, v, decay, beta], segments)
     }
 
     /// A size that is no number becomes zero, which the op that uses the state then refuses.
@@ -190,23 +192,29 @@ impl<'g> Value<'g> {
         self.graph.state(name.into(), StateKind::Recurrent, shape.map(|dim| dim.as_size().unwrap_or(0)).to_vec())
     }
 
+    /// A scalar scale needs no axis, so 0 passes even for a value that has none.
+    #[track_caller]
+    fn axis_of_scales(self, axis: isize) -> usize {
+        if axis < 0 { self.axis(axis, 0) } else { axis as usize }
+    }
+
     /// `round(self / scale) + zero`, saturated to the integer type of `zero`. The scale and the zero
     /// point are scalars, or vectors with an entry for each along `axis`.
     #[track_caller]
-    pub fn quantize(self, scale: Self, zero: Self, axis: usize) -> Self {
-        self.then(Op::Quantize { axis }, &[scale, zero])
+    pub fn quantize(self, scale: Self, zero: Self, axis: isize) -> Self {
+        self.then(Op::Quantize { axis: self.axis_of_scales(axis) }, &[scale, zero])
     }
 
     /// `(self - zero) * scale`, which undoes [`quantize`](Self::quantize).
     #[track_caller]
-    pub fn dequantize(self, scale: Self, zero: Self, axis: usize) -> Self {
-        self.then(Op::Dequantize { axis }, &[scale, zero])
+    pub fn dequantize(self, scale: Self, zero: Self, axis: isize) -> Self {
+        self.then(Op::Dequantize { axis: self.axis_of_scales(axis) }, &[scale, zero])
     }
 
     /// What is left of these floats after [`quantize`](Self::quantize) and [`dequantize`](Self::dequantize).
     /// Gradients pass straight through the elements that do not saturate, and the scale has one too.
     #[track_caller]
-    pub fn fake_quantize(self, scale: Self, zero: Self, axis: usize) -> Self {
-        self.then(Op::FakeQuantize { axis }, &[scale, zero])
+    pub fn fake_quantize(self, scale: Self, zero: Self, axis: isize) -> Self {
+        self.then(Op::FakeQuantize { axis: self.axis_of_scales(axis) }, &[scale, zero])
     }
 }

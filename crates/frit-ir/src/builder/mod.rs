@@ -49,7 +49,7 @@ impl Graph {
         self.apply(Op::Param { name: name.into(), ty: Type::new(dtype, shape) }, &[])
     }
 
-    /// A value that is part of the graph.
+    /// A [`Tensor`](crate::Tensor) that is part of the graph.
     #[track_caller]
     pub fn constant(&self, value: impl Into<Weight>) -> Value<'_> {
         self.apply(Op::Constant { value: value.into() }, &[])

@@ -6,7 +6,7 @@ use frit_base::error;
 
 use crate::{Binary, DType, Dim, Graph, Op, Tensor, Unary, Value};
 
-/// A [`Value`], or a number or [`Dim`] that takes the element type of the value beside it.
+/// A [`Value`], or a number or [`Dim`] that takes the element type of the value beside it. Only frit implements it.
 pub trait Operand<'g>: Sized {
     #[doc(hidden)]
     fn own_dtype(&self) -> Option<DType> {

@@ -211,7 +211,7 @@ impl<'g> Value<'g> {
 
     /// An axis counted from the start, of this value with `added` more axes.
     #[track_caller]
-    fn axis(self, axis: isize, added: usize) -> usize {
+    pub(super) fn axis(self, axis: isize, added: usize) -> usize {
         let rank = self.ty().rank() + added;
         let index = if axis < 0 { rank.checked_add_signed(axis) } else { Some(axis as usize) };
         if let Some(index) = index.filter(|&index| index < rank) {

@@ -151,7 +151,11 @@ fn whole(node: &Node, inputs: &[Weight], bindings: &Bindings) -> Result<Vec<Weig
 fn primitive(node: &Node, inputs: &[Weight], bindings: &Bindings) -> Result<Tensor> {
     let (dtype, mut shape) = (node.types[0].dtype, Vec::new());
     let count = bindings.shape(&node.types[0], &mut shape)? / dtype.size();
-    ensure!(Vec::<i128>::new().try_reserve(count).is_ok(), Limit, "out of memory for a result of the shape {shape:?}");
+    ensure!(
+        Vec::<i128>::new().try_reserve(count).is_ok(),
+        OutOfMemory,
+        "out of memory for a result of the shape {shape:?}"
+    );
     if let (Op::Gather { axis: 0 }, [Weight::Packed(table), indices]) = (&node.op, inputs) {
         return movement::look_up(table, &indices.to_tensor()?, &shape);
     }

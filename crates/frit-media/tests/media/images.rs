@@ -26,7 +26,7 @@ fn grey(width: usize, levels: &[u8]) -> Image {
 fn lossless_formats_give_their_pixels() {
     for format in [Png, WebP, Gif, Bmp] {
         assert_eq!(
-            Image::decode(&encode(flag(), format)).unwrap(),
+            Image::from_bytes(&encode(flag(), format)).unwrap(),
             Image::from_rgb(32, 16, flag().into_raw()).unwrap()
         );
     }
@@ -34,7 +34,7 @@ fn lossless_formats_give_their_pixels() {
 
 #[test]
 fn grey_deep_and_transparent_pixels_become_rgb() {
-    let shown = |pixel: DynamicImage| Image::decode(&encode(pixel, Png)).unwrap().rgb().to_vec();
+    let shown = |pixel: DynamicImage| Image::from_bytes(&encode(pixel, Png)).unwrap().rgb().to_vec();
     assert_eq!(shown(ImageBuffer::from_pixel(1, 1, Luma([9u8])).into()), [9; 3]);
     assert_eq!(shown(ImageBuffer::from_pixel(1, 1, Luma([0x8080u16])).into()), [128; 3]);
     assert_eq!(shown(ImageBuffer::from_pixel(1, 1, LumaA([0u8, 0])).into()), [255; 3]);
@@ -45,7 +45,7 @@ fn grey_deep_and_transparent_pixels_become_rgb() {
 fn a_jpeg_is_turned_upright() {
     let exif = b"\xFF\xE1\0\x22Exif\0\0MM\0\x2A\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x06\0\0\0\0\0\0";
     let file = encode(flag(), Jpeg);
-    let image = Image::decode(&[&file[..2], exif, &file[2..]].concat()).unwrap();
+    let image = Image::from_bytes(&[&file[..2], exif, &file[2..]].concat()).unwrap();
     assert_eq!((image.width(), image.height()), (16, 32));
     // Orientation 6 puts the left on top.
     let (first, last) = (image.rgb().first_chunk::<3>().unwrap(), image.rgb().last_chunk::<3>().unwrap());
@@ -56,7 +56,7 @@ fn a_jpeg_is_turned_upright() {
 fn too_many_pixels_are_refused_from_the_header() {
     let mut file = encode(flag(), Bmp);
     file[18..26].copy_from_slice(&[8193u32, 8192].map(u32::to_le_bytes).concat());
-    refused(Image::decode(&file), ErrorKind::Limit, "8193 by 8192");
+    refused(Image::from_bytes(&file), ErrorKind::Limit, "8193 by 8192");
     refused(grey(1, &[0]).resized(usize::MAX, 2, Filter::Bicubic), ErrorKind::Limit, "limit");
 }
 
@@ -64,10 +64,10 @@ fn too_many_pixels_are_refused_from_the_header() {
 fn bad_images_are_refused() {
     for format in [Png, Jpeg, WebP, Gif, Bmp] {
         let file = encode(flag(), format);
-        assert!(Image::decode(&file[..file.len() - 20]).is_err(), "{format:?}");
+        assert!(Image::from_bytes(&file[..file.len() - 20]).is_err(), "{format:?}");
     }
-    refused(Image::decode(b"II*\0 and so on"), ErrorKind::Unsupported, "TIFF");
-    refused(Image::decode(b""), ErrorKind::Format, "not an image");
+    refused(Image::from_bytes(b"II*\0 and so on"), ErrorKind::Unsupported, "TIFF");
+    refused(Image::from_bytes(b""), ErrorKind::Format, "not an image");
     refused(Image::from_rgb(2, 2, vec![0; 11]), ErrorKind::Input, "12 bytes, not 11");
     refused(Image::from_rgb(0, 2, Vec::new()), ErrorKind::Input, "no pixels");
 }

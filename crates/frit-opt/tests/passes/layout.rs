@@ -4,7 +4,7 @@ use frit_testing::Noise;
 use crate::{imported, weight};
 
 fn windows(size: usize) -> [Window; 2] {
-    [(); 2].map(|()| Window { size, stride: 1, dilation: 1, before: (size / 2).into(), after: (size / 2).into() })
+    [(); 2].map(|()| Window::new(size).padding(size / 2, size / 2))
 }
 
 /// An op on channels-last images, applied to channels-first ones.

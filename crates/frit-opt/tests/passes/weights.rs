@@ -112,7 +112,7 @@ fn dequantized_weights_keep_their_codes() {
             let (shape, noise) = (if transposed { [5, 300] } else { [300, 5] }, &mut Noise::new(1));
             let each = Vec::from_iter(axis.map(|axis: usize| shape[axis]));
             let [codes, zeros] = [&shape[..], &each].map(|shape| g.constant(noise.between(dtype, shape, low, high)));
-            let weight = codes.dequantize(g.constant(noise.floats(&each)), zeros, axis.unwrap_or(0));
+            let weight = codes.dequantize(g.constant(noise.floats(&each)), zeros, axis.unwrap_or(0) as isize);
             if transposed { x.linear(weight) } else { x.matmul(weight) }
         });
         assert_eq!(weights(&function), wanted);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use axum::http::StatusCode;
-use frit::{Conversation, Format, GenerateOptions, Generation, Model, ToolChoice};
+use frit::{Conversation, GenerateOptions, Generation, Model, ReplyFormat, ToolChoice};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -187,13 +187,14 @@ impl Job {
     }
 }
 
-fn format(fields: &mut Fields) -> Outcome<Option<Format>> {
+fn format(fields: &mut Fields) -> Outcome<Option<ReplyFormat>> {
     let json = fields.take("response_format")?.and_then(|format| match format {
         ResponseFormat::Text => None,
-        ResponseFormat::JsonObject { schema } => Some(schema.map_or(Format::Json, Format::JsonSchema)),
-        ResponseFormat::JsonSchema { json_schema } => Some(Format::JsonSchema(json_schema.schema)),
+        ResponseFormat::JsonObject { schema } => Some(schema.map_or(ReplyFormat::Json, ReplyFormat::JsonSchema)),
+        ResponseFormat::JsonSchema { json_schema } => Some(ReplyFormat::JsonSchema(json_schema.schema)),
     });
-    let formats = [json, fields.take("regex")?.map(Format::Regex), fields.take("grammar")?.map(Format::Grammar)];
+    let formats =
+        [json, fields.take("regex")?.map(ReplyFormat::Regex), fields.take("grammar")?.map(ReplyFormat::Grammar)];
     require(formats.iter().flatten().count() < 2, "response_format", "give only one of it, 'regex' and 'grammar'")?;
     Ok(formats.into_iter().flatten().next())
 }

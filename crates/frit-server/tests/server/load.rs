@@ -67,7 +67,7 @@ fn a_full_queue_says_when_to_try_again() {
 
 #[test]
 fn bodies_share_a_limit_until_they_are_used() {
-    let server = Running::new(ServerOptions { max_body: 1000, max_bodies: 1000, ..ServerOptions::default() });
+    let server = Running::new(ServerOptions { max_body: 1000, max_body_memory: 1000, ..ServerOptions::default() });
     let padding = || json!({"user": " ".repeat(600)});
     let _running = server.start(COMPLETIONS, &endless(padding()));
     server.wait_for(RUNNING, 1.0);
@@ -81,7 +81,7 @@ fn bodies_share_a_limit_until_they_are_used() {
         probe.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
         probe.peek(&mut [0]).is_ok()
     });
-    server.post(CHAT, &chat(padding())).refuses(429, "--max-bodies of 1000");
+    server.post(CHAT, &chat(padding())).refuses(429, "--max-body-memory of 1000");
     server.post(CHAT, &chat(json!({}))).json();
     drop(unfinished);
     wait_until(|| server.post(CHAT, &chat(padding())).status == 200);

@@ -18,7 +18,7 @@ fn ask(server: &Running, model: &str, parts: Vec<Value>) -> Reply {
 #[test]
 fn an_inline_image_gets_the_librarys_reply() {
     let server = Running::serving(&["seeing"], ServerOptions::default());
-    let turn = [Message::user("See").image(Image::decode(SmolVlm::PNG).unwrap())];
+    let turn = [Message::user("See").image(Image::from_bytes(SmolVlm::PNG).unwrap())];
     let options = GenerateOptions::default().max_tokens(12);
     for (detail, options) in [("auto", options.clone()), ("low", options.image_size(1))] {
         let reply = server.model("seeing").chat(turn.clone(), &options).unwrap().reply().unwrap();

@@ -44,7 +44,7 @@ fn each_format_has_the_librarys_transcript() {
         assert_eq!(upload(&server, &format!("response_format={format}"), &file).body, body);
     }
 
-    let wanted = hear(TranscribeOptions::default().translate(true).language("de".into()).prompt("a".into()).beams(2));
+    let wanted = hear(TranscribeOptions::default().translate(true).language("de").prompt("a").beams(2));
     let fields = "model=hearing language=de prompt=a beams=2 response_format=verbose_json";
     let found = Reply::read(start_upload(&server, "/v1/audio/translations", fields, &file)).json();
     assert_eq!(json!([found["task"], found["duration"], found["text"]]), json!(["translate", 4.0, wanted.text]));
@@ -111,10 +111,7 @@ fn speech_is_the_librarys() {
         |options: SpeakOptions| server.model("voice.onnx").speak(PHONEMES, &options.seed(1)).unwrap().to_wav().unwrap();
     let usual = wanted(SpeakOptions::default());
     assert_eq!(say(json!({"voice": "alloy"})), usual);
-    assert_eq!(
-        say(json!({"voice": "high", "speed": 0.5})),
-        wanted(SpeakOptions::default().speaker("high".into()).speed(0.5))
-    );
+    assert_eq!(say(json!({"voice": "high", "speed": 0.5})), wanted(SpeakOptions::default().speaker("high").speed(0.5)));
     assert_eq!(say(json!({"response_format": "pcm"})).len(), (usual.len() - 44) * 24 / 16);
 
     for (changes, cause) in [

@@ -50,7 +50,9 @@ fn recurrent(noise: &mut Noise) -> Vec<Case> {
     let mut cases = vec![Case::with_runs("recurrent state", runs, |g, x| {
         let (segments, gates) = (Segments { slots: x[0], past: x[1], lengths: x[2] }, [x[6].sigmoid(), x[7].sigmoid()]);
         let mut results = [false, true]
-            .map(|tiled| x[3].delta_rule(&format!("memory {tiled}"), x[4] * 0.5, x[5], gates, tiled, segments))
+            .map(|tiled| {
+                x[3].delta_rule(&format!("memory {tiled}"), x[4] * 0.5, x[5], gates[0], gates[1], tiled, segments)
+            })
             .to_vec();
         for name in ["window", "watched window"] {
             results.push(x[5].reshape([-1, 222]).causal_conv(name, g.constant(noise.floats(&[4, 222])), segments));

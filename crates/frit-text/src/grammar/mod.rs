@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::marker::{self, LABEL, is_control};
 use crate::plan::{Calling, Layout};
-use crate::{Format, Spellings};
+use crate::{ReplyFormat, Spellings};
 
 const MAX_SOURCE_BYTES: usize = 64 << 10;
 /// The most rules and groups in a grammar. llguidance recurses on both.
@@ -40,23 +40,23 @@ impl Grammar {
         let mut writer = Writer { spellings, lark: String::new(), rules: 0 };
         let reply = writer.reply(layout)?;
         let lark = format!("start: {} {reply}\n{}", if opening_space { "\" \"" } else { "" }, writer.lark);
-        let bounds_numbers = !matches!(layout.format, Some(Format::Regex(_) | Format::Grammar(_)));
+        let bounds_numbers = !matches!(layout.format, Some(ReplyFormat::Regex(_) | ReplyFormat::Grammar(_)));
         Ok(Self { lark, format: layout.format.map(format_grammar).transpose()?, bounds_numbers })
     }
 }
 
-fn format_grammar(format: &Format) -> Result<String> {
-    if let Format::Regex(source) | Format::Grammar(source) = format {
+fn format_grammar(format: &ReplyFormat) -> Result<String> {
+    if let ReplyFormat::Regex(source) | ReplyFormat::Grammar(source) = format {
         let bytes = source.len();
         ensure!(bytes <= MAX_SOURCE_BYTES, Limit, "the format has {bytes} bytes, but the limit is {MAX_SOURCE_BYTES}");
         let parts = source.matches(['(', '[', '~', '\n']).count();
         ensure!(parts <= MAX_PARTS, Limit, "the format has over {MAX_PARTS} lines and groups");
     }
     let start = match format {
-        Format::Json => schema::expression(&json!({"type": "object"}))?,
-        Format::JsonSchema(schema) => schema::check_size(schema).and_then(|()| schema::expression(schema))?,
-        Format::Regex(source) => regex(source),
-        Format::Grammar(source) => {
+        ReplyFormat::Json => schema::expression(&json!({"type": "object"}))?,
+        ReplyFormat::JsonSchema(schema) => schema::check_size(schema).and_then(|()| schema::expression(schema))?,
+        ReplyFormat::Regex(source) => regex(source),
+        ReplyFormat::Grammar(source) => {
             let source = source.trim_start_matches('\u{feff}');
             return if gbnf::is_gbnf(source) { gbnf::to_lark(source) } else { Ok(source.into()) };
         }

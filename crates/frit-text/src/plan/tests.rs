@@ -40,7 +40,7 @@ fn with_tools() -> Conversation {
         .tool(tool(json!({"name": "get_rain", "parameters": parameters})))
 }
 
-fn formatted(format: Format) -> Shape {
+fn formatted(format: ReplyFormat) -> Shape {
     Shape { format: Some(format), ..Shape::default() }
 }
 
@@ -107,7 +107,7 @@ fn thinking_has_its_own_field_and_no_stop_string() {
 
 #[test]
 fn a_format_applies_after_the_thinking() {
-    let (text, shape) = (model(&byte_level_json(), JSON), formatted(Format::Regex(r" \d+".into())));
+    let (text, shape) = (model(&byte_level_json(), JSON), formatted(ReplyFormat::Regex(r" \d+".into())));
     let run = |opened, reply| replay(text.plan_chat(&Conversation::from("hi").thinking(opened), &shape), reply);
     assert_eq!(run(true, "so</think>\n\n 12$"), Some(json!(["so", " 12", []])));
     assert_eq!(run(false, "<think>so</think>\n\n 1$"), Some(json!(["so", " 1", []])));
@@ -122,11 +122,11 @@ fn formats_hold_with_either_tokenizer() {
     let schema = json!({"type": "array", "items": {"enum": ["é", 1]}, "minItems": 2, "maxItems": 2});
     let is_pair = |text: &str| serde_json::from_str::<[Value; 2]>(text).unwrap().iter().all(|x| x == "é" || x == 1);
     type Check<'a> = &'a dyn Fn(&str) -> bool;
-    let cases: [(Format, Check); 4] = [
-        (Format::Regex("^( hi|hi|  x)$".into()), &|text| [" hi", "hi", "  x"].contains(&text)),
-        (Format::Grammar(gbnf.into()), &is_sum),
-        (Format::Grammar("start: \"a\" start? \"b\"".into()), &|text| text.matches('a').count() * 2 == text.len()),
-        (Format::JsonSchema(schema), &is_pair),
+    let cases: [(ReplyFormat, Check); 4] = [
+        (ReplyFormat::Regex("^( hi|hi|  x)$".into()), &|text| [" hi", "hi", "  x"].contains(&text)),
+        (ReplyFormat::Grammar(gbnf.into()), &is_sum),
+        (ReplyFormat::Grammar("start: \"a\" start? \"b\"".into()), &|text| text.matches('a').count() * 2 == text.len()),
+        (ReplyFormat::JsonSchema(schema), &is_pair),
     ];
     for text in [byte_level_json(), sentence_piece_json()].map(|tokenizer| model(&tokenizer, JSON)) {
         for ((format, fits), seed) in cases.iter().cycle().zip(0..48) {
@@ -139,7 +139,7 @@ fn formats_hold_with_either_tokenizer() {
 #[test]
 fn json_has_little_space_and_then_any_end() {
     let text = model(&byte_level_json(), JSON);
-    let plan = || text.plan_completion(vec![BOS], &formatted(Format::Json));
+    let plan = || text.plan_completion(vec![BOS], &formatted(ReplyFormat::Json));
     assert!(replay(plan(), "{\n  \"a\": [1, 2]\n}$").is_some());
     assert_eq!([replay(plan(), "{\n\n"), replay(plan(), "{  "), replay(plan(), "[")], [None, None, None]);
     let mut plan = plan().unwrap();
@@ -163,7 +163,7 @@ fn a_number_ends_as_a_double_within_its_bounds() {
         (between(3, 4), "3."),
     ] {
         for favourite in bytes("019") {
-            let shape = formatted(Format::JsonSchema(json!({"type": "array", "items": schema, "maxItems": 1})));
+            let shape = formatted(ReplyFormat::JsonSchema(json!({"type": "array", "items": schema, "maxItems": 1})));
             let (mut start, mut steps) = (bytes(&format!("[{start}")).into_iter(), 0..400);
             let reply = write(text.plan_completion(vec![BOS], &shape).unwrap(), |allowed| {
                 let mut liking = [favourite].into_iter().chain(bytes("]0123456789"));
@@ -176,13 +176,13 @@ fn a_number_ends_as_a_double_within_its_bounds() {
     }
     let long = format!("0.{}", "1".repeat(30));
     for (format, reply) in [
-        (Format::Json, format!(r#"{{"a": "{long}"}}$"#)),
-        (Format::JsonSchema(json!({"type": "string", "pattern": r"^0\.1{30}$"})), format!(r#""{long}"$"#)),
+        (ReplyFormat::Json, format!(r#"{{"a": "{long}"}}$"#)),
+        (ReplyFormat::JsonSchema(json!({"type": "string", "pattern": r"^0\.1{30}$"})), format!(r#""{long}"$"#)),
         (
-            Format::JsonSchema(json!({"type": "string", "format": "uuid"})),
+            ReplyFormat::JsonSchema(json!({"type": "string", "format": "uuid"})),
             r#""123e4567-e89b-12d3-a456-426614174000"$"#.into(),
         ),
-        (Format::Regex(r"0\.1+".into()), format!("{long}$")),
+        (ReplyFormat::Regex(r"0\.1+".into()), format!("{long}$")),
     ] {
         assert!(replay(text.plan_completion(vec![BOS], &formatted(format)), &reply).is_some(), "{reply}");
     }
@@ -211,20 +211,20 @@ fn what_cannot_be_enforced_is_named() {
     let old = json!({"$schema": "http://json-schema.org/draft-07/schema#", "dependentRequired": {}});
     let deep = (0..70).fold(json!({}), |schema, _| json!({"items": schema}));
     for (format, kind, part) in [
-        (Format::JsonSchema(json!({"items": {"uniqueItems": true}})), ErrorKind::Input, "uniqueItems"),
-        (Format::JsonSchema(json!({"minProperties": 2})), ErrorKind::Input, "minProperties"),
-        (Format::JsonSchema(json!({"format": "colour"})), ErrorKind::Input, "colour"),
-        (Format::JsonSchema(old), ErrorKind::Input, "dependentRequired"),
-        (Format::JsonSchema(deep), ErrorKind::Limit, "64 levels"),
-        (Format::Regex("(".into()), ErrorKind::Input, "regex"),
-        (Format::Regex("a".repeat(70_000)), ErrorKind::Limit, "65536"),
-        (Format::Grammar("root ::= other".into()), ErrorKind::Input, "other"),
+        (ReplyFormat::JsonSchema(json!({"items": {"uniqueItems": true}})), ErrorKind::Input, "uniqueItems"),
+        (ReplyFormat::JsonSchema(json!({"minProperties": 2})), ErrorKind::Input, "minProperties"),
+        (ReplyFormat::JsonSchema(json!({"format": "colour"})), ErrorKind::Input, "colour"),
+        (ReplyFormat::JsonSchema(old), ErrorKind::Input, "dependentRequired"),
+        (ReplyFormat::JsonSchema(deep), ErrorKind::Limit, "64 levels"),
+        (ReplyFormat::Regex("(".into()), ErrorKind::Input, "regex"),
+        (ReplyFormat::Regex("a".repeat(70_000)), ErrorKind::Limit, "65536"),
+        (ReplyFormat::Grammar("root ::= other".into()), ErrorKind::Input, "other"),
     ] {
         let error = text.plan_completion(vec![BOS], &formatted(format)).err().unwrap();
         assert!(error.kind() == kind && error.to_string().contains(part), "{error:?}");
     }
     let chain: String = (0..3000).map(|rule| format!("r{rule}: r{}\n", rule + 1)).collect();
-    let chain = formatted(Format::Grammar(format!("start: r0\n{chain}r3000: \"a\"")));
+    let chain = formatted(ReplyFormat::Grammar(format!("start: r0\n{chain}r3000: \"a\"")));
     assert!(replay(text.plan_completion(vec![BOS], &chain), "a$").is_some());
 }
 
@@ -250,8 +250,8 @@ fn a_call_once_opened_is_well_formed_and_never_lost() {
         assert_eq!([run(&auto, &format!("{cut}$")), run(&auto, &first.replace("rain", "snow"))], [None, None]);
         assert_eq!(run(&Shape { single_tool_call: true, ..Shape::default() }, &both), None);
         assert_eq!([run(&choosing(ToolChoice::None), &both), run(&choosing(ToolChoice::Required), "No")], [None, None]);
-        assert_eq!(run(&formatted(Format::Json), first), Some(json!(["", "", [calls[0]]])));
-        assert_eq!(run(&formatted(Format::Json), r#"{"<call>":1}$"#), Some(json!(["", r#"{"<call>":1}"#, []])));
+        assert_eq!(run(&formatted(ReplyFormat::Json), first), Some(json!(["", "", [calls[0]]])));
+        assert_eq!(run(&formatted(ReplyFormat::Json), r#"{"<call>":1}$"#), Some(json!(["", r#"{"<call>":1}"#, []])));
     }
 }
 

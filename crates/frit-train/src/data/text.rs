@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use frit_base::{Context, Progress, Result, Unit, bail, ensure, error, files};
+use frit_base::{Context, Progress, ProgressUnit, Result, bail, ensure, error, files};
 use frit_text::{Conversation, Exchange, Text, Tokenizing};
 use serde_json::Value;
 
@@ -38,7 +38,7 @@ impl Sequences {
         if is_named || parse(first).is_ok_and(|json| json.is_object()) {
             for (done, &(line, number)) in (1..).zip(&lines) {
                 self.add_line(line, text).at(|| format!("line {number}"))?;
-                progress.report("reading the data", done, lines.len() as u64, Unit::Steps);
+                progress.report("reading the data", done, lines.len() as u64, ProgressUnit::Steps);
             }
         } else {
             self.add_text(&files::text(&bytes)?.replace("\r\n", "\n").replace('\r', "\n"), None, text)?;

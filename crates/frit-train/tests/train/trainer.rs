@@ -1,7 +1,7 @@
 use frit_base::ErrorKind;
 use frit_ir::{DType, Graph, Tensor, dims};
 use frit_testing::{Noise, assert_close};
-use frit_train::{Optimizer, Trainer, TrainerOptions};
+use frit_train::{Optimizer, Schedule, Trainer, TrainerOptions};
 
 fn classifier(options: &TrainerOptions) -> Trainer {
     let (graph, noise) = (Graph::new(), &mut Noise::new(0));
@@ -42,8 +42,9 @@ fn each_optimizer_takes_the_steps_of_its_definition() {
         (sgd(), 0.8 - 0.1 * (1.8 + 1.6)),
         (sgd().momentum(0.0).weight_decay(1.0), 0.49),
         (sgd().momentum(0.0).clip(1.0), 0.8),
+        (sgd().momentum(0.0).clip(0.0), 0.64),
         (sgd().momentum(0.0).warmup(2), 0.72),
-        (sgd().momentum(0.0).cosine(2), 0.72),
+        (sgd().momentum(0.0).schedule(Schedule::Cosine).schedule_steps(2), 0.72),
         (TrainerOptions::default().optimizer(Optimizer::Adam).weight_decay(1.0), 0.9 - adam(3.0, 2.7)),
         (TrainerOptions::default().weight_decay(1.0), 0.72 - adam(2.0, 1.6)),
     ] {
@@ -77,7 +78,10 @@ fn uneven_batches_accumulate_to_the_whole() {
 
 #[test]
 fn threads_recomputing_and_resuming_change_no_bit() {
-    let (options, folder) = (TrainerOptions::default().accumulate(2).warmup(2).cosine(9), tempfile::tempdir().unwrap());
+    let (options, folder) = (
+        TrainerOptions::default().accumulate(2).warmup(2).schedule(Schedule::Cosine).schedule_steps(9),
+        tempfile::tempdir().unwrap(),
+    );
     let train = |trainer: &mut Trainer, steps: std::ops::Range<usize>| {
         steps.for_each(|step| _ = trainer.step(batch(step..150 + 2 * step)).unwrap());
         trainer.params().unwrap()
@@ -128,5 +132,17 @@ fn mistakes_are_named() {
         (complaint("loss", "layer.weight", usual().learning_rate(f64::NAN)), "the learning rate must be"),
     ] {
         assert!(found.contains(wanted), "{found}");
+    }
+}
+
+#[test]
+fn a_schedule_and_its_length_must_agree() {
+    let options = TrainerOptions::default;
+    for (options, cause) in [(options().schedule(Schedule::Cosine), "needs"), (options().schedule_steps(9), "takes no")]
+    {
+        let graph = Graph::new();
+        graph.output("loss", graph.param("w", DType::F32, [1]).sum(0));
+        let error = Trainer::new(&graph, [("w", Tensor::vector(vec![1.0f32]))], &options).unwrap_err();
+        assert!(error.to_string().contains(&format!("{cause} schedule_steps")), "{error}");
     }
 }

@@ -12,8 +12,8 @@ use std::time::Instant;
 
 use clap::Parser;
 use frit::{
-    BakeOptions, DType, Graph, Model, ModelOptions, Reduction, Tensor, Tensors, Trainer, TrainerOptions, Value, Window,
-    dims,
+    BakeOptions, DType, Graph, Model, ModelOptions, Reduction, Schedule, Tensor, Tensors, Trainer, TrainerOptions,
+    Value, Window, dims,
 };
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -96,8 +96,11 @@ fn first_params(random: &mut impl Rng) -> Result<Tensors> {
 fn train(training: &Digits, test: &Digits, arguments: &Arguments) -> Result<Tensors> {
     let (mut random, mut order) = (ChaCha8Rng::seed_from_u64(arguments.seed), training.places());
     let steps = order.len().div_ceil(BATCH) as u64;
-    let mut options =
-        TrainerOptions::default().learning_rate(0.005).weight_decay(0.01).cosine(steps * u64::from(arguments.epochs));
+    let mut options = TrainerOptions::default()
+        .learning_rate(0.005)
+        .weight_decay(0.01)
+        .schedule(Schedule::Cosine)
+        .schedule_steps(steps * u64::from(arguments.epochs));
     options.threads = arguments.threads;
     let mut trainer = Trainer::new(&network(arguments.ternary, true), first_params(&mut random)?, &options)?;
 
@@ -133,12 +136,12 @@ fn run(arguments: &Arguments) -> Result<()> {
     let params = train(&training, &test, arguments)?;
 
     let (out, password) = (&arguments.out, arguments.password.as_str());
-    let sealing = BakeOptions::default().name("MNIST".into()).password(password.into());
+    let sealing = BakeOptions::default().name("MNIST").password(password);
     let report = frit::bake_graph(&network(arguments.ternary, false), params, out, &sealing)?;
     println!("baked {} bytes of weights into {}", report.before.bytes, report.after.bytes);
     println!("sealed {}: {} bytes", out.display(), report.file_size);
 
-    let model = Model::open(out, &ModelOptions::default().password(password.into()))?;
+    let model = Model::open(out, &ModelOptions::default().password(password))?;
     println!("opened it: test accuracy {:.2}%", accuracy(&test, |images, _| model.run([("images", images)]))?);
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use frit_base::{ErrorKind, Result, Unit, bail, ensure, error};
+use frit_base::{ErrorKind, ProgressUnit, Result, bail, ensure, error};
 use frit_cpu::{Cpu, Isa};
 use frit_engine::lock;
 use frit_engine::trial::{Examiner, Fault, FaultKind, Sample};
@@ -35,8 +35,8 @@ const OPTIMIZATIONS: [(&str, Switch); 5] = [
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Diagnosis {
-    /// What the device was judged by: `the CPU` or `the interpreter`.
-    pub reference: &'static str,
+    /// What the device was judged by: `cpu` or `interpreter`.
+    pub reference: String,
     /// How many results of steps there were to compare.
     pub values: usize,
     /// The first thing that is wrong, if any is.
@@ -77,14 +77,14 @@ pub fn debug(source: impl AsRef<Path>, options: &ModelOptions, input: &DebugOpti
 fn debug_on(source: &Path, options: &ModelOptions, input: &DebugOptions, open: Open<'_>) -> Result<Diagnosis> {
     let (device, cpu) = (options.device, Cpu::new(options.threads)?);
     ensure!(device != Device::Auto, Input, "name the device to debug, as `auto` is none");
-    let gpu = gpu_options(options.no_host_fallback);
+    let gpu = gpu_options(options.host_fallback);
     let (backend, reference): (Arc<dyn Backend>, (_, &dyn Backend)) = match device {
-        Device::Cpu => (Arc::new(cpu.clone()), ("the interpreter", &Reference)),
-        _ => (open(gpu)?, ("the CPU", &cpu)),
+        Device::Cpu => (Arc::new(cpu.clone()), ("interpreter", &Reference)),
+        _ => (open(gpu)?, ("cpu", &cpu)),
     };
     let (function, sample) = observe(source, options, input, cpu.clone())?;
     let report =
-        |task, done: usize, total: usize| options.progress.report(task, done as u64, total as u64, Unit::Steps);
+        |task, done: usize, total: usize| options.progress.report(task, done as u64, total as u64, ProgressUnit::Steps);
 
     report("comparing", 0, 2);
     let examiner = Examiner::new(&function, &sample, reference.1)?;
@@ -116,7 +116,7 @@ fn debug_on(source: &Path, options: &ModelOptions, input: &DebugOptions, open: O
             }
         }
     }
-    Ok(Diagnosis { reference: reference.0, values: examiner.values(), fault, remedies })
+    Ok(Diagnosis { reference: reference.0.into(), values: examiner.values(), fault, remedies })
 }
 
 /// The function that the model runs for `input`, and what that function is given.

@@ -6,7 +6,7 @@ use frit_base::{Progress, Result, ensure, options};
 use frit_package::Entry;
 use frit_train::{Data, Job};
 
-use crate::{Cancel, Cluster, Loss, ModelOptions, Password, TrainerOptions, Watcher};
+use crate::{Cancel, Cluster, Loss, ModelOptions, Password, Schedule, TrainerOptions, Watcher};
 
 /// With fewer examples none is held out unless that is asked for, since each may be the only one to teach something.
 const ENOUGH_TO_VALIDATE: usize = 200;
@@ -16,16 +16,10 @@ const MAX_BATCH: usize = 1 << 20;
 options! {
     /// How a model is [trained](crate::train).
     TrainOptions {
-        /// The optimizer, and the weights that it moves. What it leaves open has these defaults: a clip of 1, a warm-up
-        /// over a twentieth of the steps, a cosine over all, and a learning rate of 5e-4 for LoRA, 5e-5 for the weights
+        /// The optimizer, and the weights that it moves. What it leaves open has these defaults: a clip of 1, a cosine
+        /// over all steps with a warm-up over a twentieth, and a learning rate of 5e-4 for LoRA, 5e-5 for the weights
         /// of a language model or an encoder, and 1e-3 for any other.
         trainer: TrainerOptions,
-        /// Leaves out the default clip.
-        no_clip: bool,
-        /// Leaves out the default warm-up.
-        no_warmup: bool,
-        /// Leaves out the default warm-up and cosine.
-        constant_rate: bool,
         /// The number of updates. The default is three epochs, or 100 if that is more.
         steps: Option<u64>,
         /// The examples in a batch. The default is 4 for a language model and 32 for any other, or all if there are fewer.
@@ -38,8 +32,8 @@ options! {
         validate_every: Option<u64>,
         /// Decides the examples that are held out, the order of the others, and the first values of new weights.
         seed: u64,
-        /// Takes the examples in the order of the file.
-        no_shuffle: bool,
+        /// Whether the examples are shuffled, as they are by default, or taken in the order of the file.
+        shuffle: Option<bool>,
         /// The most tokens that a language model reads of an example. The default is 512 for text and its own limit otherwise.
         context: Option<usize>,
         /// The default is the model's own output `loss`, or else cross-entropy for integers and squared error for floats.
@@ -141,17 +135,18 @@ impl TrainOptions {
         let mut trainer = self.trainer.clone();
         let examples = batch as u64 * trainer.accumulate.unwrap_or(1);
         let steps = self.steps.unwrap_or((3 * (count - held_out) as u64).div_ceil(examples).max(100));
-        ensure!(trainer.warmup <= steps, Input, "the warm-up of {} steps outlasts the run of {steps}", trainer.warmup);
+        let warmup = trainer.warmup.unwrap_or(0);
+        ensure!(warmup <= steps, Input, "the warm-up of {warmup} steps outlasts the run of {steps}");
         trainer.learning_rate.get_or_insert(match entry {
             _ if self.lora.is_some() => 5e-4,
             _ if self.sae.is_some() => 1e-3,
             Entry::Run { .. } => 1e-3,
             _ => 5e-5,
         });
-        trainer.clip = trainer.clip.or((!self.no_clip).then_some(1.0));
-        trainer.cosine = trainer.cosine.or((!self.constant_rate).then_some(steps));
-        if trainer.warmup == 0 && !self.no_warmup && !self.constant_rate {
-            trainer.warmup = steps / 20;
+        trainer.clip.get_or_insert(1.0);
+        if *trainer.schedule.get_or_insert(Schedule::Cosine) == Schedule::Cosine {
+            let end = *trainer.schedule_steps.get_or_insert(steps);
+            trainer.warmup.get_or_insert(end.min(steps) / 20);
         }
         Ok(Job {
             trainer,
@@ -159,7 +154,7 @@ impl TrainOptions {
             batch,
             held_out,
             seed: self.seed,
-            shuffle: !self.no_shuffle,
+            shuffle: self.shuffle.unwrap_or(true),
             validate_every: self.validate_every.unwrap_or(steps.div_ceil(10)),
             checkpoint,
             checkpoint_every: self.checkpoint_every,

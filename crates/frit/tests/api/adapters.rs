@@ -45,7 +45,7 @@ impl Shelf {
     }
 
     fn bake(&self, source: &str, name: &str, options: BakeOptions) -> PathBuf {
-        frit::bake(self.at(source), self.at(name), &options.skip_measuring(true)).unwrap();
+        frit::bake(self.at(source), self.at(name), &options.measure(false)).unwrap();
         self.at(name)
     }
 
@@ -68,7 +68,7 @@ impl Shelf {
 }
 
 fn plain() -> ModelOptions {
-    ModelOptions::default().threads(1).kv(frit::KvCache::F32)
+    ModelOptions::default().threads(1).kv(frit::KvType::F32)
 }
 
 fn logits(source: &Path, options: ModelOptions) -> Tensor {

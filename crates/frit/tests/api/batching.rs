@@ -123,7 +123,11 @@ fn the_cache_stays_within_its_limit() {
         reply(&unlimited, &[1], &greedy(1));
         let limit = 9 * unlimited.activity().unwrap().cache_bytes;
         let model = checkpoint.open(ModelOptions::default().threads(1).cache_memory(limit));
-        assert_fails(model.generate_from_ids(&[5; 1000], &greedy(1)), ErrorKind::Limit, "1000 tokens, but the context");
+        assert_fails(
+            model.generate_from_ids(&[5; 1000], &greedy(1)),
+            ErrorKind::ContextFull,
+            "1000 tokens, but the context",
+        );
 
         let prompts: Vec<_> = (1..7).map(|seed| tokens(seed, 20 + seed)).collect();
         let (mut running, mut most) = (batch(&model, &prompts, &sampled(220)), 0);
@@ -179,7 +183,7 @@ fn lookup_leaves_the_tokens_as_they_were() {
 fn a_draft_leaves_them_too_and_is_given_up_when_it_misses() {
     for checkpoint in both() {
         let draft = checkpoint.0.path().join("draft.frit");
-        frit::bake(&checkpoint.0, &draft, &BakeOptions::default().quant(Quant::Q4_0).skip_measuring(true)).unwrap();
+        frit::bake(&checkpoint.0, &draft, &BakeOptions::default().quant(Quant::Q4_0).measure(false)).unwrap();
         // The penalty keeps a random model from repeating itself, which lookup would find first.
         let [agreeing, missing] = [greedy(120).frequency_penalty(1.0), sampled(120)].map(|options| {
             let (model, options) =
@@ -271,7 +275,7 @@ fn a_prompt_is_cut_only_on_request() {
 
     let turn = |text: &str| [frit::Message::user(text.repeat(20)), frit::Message::assistant("z")];
     let turns = [&[frit::Message::system("s")], &["a", "b", "c", "d"].map(turn).concat()[..7]].concat();
-    assert_fails(model.chat(turns.clone(), &greedy(10)), ErrorKind::Limit, "the context holds 100");
+    assert_fails(model.chat(turns.clone(), &greedy(10)), ErrorKind::ContextFull, "the context holds 100");
     let kept = model.tokenizer().decode(model.chat(turns, &options).unwrap().prompt_ids()).unwrap();
     assert!(kept.starts_with("system\ns\nuser\n") && !kept.contains("aa") && kept.contains("dd"), "{kept}");
 }

@@ -27,12 +27,12 @@ impl Checkpoint {
     /// The divergence of a baked file, on a text that no bake has seen.
     fn divergence(&self, baked: &Path) -> f64 {
         let model = Model::open(baked, &ModelOptions::default()).unwrap();
-        loss(model.compare(&self.model(), &TEXT.repeat(3), &CompareOptions::default()).ok())
+        loss(&model.compare(&self.model(), &TEXT.repeat(3), &CompareOptions::default()).ok())
     }
 }
 
-fn loss(fidelity: Option<Fidelity>) -> f64 {
-    match fidelity.unwrap() {
+fn loss(fidelity: &Option<Fidelity>) -> f64 {
+    match fidelity.clone().unwrap() {
         Fidelity::Language { mean_kl, .. } => mean_kl,
         Fidelity::Outputs { relative_error, .. } => relative_error,
         other => panic!("{other:?}"),
@@ -51,7 +51,7 @@ fn a_budget_beats_plain_rounding_in_the_same_bytes() {
     assert!(losses[0] < losses[1], "{losses:?}");
     for (file, report) in [(plain, report), (fitted, fitting)] {
         assert_eq!(frit::inspect(&file, &ModelOptions::default()).unwrap().card.fidelity, report.fidelity);
-        assert!((0.5..2.0).contains(&(loss(report.fidelity) / source.divergence(&file))));
+        assert!((0.5..2.0).contains(&(loss(&report.fidelity) / source.divergence(&file))));
     }
 }
 
@@ -97,7 +97,7 @@ fn a_looser_divergence_gives_a_smaller_file() {
     let source = Checkpoint::new();
     let [tight, loose] = [0.003, 0.05].map(|most| {
         let report = source.bake("out.frit", &within(Budget::MaxKl(most))).unwrap().1;
-        assert!((most / 2.0..=most).contains(&loss(report.fidelity)), "{:?}", report.fidelity);
+        assert!((most / 2.0..=most).contains(&loss(&report.fidelity)), "{:?}", report.fidelity);
         report.file_size
     });
     assert!(loose < tight);
@@ -147,7 +147,7 @@ fn any_graph_is_calibrated_on_tensors_even_singular_ones() {
     let plain = bake(BakeOptions::default().quant(Quant::Q4_0).calibrate([&samples])).unwrap();
     let within = |budget| BakeOptions::default().budget(budget);
     let fitted = bake(within(Budget::Bytes(plain.file_size)).calibrate([&samples])).unwrap();
-    assert!(loss(fitted.fidelity) < loss(plain.fidelity) / 1.5, "{:?} and {:?}", fitted.fidelity, plain.fidelity);
+    assert!(loss(&fitted.fidelity) < loss(&plain.fidelity) / 1.5, "{:?} and {:?}", fitted.fidelity, plain.fidelity);
     assert_fails(bake(within(Budget::Bits(6.0))), ErrorKind::Input, "file of inputs");
     assert_fails(bake(within(Budget::MaxKl(0.1))), ErrorKind::Input, "only a language model");
 }
@@ -201,7 +201,7 @@ fn what_cannot_be_measured_is_refused_and_names_do_not_confuse_it() {
         let options = BakeOptions::default().quant(Quant::Q8_0).calibrate([&samples]);
         frit::bake_graph(&graph, Vec::<(String, Tensor)>::new(), &out, &options)
     };
-    assert!(loss(bake(30, false).unwrap().fidelity) < 0.02);
+    assert!(loss(&bake(30, false).unwrap().fidelity) < 0.02);
     assert_fails(bake(3, false), ErrorKind::Input, "no whole run");
     assert_fails(bake(30, true), ErrorKind::Unsupported, "f32 outputs");
 }

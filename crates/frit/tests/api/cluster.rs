@@ -103,7 +103,7 @@ fn a_saved_prompt_moves_between_one_process_and_several() {
 fn a_draft_stays_on_rank_0_and_a_failure_stays_with_its_sequence() {
     let checkpoint = Checkpoint::of(Variant::Gpt2);
     // Its table of positions ends at 400.
-    checkpoint.across(2, "1,9", &one_thread().context(500).draft(checkpoint.0.path().into()), |model| {
+    checkpoint.across(2, "1,9", &one_thread().context(500).draft(checkpoint.0.path()), |model| {
         let options = sampled(30).speculate(true);
         let mut running = batch(&model, &[tokens(1, 9), tokens(2, 398), tokens(3, 9), tokens(4, 9)], &options);
         let failed = Vec::from_iter(running.by_ref().filter_map(|(index, piece)| piece.is_err().then_some(index)));

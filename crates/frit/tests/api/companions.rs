@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use frit::{
-    BakeOptions, Budget, Container, EmbedOptions, ErrorKind, GenerateOptions, KvCache, Model, ModelOptions, Password,
+    BakeOptions, Budget, Container, EmbedOptions, ErrorKind, GenerateOptions, KvType, Model, ModelOptions, Password,
     Prefix, Quant, RerankOptions, Result,
 };
 use frit_testing::models::{Bert, Llama};
@@ -28,7 +28,7 @@ impl Sources {
     }
 
     fn bake(&self, names: &[&str], out: &str, options: BakeOptions) -> Result<PathBuf> {
-        let options = options.with(Vec::from_iter(names[1..].iter().map(|name| self.path(name)))).skip_measuring(true);
+        let options = options.with(Vec::from_iter(names[1..].iter().map(|name| self.path(name)))).measure(false);
         frit::bake(self.path(names[0]), self.path(out), &options).map(|_| self.path(out))
     }
 }
@@ -68,12 +68,12 @@ fn a_file_of_several_models_bakes_again_and_takes_the_language_models_options() 
     let (sources, plain) = (Sources::new(), BakeOptions::default);
     sources.bake(&["embedder", "chat"], "two.frit", plain().prefixes(vec![Prefix::Ids(vec![5, 6, 7])])).unwrap();
     let all = sources.bake(&["reranker", "two.frit"], "all.frit", plain()).unwrap();
-    let model = Model::open(&all, &ModelOptions::default().context(48).kv(KvCache::F32)).unwrap();
+    let model = Model::open(&all, &ModelOptions::default().context(48).kv(KvType::F32)).unwrap();
     assert_eq!((model.context(), vectors(&model).unwrap().len()), (Some(48), 2));
 
     let inspection = frit::inspect(&all, &ModelOptions::default()).unwrap();
     assert_eq!(Vec::from_iter(inspection.entries.iter().map(|it| &it.name)), ["generate", "embed", "rerank"]);
-    assert_eq!(inspection.prefixes[0].tokens, [5, 6, 7]);
+    assert_eq!(inspection.prefixes[0].ids, [5, 6, 7]);
     assert!(inspection.graph(&inspection.entries[2].function).unwrap().contains("output scores"));
     assert!(inspection.files.contains(&"embed:tokenizer.json".into()));
     assert_eq!(inspection.file.unwrap().features, ["companions", "encoders"]);

@@ -1,8 +1,8 @@
 //! Whole models on a GPU, with no op left to the host, beside the CPU.
 
 use frit::{
-    BakeOptions, Batch, DType, DebugOptions, Device, EmbedOptions, ErrorKind, Format, GenerateOptions, Graph, KvCache,
-    Model, ModelOptions, Prefix, Quant, RerankOptions, Session, SessionOptions, Tensor,
+    BakeOptions, Batch, DType, DebugOptions, Device, EmbedOptions, ErrorKind, GenerateOptions, Graph, KvType, Model,
+    ModelOptions, Prefix, Quant, ReplyFormat, RerankOptions, Session, SessionOptions, Tensor,
 };
 use frit_testing::models::{Bert, Variant};
 
@@ -31,7 +31,7 @@ macro_rules! on_each_gpu {
 on_each_gpu!(float_families, quantized_families, encoders, generation, saved_prompts, sessions);
 
 fn on(device: Device, options: ModelOptions) -> ModelOptions {
-    options.device(device).no_host_fallback(true)
+    options.device(device).host_fallback(false)
 }
 
 /// The model on the GPU, and on the CPU.
@@ -88,13 +88,12 @@ fn generation(device: Device) {
     // The second shares a page and a part of one with the first, and the third invites guesses.
     let prompts = [tokens(1, 80), [tokens(1, 70), tokens(2, 3)].concat(), tokens(3, 4).repeat(4)];
     for checkpoint in [Checkpoint::endless(), Checkpoint::of(Variant::Hybrid)] {
-        let models =
-            both(&checkpoint, device, ModelOptions::default().kv(KvCache::F32).draft(checkpoint.0.path().into()));
+        let models = both(&checkpoint, device, ModelOptions::default().kv(KvType::F32).draft(checkpoint.0.path()));
         for options in [
             greedy.clone(),
             greedy.clone().temperature(1.0).top_k(5).seed(3),
             greedy.clone().beams(3).max_tokens(4),
-            greedy.clone().format(Format::Regex("[a-f]{6}".into())),
+            greedy.clone().format(ReplyFormat::Regex("[a-f]{6}".into())),
         ] {
             let [found, wanted] = models.each_ref().map(|model| {
                 let start = |prompt: &Vec<u32>| model.generate_from_ids(prompt, &options).unwrap();
@@ -141,7 +140,7 @@ fn sessions(device: Device) {
     let outputs = session.run([("x", x), ("chosen", chosen), ("weights", weights)]).unwrap();
     assert_eq!(outputs["y"].values::<f32>().unwrap(), [431.0]);
     assert_eq!(session.placement().host_ops, ["routed_matmul of f32"]);
-    assert_fails(Session::new(&graph, &options.no_host_fallback(true)), ErrorKind::Unsupported, "routed_matmul");
+    assert_fails(Session::new(&graph, &options.host_fallback(false)), ErrorKind::Unsupported, "routed_matmul");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 
 use frit::ErrorKind::{Format, Input, Limit, Numeric, Unsupported};
 use frit::{
-    BakeOptions, Budget, EmbedOptions, Fidelity, GenerateOptions, KvCache, Model, ModelOptions, Password, Profile,
+    BakeOptions, Budget, EmbedOptions, Fidelity, GenerateOptions, KvType, Model, ModelOptions, Password, Profile,
     RerankOptions, Tensor, tensors,
 };
 use frit_testing::models::Bert;
@@ -65,8 +65,8 @@ fn a_prompt_goes_in_front() {
     let embed = |text, options: EmbedOptions| model.embed(&[text], &options);
     let bare = |text| embed(text, EmbedOptions::default().prompt(String::new())).unwrap();
     assert_eq!(embed("cat", EmbedOptions::default()).unwrap(), bare("d cat"));
-    assert_eq!(embed("cat", EmbedOptions::default().prompt_name("query".into())).unwrap(), bare("q cat"));
-    assert_fails(embed("cat", EmbedOptions::default().prompt_name("quary".into())), Input, "did you mean 'query'");
+    assert_eq!(embed("cat", EmbedOptions::default().prompt_name("query")).unwrap(), bare("q cat"));
+    assert_fails(embed("cat", EmbedOptions::default().prompt_name("quary")), Input, "did you mean 'query'");
 }
 
 #[test]
@@ -203,5 +203,5 @@ fn a_task_or_an_option_that_a_model_lacks_is_an_error() {
     assert_fails(checkpoint(Bert::Reranker).model().embed(&["a"], &embed), Unsupported, "it can rerank");
     assert_fails(Checkpoint::new().model().embed(&["a"], &embed), Unsupported, "it can chat, generate and run");
     assert_fails(Model::open(&embedder.0, &ModelOptions::default().context(8)), Input, "only a language model");
-    assert_fails(Model::open(&embedder.0, &ModelOptions::default().kv(KvCache::F16)), Input, "no cache");
+    assert_fails(Model::open(&embedder.0, &ModelOptions::default().kv(KvType::F16)), Input, "no cache");
 }

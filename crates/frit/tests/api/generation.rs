@@ -94,12 +94,12 @@ fn bad_requests_are_refused_before_any_step() {
     assert_fails(model.generate_from_ids(&[999_999], &options), ErrorKind::Input, "999999");
     assert_fails(
         model.generate_from_ids(&[5; 1025], &options),
-        ErrorKind::Limit,
+        ErrorKind::ContextFull,
         "1025 tokens, but the context holds 1024",
     );
     assert_fails(model.chat(Vec::new(), &options), ErrorKind::Input, "no messages");
     assert_fails(model.chat("hi", &options.top_p(2.0)), ErrorKind::Input, "top-p");
-    assert_fails(model.bench(Benchmark::prompt(9).depth(1020)), ErrorKind::Limit, "1029 tokens");
+    assert_fails(model.bench(Benchmark::prompt(9).depth(1020)), ErrorKind::ContextFull, "1029 tokens");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A token's logits are the same bits however it is reached.
 
-use frit::{GenerateOptions, KvCache, Model, ModelOptions, Quant, Tensor};
+use frit::{GenerateOptions, KvType, Model, ModelOptions, Quant, Tensor};
 use frit_testing::models::Llama;
 
 use crate::{Checkpoint, tokens};
@@ -74,7 +74,7 @@ fn with_float_weights() {
 
 #[test]
 fn with_8_bit_weights_and_an_exact_cache() {
-    one_answer(ModelOptions::default().quant(Quant::Q8_0).kv(KvCache::F32));
+    one_answer(ModelOptions::default().quant(Quant::Q8_0).kv(KvType::F32));
 }
 
 #[test]

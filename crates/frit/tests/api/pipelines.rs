@@ -103,7 +103,7 @@ fn stages_keep_equally_named_weights_apart() {
     example.write("scale.txt", "frit graph 1 input x: f32[n] param w: f32[] y = mul(x, w) output x = y");
     for (name, factor) in [("two", 2f32), ("five", 5.0)] {
         let weights = [("w".to_owned(), Tensor::scalar(factor))].into();
-        frit::tensors::write_safetensors(&example.0.path().join(name), &weights).unwrap();
+        frit::tensors::write_safetensors(example.0.path().join(name), &weights).unwrap();
     }
     let stage = |name, weights| json!({"name": name, "model": "scale.txt", "weights": weights});
     let source = example.with(json!({

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use frit::{
-    BakeOptions, Budget, Container, Conversation, DType, ErrorKind, GenerateOptions, Graph, KvCache, Message, Model,
+    BakeOptions, Budget, Container, Conversation, DType, ErrorKind, GenerateOptions, Graph, KvType, Message, Model,
     ModelOptions, Prefix, Quant, Reply, Tensor,
 };
 use frit_testing::models::{Llama, Variant, write_safetensors};
@@ -51,8 +51,8 @@ impl Checkpoint {
 
 #[test]
 fn a_restored_prompt_gives_the_bits_of_a_cold_start() {
-    let families = Variant::ALL.map(|variant| (Checkpoint::of(variant), KvCache::F16));
-    let caches = [KvCache::F16, KvCache::F32, KvCache::Q8].map(|kv| (Checkpoint::endless(), kv));
+    let families = Variant::ALL.map(|variant| (Checkpoint::of(variant), KvType::F16));
+    let caches = [KvType::F16, KvType::F32, KvType::Q8].map(|kv| (Checkpoint::endless(), kv));
     for (checkpoint, kv) in families.into_iter().chain(caches) {
         let [saver, warm, cold] =
             [2, 1, 1].map(|threads| checkpoint.open(ModelOptions::default().kv(kv).threads(threads)));
@@ -71,7 +71,7 @@ fn a_prefix_has_the_tokens_that_every_prompt_shares() {
     let (model, file) = (checkpoint.model(), checkpoint.file("it.prompt"));
     let ids = |prefix: Prefix| {
         model.save_prefix(prefix, &file).unwrap();
-        frit::inspect(&file, &ModelOptions::default()).unwrap().prefixes.remove(0).tokens
+        frit::inspect(&file, &ModelOptions::default()).unwrap().prefixes.remove(0).ids
     };
     let text = |prefix| model.tokenizer().decode(&ids(prefix)).unwrap();
     assert_eq!(text(Prefix::system("Be brief.")), "system\nBe brief.\nuser\n");
@@ -82,7 +82,7 @@ fn a_prefix_has_the_tokens_that_every_prompt_shares() {
 
     assert_fails(model.save_prefix(Prefix::Text("a".into()), &file), ErrorKind::Input, "too short");
     assert_fails(model.save_prefix(Prefix::Ids(vec![999_999]), &file), ErrorKind::Input, "999999");
-    assert_fails(model.save_prefix(Prefix::Ids(vec![5; 1025]), &file), ErrorKind::Limit, "1025");
+    assert_fails(model.save_prefix(Prefix::Ids(vec![5; 1025]), &file), ErrorKind::ContextFull, "1025");
 }
 
 #[test]
@@ -91,12 +91,12 @@ fn a_saved_prompt_fits_only_its_model() {
     let file = checkpoint.file("rules.prompt");
     checkpoint.model().save_prefix(Prefix::system(RULES), &file).unwrap();
     let restore = |options| checkpoint.open(options).restore_prefix(&file);
-    assert_fails(restore(ModelOptions::default().kv(KvCache::Q8)), ErrorKind::Input, "cache of f16");
+    assert_fails(restore(ModelOptions::default().kv(KvType::Q8)), ErrorKind::Input, "cache of f16");
     assert_fails(restore(ModelOptions::default().quant(Quant::Q8_0)), ErrorKind::Input, "another model");
-    assert_fails(restore(ModelOptions::default().context(9)), ErrorKind::Limit, "context holds 9");
+    assert_fails(restore(ModelOptions::default().context(9)), ErrorKind::ContextFull, "context holds 9");
 
     // Neither the container nor the card is the model.
-    let baked = checkpoint.baked("it.frit", &BakeOptions::default().container(Container::Zip).name("other".into()));
+    let baked = checkpoint.baked("it.frit", &BakeOptions::default().container(Container::Zip).name("other"));
     open(&baked, ModelOptions::default()).restore_prefix(&file).unwrap();
 
     let rewrite = |change: f32, name: &str| {
@@ -141,8 +141,8 @@ fn a_damaged_or_wrong_file_is_refused() {
 #[test]
 fn a_sealed_model_seals_its_prompts() {
     let checkpoint = Checkpoint::endless();
-    let baked = checkpoint.baked("it.frit", &BakeOptions::default().password("sesame".to_owned().into()));
-    let unlocked = || open(&baked, ModelOptions::default().password("sesame".to_owned().into()));
+    let baked = checkpoint.baked("it.frit", &BakeOptions::default().password("sesame"));
+    let unlocked = || open(&baked, ModelOptions::default().password("sesame"));
     let file = checkpoint.file("rules.prompt");
     let count = unlocked().save_prefix(Prefix::system(RULES), &file).unwrap();
     assert!(frit::is_sealed(&file));
@@ -156,11 +156,11 @@ fn a_baked_prefix_is_computed_on_the_final_weights_of_each_bake() {
         let prefixes = [Prefix::system(RULES), Prefix::Ids(tokens(1, 9)), Prefix::system(RULES)];
         let baked = checkpoint.baked("first.frit", &BakeOptions::default().prefixes(prefixes));
         let listed = frit::inspect(&baked, &ModelOptions::default()).unwrap().prefixes;
-        assert_eq!((listed.len(), &listed[1].tokens), (2, &tokens(1, 9)));
-        let count = listed[0].tokens.len();
+        assert_eq!((listed.len(), &listed[1].ids), (2, &tokens(1, 9)));
+        let count = listed[0].ids.len();
         assert_spared(&ask(&open(&baked, ModelOptions::default())), &ask(&checkpoint.model()), count);
 
-        let quantizing = BakeOptions::default().quant(Quant::Q4_0).skip_measuring(true);
+        let quantizing = BakeOptions::default().quant(Quant::Q4_0).measure(false);
         let [warm, cold] = [false, true].map(|drop| {
             let again = checkpoint.file(&format!("{drop}.frit"));
             frit::bake(&baked, &again, &quantizing.clone().drop_prefixes(drop)).unwrap();
@@ -175,7 +175,7 @@ fn a_baked_prefix_is_passed_over_where_it_would_be_wrong() {
     let checkpoint = Checkpoint::endless();
     let baked = checkpoint.baked("it.frit", &BakeOptions::default().prefixes([Prefix::system(RULES)]));
     let (plain, graph) = (checkpoint.baked("plain.frit", &BakeOptions::default()), checkpoint.file("graph.txt"));
-    for options in [ModelOptions::default().quant(Quant::Q8_0), ModelOptions::default().kv(KvCache::F32)] {
+    for options in [ModelOptions::default().quant(Quant::Q8_0), ModelOptions::default().kv(KvType::F32)] {
         assert_spared(&ask(&open(&baked, options.clone())), &ask(&open(&plain, options)), 0);
     }
     let inspection = frit::inspect(&baked, &ModelOptions::default()).unwrap();
@@ -194,7 +194,7 @@ fn a_baked_prefix_counts_toward_a_budget() {
     let prefix = frit::inspect(&warm, &ModelOptions::default()).unwrap().prefixes.remove(0);
     assert!((330_000 - prefix.bytes..=330_000).contains(&warm.metadata().unwrap().len()));
     let [warm, cold] = [warm, cold].map(|path| ask(&open(&path, ModelOptions::default())));
-    assert_spared(&warm, &cold, prefix.tokens.len());
+    assert_spared(&warm, &cold, prefix.ids.len());
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn train(model: &Path, data: &Tensors, options: &TrainOptions) -> Result<(PathBu
 }
 
 fn open(model: impl AsRef<Path>, sae: &Path, features: bool) -> Result<Model> {
-    Model::open(model, &ModelOptions::default().threads(1).sae(sae.to_owned()).features(features))
+    Model::open(model, &ModelOptions::default().threads(1).sae(sae.to_owned()).sae_output(features))
 }
 
 fn floats<'a>(outputs: &'a Tensors, name: &str) -> &'a [f32] {
@@ -117,7 +117,7 @@ fn it_fits_other_bakes_of_its_model_and_no_other_model() {
     let (checkpoint, other) = (Checkpoint::new(), tempfile::tempdir().unwrap());
     let (sae, _) = train(checkpoint.0.path(), &ids(), &on("layer0")).unwrap();
     let baked = other.path().join("baked.frit");
-    for options in [BakeOptions::default(), BakeOptions::default().quant(Quant::Q4_0).skip_measuring(true)] {
+    for options in [BakeOptions::default(), BakeOptions::default().quant(Quant::Q4_0).measure(false)] {
         frit::bake(&checkpoint.0, &baked, &options).unwrap();
         open(&baked, &sae, false).unwrap().run(ids()).unwrap();
     }
@@ -180,7 +180,7 @@ fn wrong_requests_are_named() {
         assert_fails(train(checkpoint.0.path(), &ids(), &options), ErrorKind::Input, message);
     }
     assert_fails(
-        Model::open(&checkpoint.0, &ModelOptions::default().features(true)),
+        Model::open(&checkpoint.0, &ModelOptions::default().sae_output(true)),
         ErrorKind::Input,
         "none is given",
     );

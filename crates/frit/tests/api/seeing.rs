@@ -88,7 +88,7 @@ fn images_keep_their_places_and_a_spelled_placeholder_is_text() {
 fn truncation_counts_the_rows_of_images() {
     let model = seeing().open(ModelOptions::default().context(400));
     let long = about(1, "What?").message(Message::assistant("That.")).message(Message::user("").image(picture(2)));
-    assert_fails(model.chat(&long, &options(4)), ErrorKind::Limit, "but the context holds 400");
+    assert_fails(model.chat(&long, &options(4)), ErrorKind::ContextFull, "but the context holds 400");
     assert_eq!(rows(&reply(&model, &long, &options(4).truncate(true)).prompt_ids), 5 * SmolVlm::ROWS);
 }
 

@@ -38,3 +38,25 @@ fn mistakes_are_named_and_leave_the_session_whole() {
     assert_fails(session.run([("features", Tensor::vector(vec![1.0f32]))]), ErrorKind::Input, "but it is f32[1]");
     assert_eq!(session.run([("features", x)]).unwrap()["y"], matrix(&[7.0, 7.0]));
 }
+
+#[test]
+fn the_public_types_cross_threads() {
+    fn is_shared<T: Send + Sync>() {}
+    fn is_sent<T: Send>() {}
+    is_shared::<(frit::Model, frit::Generation, frit::Tokenizer, Tensor, frit::Error)>();
+    is_sent::<(Graph, Session, frit::Trainer)>();
+}
+
+#[test]
+fn the_least_of_two_sizes_waits_for_the_symbol() {
+    let graph = Graph::new();
+    let rows = graph.input("x", DType::F32, ["rows"]).dim(0);
+    graph.output("min", graph.size(rows.clone().min(2)));
+    graph.output("max", graph.size(rows.max(2)));
+    let mut session = Session::new(&graph, &SessionOptions::default().threads(1)).unwrap();
+    for rows in [1, 3] {
+        let outputs = session.run([("x", Tensor::vector(vec![0.0f32; rows]))]).unwrap();
+        let sizes = ["min", "max"].map(|name| outputs[name].values::<i64>().unwrap()[0] as usize);
+        assert_eq!(sizes, [rows.min(2), rows.max(2)]);
+    }
+}

@@ -45,9 +45,9 @@ fn each_option_changes_the_sound() {
     assert_ne!(usual, say(phonemes().seed(2)));
     assert_eq!(say(phonemes().noise(0.0)), say(phonemes().noise(0.0).seed(2)));
     assert_eq!(say(phonemes().speed(0.5))[0].len(), 2 * usual[0].len());
-    assert_eq!(usual, say(phonemes().speaker("low".into())));
-    assert_ne!(usual, say(phonemes().speaker("high".into())));
-    assert_eq!(say(phonemes().speaker("1".into())), say(phonemes().speaker("high".into())));
+    assert_eq!(usual, say(phonemes().speaker("low")));
+    assert_ne!(usual, say(phonemes().speaker("high")));
+    assert_eq!(say(phonemes().speaker("1")), say(phonemes().speaker("high")));
 }
 
 #[test]
@@ -81,8 +81,8 @@ fn what_cannot_be_spoken_is_refused() {
         ("θ", phonemes(), "lacks {'θ'}"),
         ("a", phonemes().speed(0.0), "speed is 0"),
         ("a", phonemes().noise(f32::NAN), "noise is NaN"),
-        ("a", phonemes().speaker("2".into()), "speaker '2'"),
-        ("a", phonemes().speaker("hihg".into()), "high"),
+        ("a", phonemes().speaker("2"), "speaker '2'"),
+        ("a", phonemes().speaker("hihg"), "high"),
     ] {
         assert_fails(model.speak(text, &options), ErrorKind::Input, part);
     }

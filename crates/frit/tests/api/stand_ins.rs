@@ -52,7 +52,7 @@ impl Executor for Running {
         self.inner.run(inputs)?;
         let footprint = self.inner.footprint();
         if self.backend.pages.is_some_and(|pages| footprint.used > pages * footprint.page) {
-            return Err(frit::Error::new(ErrorKind::Limit, "out of memory"));
+            return Err(frit::Error::new(ErrorKind::OutOfMemory, "out of memory"));
         }
         let Some(keep) = self.keep else { return Ok(()) };
         self.narrowed = self.inner.output(0).values()?.to_vec();
@@ -146,7 +146,10 @@ fn a_choice_is_remembered_until_something_changes() {
 fn a_gpu_that_fails_is_tried_again_and_a_winner_starts_with_no_state() {
     let (folder, (function, _)) = (tempfile::tempdir().unwrap(), decoder(&Checkpoint::of(Variant::Hybrid), None));
     let rivals = [
-        Rival { name: "full".into(), open: Box::new(|| Err(frit::Error::new(ErrorKind::Limit, "out of memory"))) },
+        Rival {
+            name: "full".into(),
+            open: Box::new(|| Err(frit::Error::new(ErrorKind::OutOfMemory, "out of memory"))),
+        },
         Rival { name: "fast".into(), open: Box::new(|| Ok(Arc::new(taking(0)))) },
     ];
     let sample = Sample::random(&function, 1, 8).unwrap();
@@ -194,7 +197,7 @@ fn the_cpu_raises_no_false_alarm() {
     Bert::Embedder.write_checkpoint(encoder.path());
     for checkpoint in Variant::ALL.map(Checkpoint::of).into_iter().chain([Checkpoint(encoder)]) {
         let options = ModelOptions::default().quant(Quant::Q4_0);
-        for input in [DebugOptions::default().tokens(6), DebugOptions::default().prompt("hi".into())] {
+        for input in [DebugOptions::default().tokens(6), DebugOptions::default().prompt("hi")] {
             let diagnosis = frit::debug(&checkpoint.0, &options, &input).unwrap();
             assert!(diagnosis.fault.is_none() && diagnosis.values > 10, "{diagnosis:?}");
         }
@@ -268,5 +271,5 @@ fn a_device_that_is_full_gives_up_its_prefixes() {
             .reply()
     };
     (1..5).for_each(|seed| assert_eq!(reply(seed, 100).unwrap().ids.len(), 2));
-    assert_fails(reply(5, 200), ErrorKind::Limit, "out of memory");
+    assert_fails(reply(5, 200), ErrorKind::OutOfMemory, "out of memory");
 }

@@ -1,6 +1,6 @@
 //! Formats and tool calls hold even for a model that writes at random.
 
-use frit::{Conversation, ErrorKind, Finish, Format, GenerateOptions, Message, ToolChoice};
+use frit::{Conversation, ErrorKind, Finish, GenerateOptions, Message, ReplyFormat, ToolChoice};
 use serde_json::{Value, json};
 
 use crate::{Checkpoint, assert_fails};
@@ -30,7 +30,8 @@ fn with_tool() -> Conversation {
 fn replies_fit_their_schema_with_or_without_an_end_token() {
     for model in [Checkpoint::new().model(), Checkpoint::endless().model()] {
         for seed in 0..5 {
-            let reply = model.chat("hi", &random(seed).format(Format::JsonSchema(schema()))).unwrap().reply().unwrap();
+            let reply =
+                model.chat("hi", &random(seed).format(ReplyFormat::JsonSchema(schema()))).unwrap().reply().unwrap();
             assert!(reply.finish == Finish::End && fits(&serde_json::from_str(&reply.text).unwrap()), "{reply:?}");
         }
     }

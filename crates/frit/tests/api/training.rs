@@ -19,7 +19,7 @@ impl Checkpoint {
     fn with_tensors<const N: usize>(self, tensors: [(&str, Tensor); N]) -> Self {
         std::fs::create_dir_all(self.at("data")).unwrap();
         let tensors = tensors.map(|(name, tensor)| (name.to_owned(), tensor)).into();
-        frit::tensors::write_safetensors(&self.at(TENSORS), &tensors).unwrap();
+        frit::tensors::write_safetensors(self.at(TENSORS), &tensors).unwrap();
         self
     }
 
@@ -285,7 +285,7 @@ fn a_checkpoint_serves_its_own_run_and_no_other() {
 
 #[test]
 fn a_password_seals_the_checkpoint_and_the_result() {
-    let (folder, sealed) = (classifier(), steps(4, 0.1).password(String::from("kiln").into()));
+    let (folder, sealed) = (classifier(), steps(4, 0.1).password("kiln"));
     folder.train("graph.frit", TENSORS, &until(2, &sealed)).unwrap();
     assert!(frit::is_sealed(folder.at("out.frit.checkpoint")));
     assert_fails(folder.train("graph.frit", TENSORS, &steps(4, 0.1)), Password, "cannot resume");
@@ -297,7 +297,8 @@ fn a_password_seals_the_checkpoint_and_the_result() {
 fn a_run_that_diverges_keeps_its_last_checkpoint() {
     let folder =
         Checkpoint::new().with_graph(2, |graph, y| graph.output("loss", y * y)).with_tensors([("x", points(8).0)]);
-    let mut options = steps(100, 1e3).no_clip(true).checkpoint_every(1).curve(folder.at("loss.svg"));
+    let mut options = steps(100, 1e3).checkpoint_every(1).curve(folder.at("loss.svg"));
+    options.trainer.clip = Some(0.0);
     options.trainer.optimizer = frit::Optimizer::Sgd;
     let path = folder.at("out.frit.checkpoint");
     assert_fails(
@@ -318,7 +319,8 @@ fn weights_that_an_update_has_ruined_are_not_saved() {
     let folder =
         Checkpoint::new().with_graph(2, |graph, y| graph.output("loss", y * y)).with_tensors([("x", points(8).0)]);
     for count in [1, 5] {
-        let mut options = steps(count, 1e30).no_clip(true).checkpoint_every(1);
+        let mut options = steps(count, 1e30).checkpoint_every(1);
+        options.trainer.clip = Some(0.0);
         options.trainer.optimizer = frit::Optimizer::Sgd;
         assert_fails(folder.train("graph.frit", TENSORS, &options), Numeric, "the loss after step 1 is");
         assert!(!folder.at("out.frit").exists() && !folder.at("out.frit.checkpoint").exists());
@@ -333,7 +335,7 @@ fn a_password_seals_an_open_checkpoint_before_the_next_step() {
     let folder = classifier();
     folder.train("graph.frit", TENSORS, &until(2, &steps(4, 0.1))).unwrap();
     let watcher = Watcher::new(|report| assert!(frit::is_sealed(report.checkpoint.as_ref().unwrap())));
-    let sealed = steps(4, 0.1).password(String::from("kiln").into()).watcher(watcher);
+    let sealed = steps(4, 0.1).password("kiln").watcher(watcher);
     assert_eq!(folder.train("graph.frit", TENSORS, &sealed).unwrap().resumed_at, Some(2));
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use frit::{Audio, BakeOptions, Cancel, ErrorKind, KvCache, Model, ModelOptions, Quant, TranscribeOptions, Transcript};
+use frit::{Audio, BakeOptions, Cancel, ErrorKind, KvType, Model, ModelOptions, Quant, TranscribeOptions, Transcript};
 use frit_ir::{Op, Weight};
 use frit_testing::models::Whisper;
 
@@ -42,12 +42,10 @@ fn a_long_recording_gives_segments_in_order_on_any_number_of_threads() {
 
 #[test]
 fn each_option_reaches_the_model_and_none_outlasts_its_call() {
-    let (model, base) = (checkpoint(Whisper::default()).model(), || TranscribeOptions::default().language("en".into()));
+    let (model, base) = (checkpoint(Whisper::default()).model(), || TranscribeOptions::default().language("en"));
     let text = |options| hear(&model, &siren(5), options).unwrap().text;
     let plain = text(base());
-    for options in
-        [base().language("DE".into()), base().translate(true), base().beams(4), base().prompt("hello".repeat(99))]
-    {
+    for options in [base().language("DE"), base().translate(true), base().beams(4), base().prompt("hello".repeat(99))] {
         assert_ne!(text(options.clone()), plain, "{options:?}");
     }
     assert_eq!(text(base()), plain);
@@ -71,7 +69,7 @@ fn a_baked_file_says_the_same_and_keeps_its_spectrogram_exact() {
     let (folder, out) = (checkpoint.0.path(), checkpoint.0.path().join("baked.frit"));
     let report = frit::bake(folder, &out, &BakeOptions::default().quant(Quant::Q8_0)).unwrap();
     assert!(report.fidelity.is_none());
-    let options = || ModelOptions::default().kv(KvCache::Q8);
+    let options = || ModelOptions::default().kv(KvType::Q8);
     let [baked, opened] = [Model::open(&out, &options()).unwrap(), checkpoint.open(options().quant(Quant::Q8_0))]
         .map(|model| hear(&model, &siren(4), TranscribeOptions::default()).unwrap());
     assert!(baked == opened && baked.language == "en" && !baked.text.is_empty(), "{baked:?} {opened:?}");
@@ -96,7 +94,7 @@ fn what_a_model_cannot_do_is_refused() {
     let (model, options, cancel) = (english.model(), TranscribeOptions::default, Cancel::default());
     cancel.cancel();
     for (options, part) in [
-        (options().language("de".into()), "language 'de'"),
+        (options().language("de"), "language 'de'"),
         (options().translate(true), "cannot translate"),
         (options().beams(0), "from 1 to 64"),
     ] {

@@ -19,7 +19,7 @@ static inline void frit_scope_fail(frit_scope *scope, frit_error error, const ch
 static inline void *frit_scope_allocate(frit_scope *scope, size_t size) {
     struct frit_owned *owned = scope ? (struct frit_owned *)calloc(1, sizeof *owned + size) : NULL;
     if (!owned) {
-        frit_scope_fail(scope, FRIT_ERROR_LIMIT, "out of memory");
+        frit_scope_fail(scope, FRIT_ERROR_OUT_OF_MEMORY, "out of memory");
         return NULL;
     }
     owned->next = scope->owned;

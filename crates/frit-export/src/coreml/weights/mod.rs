@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::path::Path;
 
-use frit_base::{Context, ErrorKind, Progress, Result, Unit, ensure, files};
+use frit_base::{Context, ErrorKind, Progress, ProgressUnit, Result, ensure, files};
 use frit_ir::Weight;
 use frit_quant::{Format, Packed};
 
@@ -99,7 +99,7 @@ impl Constants {
             blob::write_header(out, self.stored.len())?;
             for (plane, blob, name) in &self.stored {
                 blob.write(out, |sink| plane.stream(sink)).at(|| describe(name))?;
-                progress.report("writing weights", blob::file_size(Some(blob)) as u64, total, Unit::Bytes);
+                progress.report("writing weights", blob::file_size(Some(blob)) as u64, total, ProgressUnit::Bytes);
             }
             Ok(total)
         })

@@ -67,8 +67,7 @@ fn conv_transpose<'g>(n: &Node<'g>) -> Result<Value<'g>> {
 fn causal_conv<'g>(n: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let [x, weights] = n.inputs()?;
     let ([batch, _, len], [channels, _, size]) = (n.shape(x)?, n.shape(weights)?);
-    let window =
-        Window { size: n.fixed(&size)?, stride: 1, dilation: n.get("dilation", 1)?, before: 0.into(), after: 1.into() };
+    let window = Window::new(n.fixed(&size)?).dilation(n.get("dilation", 1)?).padding(0, 1);
     let kept = dims![batch, &channels, span(&window) - 1];
     let past = n.optional(3).map_or_else(|| n.full(x.dtype(), &kept, 0.0), |past| n.conform(past, &kept));
     let all = n.concat(&[past, x], 2)?;

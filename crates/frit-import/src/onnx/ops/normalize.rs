@@ -185,7 +185,7 @@ fn lp_norm<'g>(n: &Node<'g>) -> Result<Value<'g>> {
 fn local_response_norm<'g>(n: &Node<'g>) -> Result<Value<'g>> {
     let (input, size) = (n.input(0)?, n.need::<usize>("size")?);
     let (alpha, beta, bias) = (n.get("alpha", 1e-4f32)?, n.get("beta", 0.75f32)?, n.get("bias", 1.0f32)?);
-    let window = Window { size, stride: 1, dilation: 1, before: (Dim::from(size) - 1) / 2, after: Dim::from(size) / 2 };
+    let window = Window::new(size).padding((Dim::from(size) - 1) / 2, Dim::from(size) / 2);
     let x = flatten_from(widen(input), 2);
     let nearby = square(x).pool(Reduction::Sum, &[window]);
     Ok((x / (nearby * (alpha / size as f32) + bias).pow(beta)).reshape(input.shape()).cast(input.dtype()))

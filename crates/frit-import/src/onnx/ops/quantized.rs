@@ -94,7 +94,7 @@ fn quantize_linear<'g>(n: &Node<'g>) -> Result<Value<'g>> {
             n.mark_narrow(round_to(widen(x / scale + zero), code, saturate), code)
         }
         (codes, ..) if codes.is_float() => bail!(Unsupported, "frit does not quantize to {codes}"),
-        (_, Some(axis), _) => x.quantize(grid.scale, grid.zero, axis),
+        (_, Some(axis), _) => x.quantize(grid.scale, grid.zero, axis as isize),
         (codes, None, _) => (widen((x / scale).round()) + widen(zero)).cast(codes),
     };
     Ok(match narrow.zip(narrow.and_then(narrow_range)) {
@@ -108,7 +108,7 @@ fn dequantize_linear<'g>(n: &Node<'g>) -> Result<Value<'g>> {
     let to = if n.get("output_dtype", 0i64)? == 0 { scale.dtype() } else { n.need("output_dtype")? };
     let grid = Grid::new(n, codes, widen(scale), codes.dtype())?;
     let y = match (grid.axis, grid.over(codes)) {
-        (Some(axis), _) if codes.dtype().is_integer() => codes.dequantize(grid.scale, grid.zero, axis),
+        (Some(axis), _) if codes.dtype().is_integer() => codes.dequantize(grid.scale, grid.zero, axis as isize),
         (_, [scale, zero]) => (codes.cast(scale.dtype()) - zero) * scale,
     };
     Ok(y.cast(to))

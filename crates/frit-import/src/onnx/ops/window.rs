@@ -57,12 +57,11 @@ pub fn given_windows(n: &Node<'_>, kernel: &[usize]) -> Result<Vec<Window>> {
     let (strides, dilations, pads) =
         (list(n, "strides", count, 1)?, list(n, "dilations", count, 1)?, list(n, "pads", 2 * count, 0)?);
     ensure!(![kernel, &strides, &dilations].concat().contains(&0), Graph, "a kernel size, stride or dilation is 0");
-    let window = |axis: usize| Window {
-        size: kernel[axis],
-        stride: strides[axis],
-        dilation: dilations[axis],
-        before: pads[axis].into(),
-        after: pads[count + axis].into(),
+    let window = |axis: usize| {
+        Window::new(kernel[axis])
+            .stride(strides[axis])
+            .dilation(dilations[axis])
+            .padding(pads[axis], pads[count + axis])
     };
     Ok((0..count).map(window).collect())
 }
