@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::{Engine, Global, Source, read_text};
 use crate::generating::{Generating, tool_choice};
-use crate::output;
-use crate::reply::Reply;
+use crate::{output, reply};
 
 /// Get one reply, or hold a conversation
 #[derive(clap::Args)]
@@ -101,7 +100,7 @@ impl Chat {
             return converse(&model, conversation, images, &options, json);
         }
         conversation.messages.extend(converses.then(|| question(&mut images, "")));
-        Reply::show(model.chat(conversation, &options)?, json).map(drop)
+        reply::show(model.chat(conversation, &options)?, &options, json).map(drop)
     }
 }
 
@@ -177,10 +176,10 @@ fn converse(
         }
         let reply = model.chat(&conversation, options).and_then(|generation| {
             *under_way() = Some(generation.canceller());
-            Reply::show(generation, json)
+            reply::show(generation, options, json)
         });
         *under_way() = None;
-        match reply.map(Reply::into_message) {
+        match reply.map(reply::into_message) {
             Ok(message) => {
                 calls.extend(message.tool_calls.iter().cloned());
                 conversation.messages.push(message);

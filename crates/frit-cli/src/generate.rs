@@ -5,8 +5,7 @@ use frit_base::Context;
 
 use crate::arguments::{Engine, Global, Source};
 use crate::generating::Generating;
-use crate::output;
-use crate::reply::Reply;
+use crate::{output, reply};
 
 /// The most prompts that are held at once, so that a file of any length takes the same memory.
 const PROMPTS_AT_ONCE: usize = 1024;
@@ -41,7 +40,8 @@ impl Generate {
                 continue_all(&open()?, lines, &options, |number| format!("{}: line {number}", path.display()))
             }
             (None, [prompt]) => {
-                Reply::show(open()?.generate(prompt, &options)?, global.json || options.logprobs.is_some()).map(drop)
+                let json = global.json || options.logprobs.is_some();
+                reply::show(open()?.generate(prompt, &options)?, &options, json).map(drop)
             }
             (None, prompts) => {
                 let numbered = (1..).zip(prompts.iter().cloned()).map(Ok);
@@ -65,15 +65,11 @@ fn continue_all(
         }
         let start = |(number, prompt): &(usize, String)| model.generate(prompt, options).at(|| place(*number));
         let mut batch = Batch::new(group.iter().map(start).collect::<Result<_>>()?);
-        let mut replies: Vec<_> = group.iter().map(|_| Reply::default()).collect();
         let (mut is_done, mut printed) = (vec![false; group.len()], 0);
         while let Some((index, piece)) = batch.next() {
-            match piece.at(|| place(group[index].0))? {
-                Some(piece) => replies[index].add(piece),
-                None => is_done[index] = true,
-            }
+            is_done[index] = piece.at(|| place(group[index].0))?.is_none();
             while is_done.get(printed) == Some(&true) {
-                output::line(std::mem::take(&mut replies[printed]).to_json(&batch.generations()[printed]))?;
+                output::line(reply::to_json(&batch.reply(printed)?))?;
                 printed += 1;
             }
         }

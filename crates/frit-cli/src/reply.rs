@@ -2,71 +2,54 @@
 
 use std::io::IsTerminal;
 
-use frit::{Finish, Generation, Logprobs, Message, Piece, Result, ToolCall};
+use frit::{Finish, GenerateOptions, Generation, Logprobs, Message, Piece, Reply, Result, ToolCall};
 use serde_json::{Value, json};
 
 use crate::output;
 
-/// The pieces of a generation so far.
-#[derive(Default)]
-pub struct Reply {
-    text: String,
-    thinking: String,
-    tool_calls: Vec<ToolCall>,
+/// Shows a generation as it comes, or as JSON at its end.
+pub fn show(mut generation: Generation, options: &GenerateOptions, json: bool) -> Result<Reply> {
+    let mut screen = Screen::default();
+    while !json && let Some(piece) = generation.next_piece().transpose()? {
+        screen.show(&piece)?;
+    }
+    screen.end_thought();
+    let reply = generation.reply()?;
+    if json {
+        output::line(to_json(&reply))?;
+    } else if screen.is_in_text || reply.tool_calls.is_empty() {
+        output::line("")?;
+    }
+    match reply.finish {
+        Finish::ContextFull => output::note("warning: the text ends here because the context is full"),
+        Finish::MaxTokens | Finish::Stop if options.format.is_some() && !json => {
+            output::note("warning: the text ends here, and may not complete its format");
+        }
+        _ => {}
+    }
+    Ok(reply)
 }
 
-impl Reply {
-    /// Shows a generation as it comes, or as JSON at its end.
-    pub fn show(mut generation: Generation, json: bool) -> Result<Self> {
-        let (mut reply, mut screen) = (Self::default(), Screen::default());
-        while let Some(piece) = generation.next_piece().transpose()? {
-            if !json {
-                screen.show(&piece)?;
-            }
-            reply.add(piece);
-        }
-        screen.end_thought();
-        if json {
-            output::line(reply.to_json(&generation))?;
-        } else if screen.is_in_text || reply.tool_calls.is_empty() {
-            output::line("")?;
-        }
-        if generation.finished() == Some(Finish::ContextFull) {
-            output::note("warning: the text ends here because the context is full");
-        }
-        Ok(reply)
+pub fn to_json(reply: &Reply) -> Value {
+    let mut json = json!({
+        "text": reply.text,
+        "thinking": reply.thinking,
+        "tool_calls": reply.tool_calls.iter().map(call_json).collect::<Value>(),
+        "finish": reply.finish.name(),
+        "ids": reply.ids,
+        "prompt_ids": reply.prompt_ids,
+        "cached_tokens": reply.cached_tokens,
+    });
+    if !reply.logprobs.is_empty() {
+        json["logprobs"] = reply.logprobs.iter().map(logprobs_json).collect();
     }
+    json
+}
 
-    pub fn add(&mut self, piece: Piece) {
-        match piece {
-            Piece::Text(text) => self.text += &text,
-            Piece::Thinking(thought) => self.thinking += &thought,
-            Piece::ToolCall(call) => self.tool_calls.push(call),
-            _ => {}
-        }
-    }
-
-    pub fn to_json(&self, generation: &Generation) -> Value {
-        let mut json = json!({
-            "text": self.text,
-            "thinking": self.thinking,
-            "tool_calls": self.tool_calls.iter().map(call_json).collect::<Value>(),
-            "finish": generation.finished().map(finish_name),
-            "ids": generation.ids(),
-            "prompt_ids": generation.prompt_ids(),
-            "cached_tokens": generation.cached_tokens(),
-        });
-        if !generation.logprobs().is_empty() {
-            json["logprobs"] = generation.logprobs().iter().map(logprobs_json).collect();
-        }
-        json
-    }
-
-    /// The assistant's turn, for the rest of the conversation.
-    pub fn into_message(self) -> Message {
-        let message = self.tool_calls.into_iter().fold(Message::assistant(self.text), Message::tool_call);
-        if self.thinking.is_empty() { message } else { message.field("reasoning_content", self.thinking) }
-    }
+/// The assistant's turn, for the rest of the conversation.
+pub fn into_message(reply: Reply) -> Message {
+    let message = reply.tool_calls.into_iter().fold(Message::assistant(reply.text), Message::tool_call);
+    if reply.thinking.is_empty() { message } else { message.field("reasoning_content", reply.thinking) }
 }
 
 /// Which of the two streams has a line that is not ended.
@@ -109,15 +92,4 @@ fn call_json(call: &ToolCall) -> Value {
 fn logprobs_json(token: &Logprobs) -> Value {
     let top = token.top.iter().map(|(id, logprob)| json!({"id": id, "logprob": logprob}));
     json!({"id": token.id, "logprob": token.logprob, "top": top.collect::<Value>()})
-}
-
-fn finish_name(finish: Finish) -> &'static str {
-    match finish {
-        Finish::Stop => "stop",
-        Finish::ToolCalls => "tool_calls",
-        Finish::MaxTokens => "max_tokens",
-        Finish::ContextFull => "context_full",
-        Finish::Cancelled => "cancelled",
-        _ => "end",
-    }
 }

@@ -31,6 +31,12 @@ impl Batch {
         &self.generations
     }
 
+    /// The whole of one generation that has ended, while the others go on.
+    #[doc(hidden)]
+    pub fn reply(&mut self, index: usize) -> Result<Reply> {
+        self.generations[index].reply()
+    }
+
     /// Runs all to their end, and returns the whole of each.
     pub fn replies(mut self) -> Result<Vec<Reply>> {
         self.try_for_each(|(_, piece)| piece.map(drop))?;

@@ -72,6 +72,21 @@ pub enum Finish {
     Cancelled,
 }
 
+impl Finish {
+    /// What JSON and the bindings call it.
+    #[doc(hidden)]
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::End => "end",
+            Self::ToolCalls => "tool_calls",
+            Self::Stop => "stop",
+            Self::MaxTokens => "max_tokens",
+            Self::ContextFull => "context_full",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
 /// What ends a sequence.
 pub(crate) struct Ends {
     pub tokens: Vec<u32>,

@@ -1,7 +1,7 @@
 //! Running the steps of one function or body.
 
 use frit_base::{Context, Result};
-use frit_ir::step::check_conforms;
+use frit_ir::checks::check_conforms;
 use frit_ir::{Dim, Name, Node, Op, Type, View, evaluate};
 
 use crate::cache::Cache;

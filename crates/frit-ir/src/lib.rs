@@ -19,6 +19,7 @@
 mod backend;
 mod bindings;
 mod builder;
+pub mod checks;
 mod compose;
 mod custom;
 mod decompose;

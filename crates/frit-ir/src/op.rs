@@ -51,6 +51,13 @@ pub struct Member {
     pub last: Option<Unary>,
 }
 
+impl Member {
+    /// How many of the node's inputs are its own: the weight, and the bias and the residual if it has them.
+    pub const fn inputs(&self) -> usize {
+        1 + self.bias as usize + self.residual as usize
+    }
+}
+
 macro_rules! ops {
     ($($(#[$doc:meta])* $variant:ident $name:literal $({ $($field:ident: $type:ty $(as $form:ty)?),* })?,)*) => {
         /// What a node computes. Each op's description starts with its inputs.
@@ -242,7 +249,8 @@ macro_rules! parts {
             match self { $($op => $parts,)* Self::Gradient { of, .. } => of.$get(), _ => Vec::new() }
         }
 
-        pub(crate) fn $change(&mut self) -> Vec<&mut $held> {
+        /// The same parts, to be changed.
+        pub fn $change(&mut self) -> Vec<&mut $held> {
             match self { $($op => $parts,)* Self::Gradient { of, .. } => of.$change(), _ => Vec::new() }
         }
     )*};

@@ -50,12 +50,7 @@ pub(crate) fn rewrite(
 
 /// `node` with `pass` applied to the functions nested in it.
 pub(crate) fn with_bodies(mut node: Node, pass: &dyn Fn(&Function) -> Result<Function>) -> Result<Node> {
-    let bodies = match &mut node.op {
-        Op::If { then, otherwise } => vec![then, otherwise],
-        Op::While { body, .. } => vec![body],
-        _ => Vec::new(),
-    };
-    for body in bodies {
+    for body in node.op.bodies_mut() {
         *body = Arc::new(pass(body)?);
     }
     Ok(node)

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use frit::{
-    Cancel, Conversation, Finish, Generation, Image, Logprobs, Model, Piece, Reply, ReplyFormat, ToolCall, ToolChoice,
-};
+use frit::{Cancel, Conversation, Generation, Image, Logprobs, Model, Piece, Reply, ReplyFormat, ToolCall, ToolChoice};
 use frit_base::{Context as _, Result, bail, ensure, error, options};
 use serde_json::{Value as Json, json};
 
@@ -230,14 +228,7 @@ records! {
         /// How many tokens of the prompt came from the cache.
         cached_tokens: usize = it.cached_tokens,
         /// Why it ended: `end`, `tool_calls`, `stop`, `max_tokens`, `context_full` or `cancelled`.
-        finish: &str = match it.finish {
-            Finish::ToolCalls => "tool_calls",
-            Finish::Stop => "stop",
-            Finish::MaxTokens => "max_tokens",
-            Finish::ContextFull => "context_full",
-            Finish::Cancelled => "cancelled",
-            _ => "end",
-        },
+        finish: &str = it.finish.name(),
     }
 
     /// A model's call of a tool.

@@ -71,6 +71,8 @@ fn each_format_shapes_the_text() {
     }
     let start = json(&mut folder.frit("generate tiny hi --format JSON --max-tokens 6"));
     assert!(serde_json::from_str::<Value>(start["text"].as_str().unwrap()).err().is_none_or(|cause| cause.is_eof()));
+    let cut = folder.frit("generate tiny hi --regex x{300} --max-tokens 2").assert().success();
+    cut.stderr("warning: the text ends here, and may not complete its format\n");
     write(folder.path("empty.txt"), "\r\n").unwrap();
     assert_fails(&mut folder.frit("chat tiny hi --system-file empty.txt"), &["empty.txt", "is empty"]);
     assert_fails(&mut folder.frit("chat tiny hi --schema grammar.gbnf"), &["grammar.gbnf", "not JSON"]);

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use frit_base::Result;
 use frit_ir::Dim;
-use frit_ir::step::{check_slice, check_stretches};
+use frit_ir::checks::{check_slice, check_stretches};
 
 use super::walk::{Strides, Walk, strides};
 use super::{Call, GRAIN, sized, whole_rows};

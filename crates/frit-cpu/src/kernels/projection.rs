@@ -52,9 +52,7 @@ pub(super) fn positions(op: &Op) -> impl Iterator<Item = usize> {
         }
         _ => (0, &[][..]),
     };
-    members.iter().scan(first, |next, member| {
-        Some(std::mem::replace(next, *next + 1 + usize::from(member.bias) + usize::from(member.residual)))
-    })
+    members.iter().scan(first, |next, member| Some(std::mem::replace(next, *next + member.inputs())))
 }
 
 pub(super) fn compile(

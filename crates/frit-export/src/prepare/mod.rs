@@ -132,8 +132,8 @@ fn fits(function: &Function, node: &Node) -> Result<()> {
     let from = node.inputs.first().and_then(|&id| function.ty(id).sizes());
     let (Some(from), Some(to)) = (from, node.types.first().and_then(Type::sizes)) else { return Ok(()) };
     match &node.op {
-        Op::Conform { .. } => frit_ir::step::check_conforms(&from, &to),
-        Op::Stretch { .. } => frit_ir::step::check_stretches(&from, &to),
+        Op::Conform { .. } => frit_ir::checks::check_conforms(&from, &to),
+        Op::Stretch { .. } => frit_ir::checks::check_stretches(&from, &to),
         Op::Slice { axis, start, .. } => {
             let is_inside =
                 start.as_number().is_none_or(|start| start >= 0 && start as usize + to[*axis] <= from[*axis]);

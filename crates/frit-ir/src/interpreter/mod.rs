@@ -8,7 +8,8 @@ mod state;
 
 use frit_base::{Buffer, Bytes, Context, Result, bail, ensure};
 
-use crate::step::{check_bias, check_conforms, check_lengths, check_stretches};
+use crate::checks::{check_bias, check_conforms, check_stretches};
+use crate::step::check_lengths;
 use crate::{Backend, Bindings, Executor, Function, Node, Op, State, Tensor, Type, View, Weight};
 
 /// Runs functions, and keeps their state.

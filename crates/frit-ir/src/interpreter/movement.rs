@@ -4,7 +4,7 @@ use bytemuck::Pod;
 use frit_base::{Bytes, Result, ensure};
 use frit_quant::{Packed, Row};
 
-use crate::step::check_slice;
+use crate::checks::check_slice;
 use crate::{DType, Element, Tensor};
 
 /// The number of elements before `axis`, along it and after it.

@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use frit_base::Result;
 use frit_ir::Attention;
-use frit_ir::step::{check_bias, check_lengths};
+use frit_ir::checks::check_bias;
+use frit_ir::step::check_lengths;
 use frit_simd::{Floats, LANES, Simd, math, vectorized, with_token};
 
 use super::{Bias, Sight};

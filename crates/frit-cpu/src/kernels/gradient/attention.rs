@@ -9,7 +9,8 @@ use std::ops::Range;
 
 use frit_base::Result;
 use frit_ir::Attention;
-use frit_ir::step::{check_bias, check_lengths};
+use frit_ir::checks::check_bias;
+use frit_ir::step::check_lengths;
 use frit_simd::{Isa, LANES, vectorized, with_token};
 
 use super::results;

@@ -17,7 +17,8 @@ mod tile;
 
 use frit_base::{Result, ensure};
 use frit_ir::Attention;
-use frit_ir::step::{check_bias, check_lengths, check_slots};
+use frit_ir::checks::check_bias;
+use frit_ir::step::{check_lengths, check_slots};
 
 use self::pass::{Keys, Pass, Segment, Shard, Work};
 use self::tile::Form;

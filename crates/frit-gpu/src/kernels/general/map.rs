@@ -1,6 +1,6 @@
 //! Ops in which each element of the result comes from one place in each input.
 
-use frit_ir::step::{check_slice, check_stretches};
+use frit_ir::checks::{check_slice, check_stretches};
 use frit_ir::{DType, Dim, Function, Op};
 use frit_kernel::{Val, input, output, when};
 

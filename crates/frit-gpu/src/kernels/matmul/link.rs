@@ -102,7 +102,7 @@ impl Finder<'_> {
                 let mut input = 1 + Steps { norm: None, hadamard }.inputs();
                 for member in members {
                     wants_int8(input, member.int8).then_some(())?;
-                    input += 1 + usize::from(member.bias) + usize::from(member.residual);
+                    input += member.inputs();
                 }
                 hadamard.map_or(Some(None), |block| Some(Some((block, self.constant(reader.inputs[1])?))))?
             }

@@ -61,7 +61,7 @@ pub fn compile(setup: &mut Setup<'_>, steps: Steps, members: &[Member], gated: b
     for &member in members {
         let Some(matrix) = setup.matrix(input)? else { return Ok(None) };
         sides.push((Form::of(&matrix.format, member.int8), matrix, member, input));
-        input += 1 + usize::from(member.bias) + usize::from(member.residual);
+        input += member.inputs();
     }
     let partner = match &sides[..] {
         [(form, first, ..), (other_form, second, member, _)] if gated && form == other_form => {
