@@ -21,6 +21,8 @@ pub struct GpuOptions {
     pub tensor_cores: bool,
     /// Whether kernels shuffle within subgroups.
     pub subgroups: bool,
+    /// How many threads lay weights out for an upload. The default is all that the process may use.
+    pub threads: Option<usize>,
     /// For tests: fills memory with 0xFF before it is written, so that a value nobody wrote shows as NaN.
     pub poison: bool,
 }
@@ -34,6 +36,7 @@ impl Default for GpuOptions {
             replay: true,
             tensor_cores: true,
             subgroups: true,
+            threads: None,
             poison: false,
         }
     }

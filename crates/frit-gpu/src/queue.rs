@@ -36,6 +36,7 @@ pub struct Queue {
     is_unchecked: bool,
     failure: Option<(u32, Error)>,
     pub(crate) weights: Weights,
+    pub(crate) threads: usize,
 }
 
 impl Queue {
@@ -49,6 +50,7 @@ impl Queue {
             device,
             target,
             poison: options.poison,
+            threads: options.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)),
             known: HashMap::new(),
             kernels: Vec::new(),
             batch: Batch::default(),

@@ -71,9 +71,8 @@ pub fn panels(queue: &mut Queue, packed: &Packed) -> Result<Upload> {
             regions.push(queue.allocate((units.len() * unit / 4) as u64)?);
         }
         let (mut shards, mut rest) = (regions.iter(), Region::default());
-        let threads = std::thread::available_parallelism().map_or(1, usize::from);
         // Streaming checks the checksums, and leaves no second copy on the host.
-        packed.stream(threads, &mut |piece| {
+        packed.stream(queue.threads, &mut |piece| {
             let mut words = piece.as_chunks::<4>().0;
             while !words.is_empty() {
                 if rest.len == 0 {

@@ -74,7 +74,9 @@ fn check_replaceable(path: &Path) -> Result<()> {
         for entry in fs::read_dir(path.join(&folder))? {
             let entry = entry?;
             let name = folder.join(entry.file_name());
-            ensure!(own.contains(&name), Input, "it holds '{}', which is no part of a frit package", name.display());
+            // macOS's Finder leaves one in any folder that it shows.
+            let is_own = own.contains(&name) || entry.file_name() == ".DS_Store";
+            ensure!(is_own, Input, "it holds '{}', which is no part of a frit package", name.display());
             folders.extend(entry.file_type()?.is_dir().then_some(name));
         }
     }

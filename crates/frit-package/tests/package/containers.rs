@@ -89,6 +89,7 @@ fn a_folder_is_replaced_only_if_it_holds_nothing_else() {
     let path = write(&sample::package(), folder.path(), &options);
     let mut package = open(&path).unwrap();
     package.weights.remove("stack");
+    fs::write(path.join("weights/.DS_Store"), "").unwrap();
     write(&package, folder.path(), &options);
     assert!(path.join("weights/bias.bin").exists() && !path.join("weights/stack.bin").exists());
 

@@ -77,7 +77,7 @@ pub fn debug(source: impl AsRef<Path>, options: &ModelOptions, input: &DebugOpti
 fn debug_on(source: &Path, options: &ModelOptions, input: &DebugOptions, open: Open<'_>) -> Result<Diagnosis> {
     let (device, cpu) = (options.device, Cpu::new(options.threads)?);
     ensure!(device != Device::Auto, Input, "name the device to debug, as `auto` is none");
-    let gpu = gpu_options(options.host_fallback);
+    let gpu = gpu_options(options.threads, options.host_fallback);
     let (backend, reference): (Arc<dyn Backend>, (_, &dyn Backend)) = match device {
         Device::Cpu => (Arc::new(cpu.clone()), ("interpreter", &Reference)),
         _ => (open(gpu)?, ("cpu", &cpu)),

@@ -96,6 +96,6 @@ impl fmt::Display for Device {
     }
 }
 
-fn gpu_options(host_fallback: Option<bool>) -> GpuOptions {
-    GpuOptions { host_fallback: host_fallback.unwrap_or(true), ..GpuOptions::default() }
+fn gpu_options(threads: Option<usize>, host_fallback: Option<bool>) -> GpuOptions {
+    GpuOptions { threads, host_fallback: host_fallback.unwrap_or(true), ..GpuOptions::default() }
 }

@@ -7,6 +7,7 @@ use frit_cluster::pipeline::Spread;
 use frit_cpu::Cpu;
 use frit_engine::lock;
 use frit_engine::trial::{Choice, Rival, Sample, choose_device};
+use frit_gpu::GpuOptions;
 use frit_ir::{Backend, Executor, Function, Limits, View};
 
 use super::{Device, DeviceInfo, devices, gpu_options};
@@ -39,7 +40,7 @@ pub(crate) struct Placer {
 struct Auto {
     /// All that is not a GPU and that the choice depends on.
     setup: String,
-    host_fallback: Option<bool>,
+    options: GpuOptions,
     gpus: Vec<(DeviceInfo, OnceLock<Opened>)>,
 }
 
@@ -48,15 +49,16 @@ type Opened = Result<Arc<dyn Backend>>;
 impl Placer {
     pub fn new(device: Device, threads: Option<usize>, host_fallback: Option<bool>) -> Result<Arc<Self>> {
         ensure!(threads != Some(0), Input, "at least one thread is needed");
+        let options = gpu_options(threads, host_fallback);
         Ok(match device {
             Device::Cpu => Self::on(device, Arc::new(Cpu::new(threads)?), None),
-            Device::Wgpu(_) | Device::Cuda(_) => Self::on(device, device.gpu(gpu_options(host_fallback))?, None),
+            Device::Wgpu(_) | Device::Cuda(_) => Self::on(device, device.gpu(options)?, None),
             Device::Auto => {
                 let is_gpu = |it: &DeviceInfo| it.device != Device::Cpu && it.unavailable.is_none() && !it.is_software;
                 let gpus = Vec::from_iter(devices().into_iter().filter(is_gpu).map(|gpu| (gpu, OnceLock::new())));
                 let cpu = Cpu::new(threads)?;
-                let setup = format!("{} {} {}", cpu.isa().name(), cpu.threads(), host_fallback.unwrap_or(true));
-                let auto = (!gpus.is_empty()).then_some(Auto { setup, host_fallback, gpus });
+                let setup = format!("{} {} {}", cpu.isa().name(), cpu.threads(), options.host_fallback);
+                let auto = (!gpus.is_empty()).then_some(Auto { setup, options, gpus });
                 let placer = Self::on(device, Arc::new(cpu), auto);
                 if placer.auto.is_none() {
                     placer.announce(Device::Cpu, "there is no GPU, or only one in software".into());
@@ -107,7 +109,7 @@ impl Placer {
     fn race(&self, auto: &Auto, function: &Function, sample: &Sample) -> Option<Box<dyn Executor>> {
         let rivals = Vec::from_iter(auto.gpus.iter().map(|(DeviceInfo { device, name, detail, .. }, opened)| Rival {
             name: format!("{device} ({name}, {detail})"),
-            open: Box::new(|| opened.get_or_init(|| device.gpu(gpu_options(auto.host_fallback))).clone()),
+            open: Box::new(|| opened.get_or_init(|| device.gpu(auto.options)).clone()),
         }));
         let memory = dirs::cache_dir().map(|folder| folder.join("frit").join("choices"));
         let Choice { winner, reason } =
