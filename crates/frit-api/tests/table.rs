@@ -58,7 +58,13 @@ fn open(write: impl FnOnce(&Path)) -> (tempfile::TempDir, Item) {
 #[test]
 fn every_op_of_the_builder_has_a_row() {
     // These take closures or give borrowed handles, and the rows named beside them stand in.
-    let stand_ins = [("cache", "attend"), ("partition", "partition_by_scope"), ("ty", "shape"), ("not", "bit_not")];
+    let stand_ins = [
+        ("cache", "attend"),
+        ("scope", "set_scope"),
+        ("partition", "partition_by_scope"),
+        ("ty", "shape"),
+        ("not", "bit_not"),
+    ];
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../frit-ir/src");
     let files = fs::read_dir(source.join("builder")).unwrap().map(|entry| entry.unwrap().path());
     let mut ops = BTreeSet::from_iter(Unary::ALL.iter().map(|kind| kind.name().to_owned()));

@@ -176,7 +176,11 @@ fn given(study: &Study, subject: &Subject, files: &Files) -> Result<Vec<Tensors>
 /// An encoder's batches of the first lines of some files. In `pairs`, a line is the query of the next.
 fn batches(calibration: &Calibration, reading: &Reading, pairs: bool, text: &Text) -> Result<Vec<Tensors>> {
     let has_files = !calibration.files.is_empty();
-    ensure!(has_files, Input, "an encoder writes no samples of its own; give a file of texts to calibrate on");
+    ensure!(
+        has_files,
+        Input,
+        "an encoder writes no samples of its own; give a file of texts to calibrate on (--calibrate FILE)"
+    );
     let whole = calibration.text()?;
     let (tokenizer, overrides) = (text.tokenizer()?, Overrides::default());
     let (single, pair) =
@@ -197,7 +201,7 @@ fn runs(function: &Function, paths: &[PathBuf]) -> Result<Vec<Tensors>> {
     ensure!(
         !paths.is_empty(),
         Input,
-        "only a language model writes its own samples; give a safetensors file of inputs to calibrate on"
+        "only a language model writes its own samples; give a safetensors file of inputs to calibrate on (--calibrate FILE)"
     );
     let (declared, mut runs) = (function.inputs(), Vec::new());
     // Samples lie along the first axis of the first input that leaves it open, or else of the first that has one.

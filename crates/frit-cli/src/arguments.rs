@@ -7,8 +7,8 @@ use clap::Args;
 use frit::{Cluster, Device, KvType, Model, ModelOptions, Quant, Result, Split};
 use frit_base::{Context, ensure, error, files};
 
-use crate::progress;
 use crate::secret::Secret;
+use crate::{output, progress};
 
 #[derive(Args)]
 #[command(next_help_heading = "Options of every command")]
@@ -68,7 +68,7 @@ impl Global {
 /// A model, and what it takes to read it.
 #[derive(Args)]
 pub struct Origin {
-    /// A .frit, GGUF or ONNX file, a checkpoint folder, a graph in text form or a Hugging Face id
+    /// A .frit, GGUF or ONNX file, a checkpoint folder, a graph in text form, a pipeline's .json or a Hugging Face id
     pub model: PathBuf,
     /// The weights of a graph in text form: a safetensors file, or the model that it was printed from
     #[arg(long, value_name = "FILE")]
@@ -182,9 +182,31 @@ impl Source {
         (options.draft, options.cache_memory) = (engine.draft.clone(), engine.cache_memory);
         options.max_batch = engine.max_batch.map(usize::from);
         let model = global.open(&self.origin.model, &options)?;
+        if let Some(memory) = engine.cache_memory
+            && let Some(wanted) = wanted_context(&self.origin.model, &options)?
+        {
+            note_shortening(&self.origin.model, &model, wanted, memory);
+        }
         engine.restore.iter().try_for_each(|path| model.restore_prefix(path).map(drop))?;
         Ok(model)
     }
+}
+
+/// The context that `source` has with memory to spare, if it is a language model that frit runs itself.
+pub fn wanted_context(source: &Path, options: &ModelOptions) -> Result<Option<usize>> {
+    let entries = frit::inspect(source, options)?.entries;
+    let entry = entries.iter().find(|entry| entry.name == "generate" && entry.program.is_none());
+    Ok(entry.and_then(|entry| options.context.or(entry.context)))
+}
+
+/// Says so if the cache's limit has left `model` less than the `wanted` context, and returns whether it has.
+pub fn note_shortening(source: &Path, model: &Model, wanted: usize, cache_memory: u64) -> bool {
+    let Some(fits) = model.context().filter(|&fits| fits < wanted) else { return false };
+    let (source, memory) = (source.display(), output::amount(cache_memory, "B"));
+    output::note(format_args!(
+        "note: {source} has a context of {fits} tokens, not {wanted}, to fit a --cache-memory of {memory}"
+    ));
+    true
 }
 
 /// How a language model runs its sequences.

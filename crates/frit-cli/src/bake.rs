@@ -129,7 +129,7 @@ impl Bake {
         if global.json {
             return output::line(as_json(&report));
         }
-        for pass in &report.passes {
+        for pass in report.passes.iter().filter(|pass| pass.changed) {
             output::line(format_args!("{:<15}{}", pass.pass, effect(pass)))?;
         }
         for grown in &report.growth {
@@ -152,7 +152,7 @@ impl Bake {
     }
 }
 
-fn effect(&PassReport { changed, before, after, .. }: &PassReport) -> String {
+fn effect(&PassReport { before, after, .. }: &PassReport) -> String {
     let counts = [
         (before.nodes, after.nodes, "", " nodes"),
         (before.bytes, after.bytes, "B", ""),
@@ -161,11 +161,8 @@ fn effect(&PassReport { changed, before, after, .. }: &PassReport) -> String {
     let differences = counts.iter().filter(|(from, to, ..)| from != to).map(|&(from, to, unit, what)| {
         format!("{}{}{what}", if to < from { '-' } else { '+' }, amount(from.abs_diff(to), unit))
     });
-    match differences.collect::<Vec<_>>().join(", ") {
-        text if !text.is_empty() => text,
-        _ if changed => "done, with no change in size".into(),
-        _ => "nothing to do".into(),
-    }
+    let text = differences.collect::<Vec<_>>().join(", ");
+    if text.is_empty() { "done, with no change in size".into() } else { text }
 }
 
 fn as_json(report: &BakeReport) -> Value {

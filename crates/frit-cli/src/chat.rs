@@ -87,7 +87,12 @@ impl Chat {
         }
         if self.show_prompt {
             let origin = &self.source.origin;
-            let prompt = Tokenizer::open(&origin.model, &origin.options()?)?.render(conversation)?;
+            let tokenizer = Tokenizer::open(&origin.model, &origin.options()?)?;
+            let prompt = tokenizer.render(&conversation)?;
+            let has_tools = !std::mem::take(&mut conversation.tools).is_empty();
+            if has_tools && tokenizer.render(conversation).is_ok_and(|without| without == prompt) {
+                output::note("warning: the model's chat template has no place for tools, so `chat` refuses them");
+            }
             return if global.json { output::line(json!(prompt)) } else { output::write(prompt) };
         }
         let mut options =
@@ -189,7 +194,7 @@ fn converse(
                 output::note(format_args!("error: {error}"));
                 if error.kind() == frit::ErrorKind::ContextFull {
                     output::note(
-                        "Try a shorter message, or leave with Ctrl-D and start again with a larger --context.",
+                        "Try a shorter message, or leave with Ctrl-D and start again with a larger --context or --cache-memory.",
                     );
                 }
                 images.extend(conversation.messages.pop().into_iter().flat_map(|it| it.images).map(|(_, image)| image));

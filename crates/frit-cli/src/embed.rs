@@ -30,7 +30,7 @@ pub struct Embed {
     #[arg(short, long, value_name = "FILE", requires = "output")]
     input: Option<PathBuf>,
     /// The .npy file to write, with a row for each vector
-    #[arg(short, long, value_name = "FILE", requires = "files")]
+    #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Read the file as JSON Lines, whose objects have their text in this field [default: text]
     #[arg(long, value_name = "NAME")]

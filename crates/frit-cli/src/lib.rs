@@ -16,6 +16,7 @@ mod export;
 mod generate;
 mod generating;
 mod inspect;
+mod logging;
 mod output;
 mod plan;
 mod prefix;
@@ -36,9 +37,6 @@ use std::ffi::OsString;
 use clap::Parser;
 use frit::{Cluster, Result};
 use frit_base::error;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::fmt;
-use tracing_subscriber::prelude::*;
 
 use crate::arguments::Global;
 
@@ -133,7 +131,7 @@ impl Command {
 /// Call it once, as all that the process does: it sets the logger and the handler of Ctrl-C, and may exit.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let Cli { command, mut global } = Cli::parse_from(arguments);
-    start_logging();
+    logging::start();
     let result = if let Err(error) = global.plugins.iter().try_for_each(frit::load_plugin) {
         Err(error)
     } else if global.split.is_some() && !command.is_shared() {
@@ -150,19 +148,4 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         })
     };
     result.inspect_err(|error| output::note(format_args!("error: {error}"))).is_err().into()
-}
-
-/// `FRIT_LOG` is a level for frit's own crates, or a list of any, such as `frit_cpu=trace,hf_hub=debug`.
-fn start_logging() {
-    let own = |level| Targets::new().with_target("frit", level);
-    let usual = || own(LevelFilter::WARN).with_target("frit::device", LevelFilter::INFO);
-    let filter = match std::env::var("FRIT_LOG").ok().filter(|setting| !setting.is_empty()) {
-        None => usual(),
-        Some(setting) => setting.parse().map(own).or_else(|_| setting.parse()).unwrap_or_else(|cause| {
-            output::note(format_args!("warning: FRIT_LOG: {cause}"));
-            usual()
-        }),
-    };
-    let log = fmt::layer().with_writer(std::io::stderr).with_ansi(false).with_timer(fmt::time::uptime());
-    tracing_subscriber::registry().with(log).with(filter).init();
 }

@@ -8,7 +8,7 @@ use frit_base::{Context, ensure, error};
 use frit_server::{Server, ServerOptions, Shortened};
 use serde_json::json;
 
-use crate::arguments::{Adapting, Global, Loading};
+use crate::arguments::{Adapting, Global, Loading, note_shortening, parse_size, wanted_context};
 use crate::secret::Secret;
 use crate::{output, progress};
 
@@ -34,7 +34,7 @@ pub struct Serve {
 #[command(next_help_heading = "Each language model")]
 struct Language {
     /// The most memory for the state of its sequences, running and cached
-    #[arg(long, value_name = "BYTES", default_value = "2GB", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "BYTES", default_value = "2GB", value_parser = parse_size)]
     cache_memory: u64,
     /// The most sequences in a step; others wait [default: 32]
     #[arg(long, value_name = "N")]
@@ -69,13 +69,13 @@ struct Network {
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
     /// The largest body of a request [default: 8MB]
-    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
     max_body: Option<u64>,
     /// The most bytes in all the bodies that are being read or used [default: 32MB]
-    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
     max_body_memory: Option<u64>,
     /// The largest upload of a recording; four times as much may be held at once [default: 32MB]
-    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
     max_upload: Option<u64>,
     /// The most replies that are under way or waiting, for each model [default: 256]
     #[arg(long, value_name = "N")]
@@ -131,8 +131,7 @@ impl Serve {
     fn open(&self, source: &Path, global: &Global, is_first: bool) -> Result<(Model, Option<Shortened>)> {
         let open = |options: &_| if is_first { global.open(source, options) } else { Model::open(source, options) };
         let mut options = self.options(source, global)?;
-        let entries = frit::inspect(source, &options)?.entries;
-        let Some(entry) = entries.iter().find(|entry| entry.name == "generate" && entry.program.is_none()) else {
+        let Some(context) = wanted_context(source, &options)? else {
             (options.kv, options.context) = (None, None);
             return Ok((open(&options)?, None));
         };
@@ -140,14 +139,8 @@ impl Serve {
         (options.draft, options.max_batch) = (draft.clone(), max_batch.map(usize::from));
         options.cache_memory = Some(*cache_memory);
         let model = open(&options)?;
-        let cut = model.context().zip(options.context.or(entry.context)).filter(|(fits, wanted)| fits < wanted);
-        if let Some((fits, wanted)) = cut {
-            let (source, memory) = (source.display(), output::amount(*cache_memory, "B"));
-            output::note(format_args!(
-                "note: {source} has a context of {fits} tokens, not {wanted}, to fit a --cache-memory of {memory}"
-            ));
-        }
-        Ok((model, cut.map(|(_, context)| Shortened { context, cache_memory: *cache_memory })))
+        let is_shortened = note_shortening(source, &model, context, *cache_memory);
+        Ok((model, is_shortened.then_some(Shortened { context, cache_memory: *cache_memory })))
     }
 }
 

@@ -161,7 +161,12 @@ fn read_tensors(folder: &Path, sources: &mut Vec<(PathBuf, Bytes)>) -> Result<BT
     };
     if !folder.join(INDEX).exists() {
         let path = folder.join(WEIGHTS);
-        ensure!(path.exists(), NotFound, "{}: the folder has neither {WEIGHTS} nor {INDEX}", folder.display());
+        ensure!(
+            path.exists(),
+            NotFound,
+            "{}: the folder has neither {WEIGHTS} nor {INDEX}; frit does not read pytorch_model.bin",
+            folder.display()
+        );
         return map_safetensors(&path);
     }
     let mut all = BTreeMap::new();

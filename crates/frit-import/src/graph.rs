@@ -24,7 +24,7 @@ pub fn import(path: &Path, weights: Option<&Path>) -> Result<Package> {
     }
     let function = read(path, &values)?;
     if let (None, Some((name, _))) = (weights, function.params().first()) {
-        bail!(Input, "param '{name}' has no value, as the graph came with no file of weights");
+        bail!(Input, "param '{name}' has no value, as the graph came with no file of weights; give one with --weights");
     }
     values.retain(|_, value| !holds(&function, value));
     Ok(Package { sources, ..package(function, values).at(|| path.display())? })

@@ -71,7 +71,9 @@ fn nearest(path: &Path) -> String {
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     let complaint = unknown("file", &path.file_name().unwrap_or_default().to_string_lossy(), names);
     let suggestion = complaint.rfind("; did you mean").map(|at| &complaint[at..]);
-    suggestion.unwrap_or(" (a model on the Hugging Face Hub is written owner/name@main)").into()
+    let is_file = path.extension().is_some_and(|it| ["frit", "gguf", "onnx", "json"].iter().any(|known| it == *known));
+    let hint = if is_file { "" } else { " (a Hub id is owner/name; add @main if a local folder is called owner)" };
+    suggestion.unwrap_or(hint).into()
 }
 
 /// A model on the Hub: `owner/name[/file][@revision]`, where the file is GGUF or ONNX.

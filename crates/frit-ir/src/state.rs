@@ -98,7 +98,7 @@ impl Storage {
         ensure!(
             self != Self::F16 || peak < 65520.0,
             Numeric,
-            "a key or value is {peak:e}, which needs a cache of f32, not f16"
+            "a key or value is {peak:e}, which needs a cache of f32, not f16 (--kv f32)"
         );
         Ok(())
     }

@@ -38,8 +38,7 @@ enum Writing {
     VerboseJson,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq)]
 enum Sound {
     Wav,
     Pcm,
@@ -110,7 +109,13 @@ pub async fn speak(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<R
     options.speaker = fields.take::<String>("voice")?.filter(|voice| !USUAL_VOICES.contains(&voice.as_str()));
     (options.speed, options.noise) = (fields.within("speed", 0.25..=4.0)?, fields.take("noise")?);
     options.seed = fields.take("seed")?;
-    let sound = fields.take("response_format")?.unwrap_or(Sound::Wav);
+    let sound = match fields.take::<String>("response_format")?.as_deref() {
+        None | Some("wav") => Sound::Wav,
+        Some("pcm") => Sound::Pcm,
+        Some(other) => {
+            return Err(Failure::param("response_format", format_args!("frit writes only wav and pcm, not {other}")));
+        }
+    };
     fields.only("stream_format", json!("audio"))?;
     let held = (fields.finish()?, served.admit(1)?);
 

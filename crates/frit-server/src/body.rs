@@ -17,6 +17,8 @@ pub type Share = OwnedSemaphorePermit;
 /// Limits each body, and all of them together.
 pub struct Bodies {
     each: usize,
+    /// The flag that sets `each`.
+    flag: &'static str,
     all: usize,
     /// What errors call `all`.
     room: &'static str,
@@ -24,9 +26,9 @@ pub struct Bodies {
 }
 
 impl Bodies {
-    pub fn new(each: usize, all: usize, room: &'static str) -> Self {
+    pub fn new(each: usize, flag: &'static str, all: usize, room: &'static str) -> Self {
         let all = all.max(each).min(Semaphore::MAX_PERMITS);
-        Self { each, all, room, free: Arc::new(Semaphore::new(all)) }
+        Self { each, flag, all, room, free: Arc::new(Semaphore::new(all)) }
     }
 
     pub async fn read_within(&self, patience: Duration, body: Body) -> Outcome<(Vec<u8>, Share)> {
@@ -36,14 +38,14 @@ impl Bodies {
 
     /// Bytes count as they come, so a length that is only announced takes no room from others.
     async fn read(&self, mut body: Body) -> Outcome<(Vec<u8>, Share)> {
-        let Self { each, all, room, free } = self;
+        let Self { each, flag, all, room, free } = self;
         let full = || Failure::busy(format_args!("the bodies under way fill {room} of {all} bytes"));
         let claim = |bytes: usize| free.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok();
         let (mut bytes, mut share) = (Vec::new(), claim(0).ok_or_else(full)?);
         loop {
             let announced = body.size_hint().lower();
             if announced.saturating_add(bytes.len() as u64) > *each as u64 {
-                let message = format!("the body is over the limit of {each} bytes");
+                let message = format!("the body is over the limit of {each} bytes ({flag})");
                 return Err(Failure::new(StatusCode::PAYLOAD_TOO_LARGE, message));
             }
             if announced > free.available_permits() as u64 {

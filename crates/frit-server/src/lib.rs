@@ -107,8 +107,13 @@ impl Server {
     pub fn new(listener: TcpListener, models: Vec<(String, Model)>, options: ServerOptions) -> Result<Self> {
         let guard = Guard::new(&options, listener.local_addr()?.ip())?;
         let models = Models::new(models, &options)?;
-        let bodies = Bodies::new(options.max_body, options.max_body_memory, "the --max-body-memory");
-        let uploads = Bodies::new(options.max_upload, options.max_upload.saturating_mul(4), "the room for uploads");
+        let bodies = Bodies::new(options.max_body, "--max-body", options.max_body_memory, "the --max-body-memory");
+        let uploads = Bodies::new(
+            options.max_upload,
+            "--max-upload",
+            options.max_upload.saturating_mul(4),
+            "the room for uploads",
+        );
         let decoding = Arc::new(tokio::sync::Semaphore::new(generate::DECODING));
         let app = Arc::new(App { models, guard, bodies, uploads, decoding, metrics: Metrics::default(), options });
         let threads = connections::limit(&app);
@@ -137,10 +142,14 @@ impl Server {
 }
 
 fn routes(app: &Arc<App>) -> Router {
-    let refuse = |status| {
-        async move |request: Request| {
-            Failure::new(status, format!("no route for {} {}", request.method(), request.uri().path()))
-        }
+    let no_route = async |request: Request| {
+        let (method, path) = (request.method(), request.uri().path());
+        let hint = if path.starts_with("/v1/") { "" } else { "; the base URL ends in /v1" };
+        Failure::new(StatusCode::NOT_FOUND, format!("no route for {method} {path}{hint}"))
+    };
+    let wrong_method = async |request: Request| {
+        let (method, path) = (request.method(), request.uri().path());
+        Failure::new(StatusCode::METHOD_NOT_ALLOWED, format!("the route {path} does not take {method}"))
     };
     let open = page::routes().route("/health", get(async || Json(json!({"status": "ok"}))));
     Router::new()
@@ -156,8 +165,8 @@ fn routes(app: &Arc<App>) -> Router {
         .route("/metrics", get(metrics::report))
         .route_layer(from_fn_with_state(app.clone(), guard::require_key))
         .merge(open)
-        .fallback(refuse(StatusCode::NOT_FOUND))
-        .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED))
+        .fallback(no_route)
+        .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(app.clone(), guard::refuse_other_sites))
         .layer(from_fn_with_state(app.clone(), metrics::measure))
         .with_state(app.clone())

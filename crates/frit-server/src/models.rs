@@ -89,7 +89,7 @@ impl Models {
             if model.tasks() == ["run"] {
                 return Err(Error::new(
                     ErrorKind::Unsupported,
-                    format!("{name} takes only tensors, and no route does"),
+                    format!("{name} takes only tensors, so the server has no route for it"),
                 ));
             }
             let queue = Arc::new(Semaphore::new(max_queue));
@@ -118,7 +118,7 @@ impl Models {
     fn named(&self, name: &str) -> Outcome<&Arc<Served>> {
         self.iter().find(|served| served.name == name).ok_or_else(|| {
             let names = Vec::from_iter(self.iter().map(|served| &*served.name)).join(", ");
-            Failure::new(StatusCode::NOT_FOUND, format!("no model is called '{name}'; there is {names}"))
+            Failure::new(StatusCode::NOT_FOUND, format!("no model is called '{name}'; the server has {names}"))
                 .code("model_not_found")
         })
     }
@@ -127,6 +127,10 @@ impl Models {
     pub fn choose(&self, fields: &mut Fields, task: &str) -> Outcome<Arc<Served>> {
         let is_able = |served: &&Arc<Served>| served.model.tasks().contains(&task);
         let served = match Vec::from_iter(self.iter().filter(is_able))[..] {
+            [] => {
+                let none = || Failure::param("model", format_args!("none of the server's models can {task}"));
+                self.named(&fields.take::<String>("model")?.ok_or_else(none)?)?
+            }
             [only] => fields.take::<String>("model")?.map_or(Ok(only), |name| self.named(&name))?,
             _ => self.named(&fields.need::<String>("model")?)?,
         };

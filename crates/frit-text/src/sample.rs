@@ -170,7 +170,11 @@ impl Blocks {
         if (suspect || best == f32::INFINITY)
             && let Some(id) = logits.iter().position(|logit| logit.is_nan() || *logit == f32::INFINITY)
         {
-            bail!(Numeric, "the logit of token {id} is {}", logits[id]);
+            bail!(
+                Numeric,
+                "the logit of token {id} is {}; `frit debug` finds the first op that is not finite",
+                logits[id]
+            );
         }
         ensure!(best.is_finite(), Numeric, "every logit is minus infinity");
         Ok(best)
@@ -354,7 +358,7 @@ mod tests {
             logits[place] = bad;
             let error = Sampler::new(Sampling::default(), None, &[]).unwrap().sample(&logits).unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Numeric);
-            assert_eq!(error.to_string(), format!("the logit of token {place} is {bad}"));
+            assert!(error.to_string().starts_with(&format!("the logit of token {place} is {bad};")), "{error}");
         }
         assert!(Sampler::new(WARM, None, &[]).unwrap().sample(&[f32::NEG_INFINITY]).is_err());
         for sampling in [

@@ -39,8 +39,9 @@ pub struct Tokenizer {
 impl Tokenizer {
     /// Reads `tokenizer.json` and `tokenizer_config.json`.
     pub fn load(files: &Files) -> Result<Self> {
-        let inner = config::read(files, "tokenizer.json", parse)?
-            .ok_or_else(|| error!(NotFound, "the model has no tokenizer (tokenizer.json)"))?;
+        let inner = config::read(files, "tokenizer.json", parse)?.ok_or_else(|| {
+            error!(NotFound, "the model has no tokenizer (tokenizer.json); tokenizer.model and vocab.json are not read")
+        })?;
         let config = TokenizerConfig::load(files)?;
         let named = config.named_tokens();
         let id_of = |name| inner.token_to_id(named.get(name)?);

@@ -60,11 +60,13 @@ impl Stack<'_> {
         let (mut beneath, mut model) = next;
         for (path, adapter) in above.into_iter().rev() {
             if let Some(hash) = adapter.adapter.as_ref().and_then(|it| it.base.hash.as_ref()) {
+                // A bound pair suits no other base.
+                let is_bound = adapter.adapter.iter().flat_map(|it| it.pairs.values()).any(|pair| pair.bound);
+                let or = if is_bound { "" } else { ", or apply the adapter to this one regardless with --adapter" };
                 ensure!(
                     *hash == hash_of(&model)?,
                     Input,
-                    "{}: its base {} has changed, or is not the model that it was trained on. Name that with --base, or \
-                     apply the adapter to this one regardless with --adapter",
+                    "{}: its base {} has changed, or is not the model that it was trained on. Name that with --base{or}",
                     path.display(),
                     beneath.display()
                 );
@@ -158,7 +160,11 @@ fn refuse_altered(model: &Package, adapter: &Package) -> Result<()> {
             "cannot adapt '{name}': {it}. Use the source, or a file baked with --opt merge or --no-{}",
             it.pass
         ),
-        None => bail!(Unsupported, "it was trained on a file whose bake had altered '{name}', and suits no other"),
+        None => bail!(
+            Unsupported,
+            "it was trained on a file whose bake had altered '{name}', and suits no other; open it with that file as \
+             --base, or train again on the source"
+        ),
     }
 }
 

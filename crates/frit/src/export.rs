@@ -103,7 +103,11 @@ pub fn export(
     ensure!(!half || target == Target::CoreMl, Input, "only an export to Core ML takes a precision");
     ensure!(!parameters || target == Target::StableHlo, Input, "only an export to StableHLO has parameters");
     ensure!(calibrate.is_empty() || target == Target::C, Input, "only an export to C is calibrated");
-    ensure!(!calibrate.is_empty() || target != Target::C, Input, "an export to C needs samples to calibrate on");
+    ensure!(
+        !calibrate.is_empty() || target != Target::C,
+        Input,
+        "an export to C needs samples to calibrate on (--calibrate FILE)"
+    );
 
     let program = program(sae::splice(source::open(source.as_ref(), model)?, model)?, options)?;
     match target {
@@ -154,7 +158,7 @@ fn part(package: Package, wanted: Option<&str>) -> Result<(Package, Entry, Strin
     let wanted = match (wanted, &names(package.main_entry()?)[..]) {
         (Some(wanted), _) => wanted.to_owned(),
         (None, [only]) => only.clone(),
-        (None, several) => bail!(Input, "name the function to export: {}", several.join(" or ")),
+        (None, several) => bail!(Input, "name the function to export (--function): {}", several.join(" or ")),
     };
     let found = package.all_entries().find(|entry| names(entry).contains(&wanted)).cloned();
     let entry = found

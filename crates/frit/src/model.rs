@@ -244,6 +244,7 @@ impl Model {
         let kind = if task == "generate" { ", as it is not a language model" } else { "" };
         let tasks = match self.tasks() {
             [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+            ["run"] => "only run, on tensors; for other tasks name its checkpoint".into(),
             only => format!("only {}", only.concat()),
         };
         error!(Unsupported, "the model cannot {task}{kind}; it can {tasks}")

@@ -45,3 +45,12 @@ fn a_bad_file_is_named_with_its_fault() {
         assert!(message.contains("bad.json") && message.contains(fault), "{message}");
     }
 }
+
+#[test]
+fn a_shown_prompt_warns_of_the_tools_that_it_lacks() {
+    let folder = Folder::new();
+    write(folder.path("tiny/chat_template.jinja"), "{{ messages[0].content }}").unwrap();
+    write(folder.path("tools.json"), r#"{"name": "f"}"#).unwrap();
+    let shown = folder.frit("chat tiny hi --tools tools.json --show-prompt").assert().success().stdout("hi");
+    assert!(String::from_utf8_lossy(&shown.get_output().stderr).contains("no place for tools"));
+}

@@ -43,3 +43,8 @@ fn copies_that_cannot_work_together_say_so() {
         assert!(launched(arguments).status.success());
     }
 }
+
+#[test]
+fn a_command_of_one_rank_takes_no_split() {
+    crate::errors::assert_fails(&mut Folder::new().frit("inspect tiny --split 3,1"), &["takes no --split"]);
+}

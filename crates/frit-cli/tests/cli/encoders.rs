@@ -20,8 +20,8 @@ fn embed_gives_the_same_vectors_as_text_as_json_and_in_a_file() {
     std::fs::write(folder.path("in.txt"), "{\"body\": \"cat\"}\n{\"body\": \"dogs\"}\n").unwrap();
     assert_eq!(stdout(&mut folder.frit("embed embedder -i in.txt --field body -o out.npy")), "out.npy: f32[2, 64]\n");
     assert_eq!(frit::tensors::read_npy(folder.path("out.npy")).unwrap().values::<f32>().unwrap(), vectors.concat());
-    for wrong in ["embed embedder", "embed embedder -i in.txt", "embed embedder cat -o out.npy", "rerank reranker cat"]
-    {
+    assert_eq!(stdout(&mut folder.frit("embed embedder cat -o one.npy")), "one.npy: f32[1, 64]\n");
+    for wrong in ["embed embedder", "embed embedder -i in.txt", "rerank reranker cat"] {
         folder.frit(wrong).assert().code(2);
     }
 }

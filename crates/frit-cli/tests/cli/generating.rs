@@ -32,6 +32,7 @@ fn a_prompt_is_saved_restored_and_baked() {
 
     let passed_over = folder.frit("generate it.frit a --kv f32 --max-tokens 1").assert().success();
     assert!(String::from_utf8_lossy(&passed_over.get_output().stderr).contains("passed over"));
+    assert!(passed_over.get_output().stderr.starts_with(b"warning: a baked prefix"));
     assert_fails(&mut folder.frit("chat tiny hi --quant q8_0 --restore rules.prompt"), &["rules.prompt", "another"]);
 
     run("save-prompt tiny --text abcdef -o sealed.prompt --password sesame");
@@ -96,8 +97,10 @@ fn the_flags_reach_the_engine() {
     assert_eq!((&first["top"][0]["id"], &first["top"][0]["logprob"]), (&greedy["ids"][0], &first["logprob"]));
 
     let long = format!("generate tiny {} --max-tokens 1 --cache-memory 200kB", "x".repeat(900));
-    assert_fails(&mut folder.frit(&long), &["900 tokens"]);
-    assert!(json(folder.frit(&long).arg("--truncate"))["prompt_ids"].as_array().unwrap().len() < 900);
+    let said = String::from_utf8(folder.frit(&long).assert().code(1).get_output().stderr.clone()).unwrap();
+    assert!(said.contains("not 1024, to fit a --cache-memory of 200 kB") && said.contains("900 tokens"), "{said}");
+    let cut = folder.frit(&long).args(["--truncate", "--json"]).unwrap().stdout;
+    assert!(serde_json::from_slice::<Value>(&cut).unwrap()["prompt_ids"].as_array().unwrap().len() < 900);
 }
 
 #[test]

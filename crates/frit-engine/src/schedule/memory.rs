@@ -32,7 +32,12 @@ impl Decoders {
             };
             self.all().map(of).fold(0, usize::saturating_add)
         };
-        ensure!(need(1) <= limit, Limit, "the cache may take {limit} bytes, but one sequence needs {}", need(1));
+        ensure!(
+            need(1) <= limit,
+            Limit,
+            "the cache may take {limit} bytes, but one sequence needs {}; raise --cache-memory",
+            need(1)
+        );
         let bits = (0..usize::BITS).rev().map(|bit| 1 << bit);
         Ok(bits.fold(0, |len, bit| if len + bit <= context && need(len + bit) <= limit { len + bit } else { len }))
     }

@@ -134,6 +134,7 @@ impl Transcriber {
         ensure!(dictation.prompt.is_empty() || controls.previous.is_some(), Input, "the model takes no prompt");
         let Some(language) = dictation.language.map(str::to_lowercase) else { return Ok(own.clone()) };
         if !languages.contains_key(&language) && own.as_ref() != Some(&language) {
+            ensure!(language.len() <= 3, Input, "unknown language '{language:.200}'; give a code such as en or de");
             bail!(
                 Input,
                 "{}",

@@ -9,12 +9,12 @@ mod qwen;
 mod qwen35;
 pub mod shared;
 
-use frit_base::Result;
+use frit_base::{Result, error};
 
 use self::FromCheckpoint::{Decoder, Encoder};
 use crate::decoder::{Config, Names};
 use crate::encoder;
-use crate::settings::{Settings, find};
+use crate::settings::Settings;
 use crate::siglip;
 use crate::store::Store;
 use crate::whisper;
@@ -71,7 +71,7 @@ const GGUFS: &[(&str, FromGguf)] = &[
 /// The model that a `config.json` describes.
 pub fn checkpoint_config(settings: &Settings) -> Result<Architecture> {
     siglip::refuse_naflex(settings)?;
-    Ok(match find("architecture", &settings.require::<String>("model_type")?, CHECKPOINTS)? {
+    Ok(match family(&settings.require::<String>("model_type")?, CHECKPOINTS)? {
         Decoder(read) => Architecture::Decoder(read(settings.clone())?.into()),
         Encoder(read) => Architecture::Encoder(read(settings.clone())?),
         FromCheckpoint::Whisper => Architecture::Whisper(whisper::Config::read(settings.clone())?),
@@ -84,8 +84,17 @@ pub fn gguf_config(metadata: &Settings, store: &mut Store) -> Result<Config> {
     let architecture: String = metadata.require("general.architecture")?;
     let settings = metadata.under(&format!("{architecture}."));
     let drafts = shared::draft_layers(&settings)?;
-    let config = find("architecture", &architecture, GGUFS)?(settings, store)?;
+    let config = family(&architecture, GGUFS)?(settings, store)?;
     let (names, first) = (Names::gguf(), config.layers.len());
     store.retain(|name| names.layer_of(name).is_none_or(|layer| !(first..first + drafts).contains(&layer)));
     Ok(config)
+}
+
+/// It suggests no near name, since a family that is spelt alike computes something else.
+fn family<T: Copy>(name: &str, known: &[(&str, T)]) -> Result<T> {
+    let found = known.iter().find(|(other, _)| *other == name).map(|&(_, reader)| reader);
+    found.ok_or_else(|| {
+        let names = Vec::from_iter(known.iter().map(|(name, _)| *name)).join(", ");
+        error!(Unsupported, "unknown architecture '{name:.200}'; frit implements {names}")
+    })
 }

@@ -88,7 +88,13 @@ impl Hub {
         let downloader = Downloader::new(self, id, progress)?;
         let revision = id.revision.as_deref().unwrap_or("main");
         let require = |file: &str, revision: &str| {
-            let missing = || error!(NotFound, "the Hugging Face Hub has no {file} in {id} at revision {revision}");
+            let hint = match file {
+                CONFIG => "; name a GGUF or ONNX file in it as owner/name/FILE",
+                WEIGHTS => "; frit reads only safetensors weights, or a GGUF or ONNX file named as owner/name/FILE",
+                _ => "",
+            };
+            let missing =
+                || error!(NotFound, "the Hugging Face Hub has no {file} in {id} at revision {revision}{hint}");
             downloader.get(file, revision)?.ok_or_else(missing)
         };
         let first = parts.map_or(if need == Need::Model { CONFIG } else { TOKENIZER }, |parts| &parts[0]);

@@ -79,6 +79,7 @@ fn settings_that_are_wrong_or_not_implemented_are_named() {
     let (model, parameters) = (Llama::default(), Llama::default().parameters());
     for (changes, kind, words) in [
         (json!({"model_type": "mamba"}), Unsupported, "unknown architecture 'mamba'"),
+        (json!({"model_type": "llama5"}), Unsupported, "'llama5'; frit implements"),
         (json!({"hidden_act": "relu2"}), Unsupported, "hidden_act"),
         (json!({"rope_scaling": {"type": "dynamic", "factor": 2.0}}), Unsupported, "'dynamic'"),
         (json!({"rope_parameters": {"partial_rotary_factor": 0.5}}), Unsupported, "partial_rotary_factor"),

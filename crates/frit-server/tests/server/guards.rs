@@ -9,6 +9,7 @@ fn a_model_is_known_only_by_its_name() {
     assert_eq!(server.get("/v1/models", &[]).json()["data"][0], server.get("/v1/models/tiny", &[]).json());
     let reply = server.post(CHAT, &chat(json!({"model": server.folder.path().join("tiny")})));
     assert_eq!(reply.refuses(404, "tiny, long")["code"], "model_not_found");
+    server.post("/v1/audio/speech", &json!({"input": "a"})).refuses(400, "none of the server's models can speak");
     server.get("/v1/models/%ff", &[]).refuses(400, "model");
 }
 
@@ -16,8 +17,8 @@ fn a_model_is_known_only_by_its_name() {
 fn every_refusal_has_openais_shape_and_is_counted() {
     let server = Running::new(ServerOptions { max_body: 1000, ..ServerOptions::default() });
     let post = |kind, body: &str| Reply::read(server.send(&format!("POST {CHAT}"), &[kind], body));
-    server.get("/v2/anything", &[]).refuses(404, "/v2/anything");
-    server.get(CHAT, &[]).refuses(405, "GET");
+    server.get("/v2/anything", &[]).refuses(404, "/v2/anything; the base URL ends in /v1");
+    server.get(CHAT, &[]).refuses(405, "does not take GET");
     post("Content-Type: text/plain", "{}").refuses(415, "application/json");
     post(JSON, &" ".repeat(20_000_000)).refuses(413, "1000");
     for body in ["", "{", "[]", &"[".repeat(900)] {

@@ -70,7 +70,7 @@ fn bad_uploads_are_refused() {
     }
     upload(&server, "", b"these are only some words, and no sound").refuses(400, "'file': not audio");
     upload(&server, "", &file[..9000]).refuses(400, "cut short");
-    upload(&server, "", &siren(2)).refuses(413, "40000 bytes");
+    upload(&server, "", &siren(2)).refuses(413, "40000 bytes (--max-upload)");
     server.post(TRANSCRIPTIONS, &json!({})).refuses(415, "multipart/form-data");
     let form = |body| {
         Reply::read(server.send(
@@ -115,7 +115,7 @@ fn speech_is_the_librarys() {
     assert_eq!(say(json!({"response_format": "pcm"})).len(), (usual.len() - 44) * 24 / 16);
 
     for (changes, cause) in [
-        (json!({"response_format": "mp3"}), "`wav` or `pcm`"),
+        (json!({"response_format": "mp3"}), "only wav and pcm, not mp3"),
         (json!({"voice": "nobody"}), "nobody"),
         (json!({"speed": 5}), "'speed'"),
         (json!({"input": " "}), "nothing to say"),

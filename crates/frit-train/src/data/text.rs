@@ -1,5 +1,6 @@
 //! Files of chats and of text, to tokens.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use frit_base::{Context, Progress, ProgressUnit, Result, bail, ensure, error, files};
@@ -70,7 +71,13 @@ impl Sequences {
             sequence.extend(&reply, true);
             example.push(sequence);
         }
-        ensure!(!example.is_empty(), Input, "the chat has no reply of the assistant to learn from");
+        let roles = || Vec::from_iter(BTreeSet::from_iter(chat.messages.iter().map(|turn| &*turn.role))).join(", ");
+        ensure!(
+            !example.is_empty(),
+            Input,
+            "the chat has no reply of the assistant to learn from; its roles are {}",
+            roles()
+        );
         self.push(example)
     }
 
@@ -101,5 +108,7 @@ impl Sequences {
 fn parse(line: &str) -> Result<Value> {
     ensure!(line.len() <= MAX_LINE, Limit, "it is longer than the limit of {MAX_LINE} bytes");
     let describe = |cause: serde_json::Error| cause.to_string().replace("line 1 column", "column");
-    serde_json::from_str(line).map_err(|cause| error!(Format, "not one whole value of JSON: {}", describe(cause)))
+    serde_json::from_str(line).map_err(|cause| {
+        error!(Format, "not one whole value of JSON: {}; each line must be one example", describe(cause))
+    })
 }

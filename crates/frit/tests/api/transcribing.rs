@@ -95,6 +95,7 @@ fn what_a_model_cannot_do_is_refused() {
     cancel.cancel();
     for (options, part) in [
         (options().language("de"), "language 'de'"),
+        (options().language("english"), "give a code"),
         (options().translate(true), "cannot translate"),
         (options().beams(0), "from 1 to 64"),
     ] {
