@@ -10,8 +10,7 @@ use serde_json::{Value, json};
 
 use crate::arguments::{Engine, Global, Source, read_text};
 use crate::generating::{Generating, tool_choice};
-use crate::output;
-use crate::reply::Reply;
+use crate::{output, reply};
 
 /// Get one reply, or hold a conversation
 #[derive(clap::Args)]
@@ -88,7 +87,12 @@ impl Chat {
         }
         if self.show_prompt {
             let origin = &self.source.origin;
-            let prompt = Tokenizer::open(&origin.model, &origin.options()?)?.render(conversation)?;
+            let tokenizer = Tokenizer::open(&origin.model, &origin.options()?)?;
+            let prompt = tokenizer.render(&conversation)?;
+            let has_tools = !std::mem::take(&mut conversation.tools).is_empty();
+            if has_tools && tokenizer.render(conversation).is_ok_and(|without| without == prompt) {
+                output::note("warning: the model's chat template has no place for tools, so `chat` refuses them");
+            }
             return if global.json { output::line(json!(prompt)) } else { output::write(prompt) };
         }
         let mut options =
@@ -101,7 +105,7 @@ impl Chat {
             return converse(&model, conversation, images, &options, json);
         }
         conversation.messages.extend(converses.then(|| question(&mut images, "")));
-        Reply::show(model.chat(conversation, &options)?, json).map(drop)
+        reply::show(model.chat(conversation, &options)?, &options, json).map(drop)
     }
 }
 
@@ -177,10 +181,10 @@ fn converse(
         }
         let reply = model.chat(&conversation, options).and_then(|generation| {
             *under_way() = Some(generation.canceller());
-            Reply::show(generation, json)
+            reply::show(generation, options, json)
         });
         *under_way() = None;
-        match reply.map(Reply::into_message) {
+        match reply.map(reply::into_message) {
             Ok(message) => {
                 calls.extend(message.tool_calls.iter().cloned());
                 conversation.messages.push(message);
@@ -188,9 +192,9 @@ fn converse(
             // A turn that fails, such as one too long for the context, does not cost the conversation.
             Err(error) if interactive => {
                 output::note(format_args!("error: {error}"));
-                if error.kind() == frit::ErrorKind::Limit {
+                if error.kind() == frit::ErrorKind::ContextFull {
                     output::note(
-                        "Try a shorter message, or leave with Ctrl-D and start again with a larger --context.",
+                        "Try a shorter message, or leave with Ctrl-D and start again with a larger --context or --cache-memory.",
                     );
                 }
                 images.extend(conversation.messages.pop().into_iter().flat_map(|it| it.images).map(|(_, image)| image));

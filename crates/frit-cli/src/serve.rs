@@ -8,7 +8,7 @@ use frit_base::{Context, ensure, error};
 use frit_server::{Server, ServerOptions, Shortened};
 use serde_json::json;
 
-use crate::arguments::{Adapting, Global, Loading};
+use crate::arguments::{Adapting, Global, Loading, note_shortening, parse_size, wanted_context};
 use crate::secret::Secret;
 use crate::{output, progress};
 
@@ -34,7 +34,7 @@ pub struct Serve {
 #[command(next_help_heading = "Each language model")]
 struct Language {
     /// The most memory for the state of its sequences, running and cached
-    #[arg(long, value_name = "BYTES", default_value = "2GB", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "BYTES", default_value = "2GB", value_parser = parse_size)]
     cache_memory: u64,
     /// The most sequences in a step; others wait [default: 32]
     #[arg(long, value_name = "N")]
@@ -44,7 +44,7 @@ struct Language {
     draft: Option<PathBuf>,
     /// Guess no tokens ahead, unless a request asks for it
     #[arg(long, conflicts_with = "draft")]
-    no_speculation: bool,
+    no_speculate: bool,
     /// Keep a saved prompt in the cache of the model that saved it; may be repeated
     #[arg(long, value_name = "FILE")]
     restore: Vec<PathBuf>,
@@ -69,13 +69,13 @@ struct Network {
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
     /// The largest body of a request [default: 8MB]
-    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
     max_body: Option<u64>,
     /// The most bytes in all the bodies that are being read or used [default: 32MB]
-    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
-    max_bodies: Option<u64>,
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
+    max_body_memory: Option<u64>,
     /// The largest upload of a recording; four times as much may be held at once [default: 32MB]
-    #[arg(long, value_name = "BYTES", value_parser = |text: &str| parse_size::parse_size(text))]
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
     max_upload: Option<u64>,
     /// The most replies that are under way or waiting, for each model [default: 256]
     #[arg(long, value_name = "N")]
@@ -89,7 +89,7 @@ impl Serve {
     pub fn run(self, global: &Global) -> Result<()> {
         frit_base::allocator::return_large_allocations();
         let Network { host, port, .. } = &self.network;
-        let mut options = ServerOptions { speculate: !self.language.no_speculation, ..self.network.options()? };
+        let mut options = ServerOptions { speculate: !self.language.no_speculate, ..self.network.options()? };
         // A port that is taken shows before the models load.
         let listener = TcpListener::bind((host.trim_matches(['[', ']']), *port))
             .at(|| format!("cannot listen on {host}:{port}"))?;
@@ -131,8 +131,7 @@ impl Serve {
     fn open(&self, source: &Path, global: &Global, is_first: bool) -> Result<(Model, Option<Shortened>)> {
         let open = |options: &_| if is_first { global.open(source, options) } else { Model::open(source, options) };
         let mut options = self.options(source, global)?;
-        let entries = frit::inspect(source, &options)?.entries;
-        let Some(entry) = entries.iter().find(|entry| entry.name == "generate" && entry.program.is_none()) else {
+        let Some(context) = wanted_context(source, &options)? else {
             (options.kv, options.context) = (None, None);
             return Ok((open(&options)?, None));
         };
@@ -140,14 +139,8 @@ impl Serve {
         (options.draft, options.max_batch) = (draft.clone(), max_batch.map(usize::from));
         options.cache_memory = Some(*cache_memory);
         let model = open(&options)?;
-        let cut = model.context().zip(options.context.or(entry.context)).filter(|(fits, wanted)| fits < wanted);
-        if let Some((fits, wanted)) = cut {
-            let (source, memory) = (source.display(), output::amount(*cache_memory, "B"));
-            output::note(format_args!(
-                "note: {source} has a context of {fits} tokens, not {wanted}, to fit a --cache-memory of {memory}"
-            ));
-        }
-        Ok((model, cut.map(|(_, context)| Shortened { context, cache_memory: *cache_memory })))
+        let is_shortened = note_shortening(source, &model, context, *cache_memory);
+        Ok((model, is_shortened.then_some(Shortened { context, cache_memory: *cache_memory })))
     }
 }
 
@@ -169,7 +162,7 @@ impl Network {
             origins: self.allow_origin.clone(),
             hosts: self.allow_host.iter().chain(Some(&self.host).filter(|host| !host.contains(':'))).cloned().collect(),
             max_body: self.max_body.map_or(usual.max_body, size),
-            max_bodies: self.max_bodies.map_or(usual.max_bodies, size),
+            max_body_memory: self.max_body_memory.map_or(usual.max_body_memory, size),
             max_upload: self.max_upload.map_or(usual.max_upload, size),
             max_queue: self.max_queue.map_or(usual.max_queue, u16::from),
             client_timeout: self

@@ -19,6 +19,7 @@
 mod backend;
 mod bindings;
 mod builder;
+pub mod checks;
 mod compose;
 mod custom;
 mod decompose;
@@ -48,6 +49,7 @@ pub use custom::{Attributes, Custom, CustomOp, GradientCall, KernelCall};
 pub use dim::{Dim, Name};
 pub use dtype::{DType, Element};
 pub use function::{Function, Id, Node};
+pub use half::{bf16, f16};
 pub use interpreter::{Interpreter, Reference, evaluate};
 pub use kinds::{Binary, Reduction, Unary};
 pub use op::{Attention, Member, Op};

@@ -52,7 +52,8 @@ impl Served {
     /// Blames the cache's limit for a prompt that only it keeps out.
     pub fn refusal(&self, error: Error) -> Failure {
         let message = error.to_string();
-        let tokens = message.split_once(" tokens, but the context holds").filter(|_| error.kind() == ErrorKind::Limit);
+        let tokens =
+            message.split_once(" tokens, but the context holds").filter(|_| error.kind() == ErrorKind::ContextFull);
         match (tokens.and_then(|(start, _)| start.rsplit(' ').next()?.parse::<usize>().ok()), self.shortened) {
             (Some(tokens), Some(Shortened { context, cache_memory })) => {
                 let status = if tokens <= context { StatusCode::PAYLOAD_TOO_LARGE } else { StatusCode::BAD_REQUEST };
@@ -88,7 +89,7 @@ impl Models {
             if model.tasks() == ["run"] {
                 return Err(Error::new(
                     ErrorKind::Unsupported,
-                    format!("{name} takes only tensors, and no route does"),
+                    format!("{name} takes only tensors, so the server has no route for it"),
                 ));
             }
             let queue = Arc::new(Semaphore::new(max_queue));
@@ -117,7 +118,7 @@ impl Models {
     fn named(&self, name: &str) -> Outcome<&Arc<Served>> {
         self.iter().find(|served| served.name == name).ok_or_else(|| {
             let names = Vec::from_iter(self.iter().map(|served| &*served.name)).join(", ");
-            Failure::new(StatusCode::NOT_FOUND, format!("no model is called '{name}'; there is {names}"))
+            Failure::new(StatusCode::NOT_FOUND, format!("no model is called '{name}'; the server has {names}"))
                 .code("model_not_found")
         })
     }
@@ -126,6 +127,10 @@ impl Models {
     pub fn choose(&self, fields: &mut Fields, task: &str) -> Outcome<Arc<Served>> {
         let is_able = |served: &&Arc<Served>| served.model.tasks().contains(&task);
         let served = match Vec::from_iter(self.iter().filter(is_able))[..] {
+            [] => {
+                let none = || Failure::param("model", format_args!("none of the server's models can {task}"));
+                self.named(&fields.take::<String>("model")?.ok_or_else(none)?)?
+            }
             [only] => fields.take::<String>("model")?.map_or(Ok(only), |name| self.named(&name))?,
             _ => self.named(&fields.need::<String>("model")?)?,
         };

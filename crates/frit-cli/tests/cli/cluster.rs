@@ -9,9 +9,12 @@ fn a_plan_names_the_split_and_its_limit() {
     let plan = json(&mut folder.frit(&format!("plan tiny --machine {machine} --clients 8")));
     let layers = [0, 1].map(|rank| plan["ranks"][rank]["layers"].to_string());
     assert_eq!(layers, ["[0,1]", "[1,2]"]);
-    assert_eq!(plan["bottleneck"], "the compute of rank 0");
+    assert_eq!(plan["bottleneck"], serde_json::json!({"kind": "compute", "rank": 0}));
     let text = stdout(&mut folder.frit(&format!("plan tiny --machine {machine} --clients 8")));
-    assert!(text.ends_with(&format!("-n 2 frit serve MODEL --split {}\n", plan["split"].as_str().unwrap())), "{text}");
+    assert!(
+        text.ends_with(&format!("--bind-to none frit serve MODEL --split {}\n", plan["split"].as_str().unwrap())),
+        "{text}"
+    );
 
     let measured = json(&mut folder.frit("plan tiny --machine here -t 1"));
     assert!(["bandwidth", "compute"].iter().all(|rate| measured["ranks"][0][rate].as_f64() > Some(0.0)), "{measured}");
@@ -39,4 +42,9 @@ fn copies_that_cannot_work_together_say_so() {
     for arguments in ["generate tiny hello --max-tokens 2 --alone", "tokenize tiny hello"] {
         assert!(launched(arguments).status.success());
     }
+}
+
+#[test]
+fn a_command_of_one_rank_takes_no_split() {
+    crate::errors::assert_fails(&mut Folder::new().frit("inspect tiny --split 3,1"), &["takes no --split"]);
 }

@@ -28,10 +28,11 @@ fn a_prompt_is_saved_restored_and_baked() {
     }
     assert_eq!(run("generate it.frit abcdefg --max-tokens 1")["cached_tokens"], 5);
     assert!(stdout(&mut folder.frit("inspect it.frit")).contains(&format!("prefix        {tokens} tokens in")));
-    assert_eq!(run("inspect rules.prompt")["prefixes"][0]["cache"], "f16");
+    assert_eq!(run("inspect rules.prompt")["prefixes"][0]["kv"], "f16");
 
     let passed_over = folder.frit("generate it.frit a --kv f32 --max-tokens 1").assert().success();
     assert!(String::from_utf8_lossy(&passed_over.get_output().stderr).contains("passed over"));
+    assert!(passed_over.get_output().stderr.starts_with(b"warning: a baked prefix"));
     assert_fails(&mut folder.frit("chat tiny hi --quant q8_0 --restore rules.prompt"), &["rules.prompt", "another"]);
 
     run("save-prompt tiny --text abcdef -o sealed.prompt --password sesame");
@@ -71,6 +72,8 @@ fn each_format_shapes_the_text() {
     }
     let start = json(&mut folder.frit("generate tiny hi --format JSON --max-tokens 6"));
     assert!(serde_json::from_str::<Value>(start["text"].as_str().unwrap()).err().is_none_or(|cause| cause.is_eof()));
+    let cut = folder.frit("generate tiny hi --regex x{300} --max-tokens 2").assert().success();
+    cut.stderr("warning: the text ends here, and may not complete its format\n");
     write(folder.path("empty.txt"), "\r\n").unwrap();
     assert_fails(&mut folder.frit("chat tiny hi --system-file empty.txt"), &["empty.txt", "is empty"]);
     assert_fails(&mut folder.frit("chat tiny hi --schema grammar.gbnf"), &["grammar.gbnf", "not JSON"]);
@@ -80,7 +83,7 @@ fn each_format_shapes_the_text() {
 fn the_flags_reach_the_engine() {
     let folder = Folder::new();
     let run = |flags: &str| json(&mut folder.frit(&format!("generate tiny hello --max-tokens 6 {flags}")));
-    let greedy = run("--no-speculation");
+    let greedy = run("--no-speculate");
     assert_eq!((&greedy["finish"], &run("--draft tiny.gguf")["ids"]), (&json!("max_tokens"), &greedy["ids"]));
     assert_eq!(run("--logit-bias 77=100")["ids"], json!([77, 77, 77, 77, 77, 77]));
     for penalty in ["presence", "frequency"] {
@@ -94,8 +97,10 @@ fn the_flags_reach_the_engine() {
     assert_eq!((&first["top"][0]["id"], &first["top"][0]["logprob"]), (&greedy["ids"][0], &first["logprob"]));
 
     let long = format!("generate tiny {} --max-tokens 1 --cache-memory 200kB", "x".repeat(900));
-    assert_fails(&mut folder.frit(&long), &["900 tokens"]);
-    assert!(json(folder.frit(&long).arg("--truncate"))["prompt_ids"].as_array().unwrap().len() < 900);
+    let said = String::from_utf8(folder.frit(&long).assert().code(1).get_output().stderr.clone()).unwrap();
+    assert!(said.contains("not 1024, to fit a --cache-memory of 200 kB") && said.contains("900 tokens"), "{said}");
+    let cut = folder.frit(&long).args(["--truncate", "--json"]).unwrap().stdout;
+    assert!(serde_json::from_slice::<Value>(&cut).unwrap()["prompt_ids"].as_array().unwrap().len() < 900);
 }
 
 #[test]
@@ -103,7 +108,7 @@ fn flags_that_exclude_each_other_are_wrong_usage() {
     let folder = Folder::new();
     for arguments in [
         "chat tiny hi --regex a --format json",
-        "chat tiny hi --draft tiny --no-speculation",
+        "chat tiny hi --draft tiny --no-speculate",
         "generate tiny hi -i in.txt",
         "save-prompt tiny -o out",
         "save-prompt tiny -o out --text a --system b",

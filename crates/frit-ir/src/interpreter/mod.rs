@@ -8,7 +8,8 @@ mod state;
 
 use frit_base::{Buffer, Bytes, Context, Result, bail, ensure};
 
-use crate::step::{check_bias, check_conforms, check_lengths, check_stretches};
+use crate::checks::{check_bias, check_conforms, check_stretches};
+use crate::step::check_lengths;
 use crate::{Backend, Bindings, Executor, Function, Node, Op, State, Tensor, Type, View, Weight};
 
 /// Runs functions, and keeps their state.
@@ -151,7 +152,11 @@ fn whole(node: &Node, inputs: &[Weight], bindings: &Bindings) -> Result<Vec<Weig
 fn primitive(node: &Node, inputs: &[Weight], bindings: &Bindings) -> Result<Tensor> {
     let (dtype, mut shape) = (node.types[0].dtype, Vec::new());
     let count = bindings.shape(&node.types[0], &mut shape)? / dtype.size();
-    ensure!(Vec::<i128>::new().try_reserve(count).is_ok(), Limit, "out of memory for a result of the shape {shape:?}");
+    ensure!(
+        Vec::<i128>::new().try_reserve(count).is_ok(),
+        OutOfMemory,
+        "out of memory for a result of the shape {shape:?}"
+    );
     if let (Op::Gather { axis: 0 }, [Weight::Packed(table), indices]) = (&node.op, inputs) {
         return movement::look_up(table, &indices.to_tensor()?, &shape);
     }
