@@ -22,6 +22,10 @@
 //! No function here returns an error. A call that fails, as one with an unknown name does, ends the program, and the
 //! request fails with the cause.
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/programs.md")]
+struct Manual;
+
 mod cache;
 mod link;
 mod protocol;

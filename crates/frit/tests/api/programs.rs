@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use frit::{
-    Audio, BakeOptions, Batch, Conversation, EmbedOptions, ErrorKind, Finish, Format, GenerateOptions, Message, Model,
-    ModelOptions, Quant, Result, SpeakOptions, Tensor, Tensors, TranscribeOptions,
+    Audio, BakeOptions, Batch, Conversation, EmbedOptions, ErrorKind, Finish, GenerateOptions, Message, Model,
+    ModelOptions, Quant, ReplyFormat, Result, SpeakOptions, Tensor, Tensors, TranscribeOptions,
 };
 use frit_testing::models::{Bert, Llama, Variant};
 use frit_testing::programs::{floats, module, script};
@@ -214,7 +214,7 @@ fn an_option_is_heeded_or_refused() {
     assert_eq!(model.chat("hi", &options().beams(4)).unwrap().text().unwrap(), "4");
     for (options, cause) in [
         (options().truncate(true), "no option 'truncate'; it takes beams"),
-        (options().format(Format::Json), "format"),
+        (options().format(ReplyFormat::Json), "format"),
         (options().logprobs(1), "logprobs"),
     ] {
         assert_fails(model.chat("hi", &options), ErrorKind::Unsupported, cause);
