@@ -33,6 +33,10 @@ const (
 	ErrCancelled ErrorKind = 11
 	// ErrInternal: A fault in frit itself.
 	ErrInternal ErrorKind = 12
+	// ErrOutOfMemory: The system or a device refused memory.
+	ErrOutOfMemory ErrorKind = 13
+	// ErrContextFull: A prompt is longer than the model's context.
+	ErrContextFull ErrorKind = 14
 )
 
 var kindNames = [...]string{
@@ -48,6 +52,8 @@ var kindNames = [...]string{
 	"password",
 	"cancelled",
 	"internal",
+	"out of memory",
+	"context full",
 }
 
 // BakeOptions: How a model is baked.
@@ -71,8 +77,8 @@ type BakeOptions struct {
 	Calibrate []string `frit:"calibrate"`
 	// How many tokens a language model is calibrated on. The default is 16,384.
 	CalibrationTokens *int `frit:"calibration_tokens"`
-	// Leaves out the measurement of what quantizing to a type has lost. A budget is always measured.
-	SkipMeasuring *bool `frit:"skip_measuring"`
+	// Whether what quantizing to a type has lost is measured, as it is by default. A budget always is.
+	Measure *bool `frit:"measure"`
 	// What becomes of weights that arrive packed.
 	WeightsPolicy string `frit:"weights_policy"`
 	// What holds the result.
@@ -105,8 +111,8 @@ type BakeOptions struct {
 type ModelOptions struct {
 	// Where to run.
 	Device string `frit:"device"`
-	// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-	NoHostFallback *bool `frit:"no_host_fallback"`
+	// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+	HostFallback *bool `frit:"host_fallback"`
 	// How many threads to use. The default is one for each physical core that the process may use.
 	Threads *int `frit:"threads"`
 	// Quantizes the weights while loading. By default they stay as they are.
@@ -122,12 +128,15 @@ type ModelOptions struct {
 	CacheMemory *int `frit:"cache_memory"`
 	// The most sequences in one step. Others wait their turn. The default is 32.
 	MaxBatch *int `frit:"max_batch"`
+	// The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+	// default is 4 billion.
+	ProgramFuel *int `frit:"program_fuel"`
+	// The most bytes that a package's program may hold for one request. The default is 1 GiB.
+	ProgramMemory *int `frit:"program_memory"`
 	// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
 	SAE string `frit:"sae"`
 	// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-	Features *bool `frit:"features"`
-	// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
-	LazyTokenizer *bool `frit:"lazy_tokenizer"`
+	SAEOutput *bool `frit:"sae_output"`
 	// Opens a sealed file.
 	Password string `frit:"password"`
 	// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
@@ -141,12 +150,6 @@ type ModelOptions struct {
 // TrainOptions: How a model is trained. Unless they are set, there is a clip of 1, a short warm-up and a cosine over
 // all steps.
 type TrainOptions struct {
-	// Leaves out the default clip.
-	NoClip *bool `frit:"no_clip"`
-	// Leaves out the default warm-up.
-	NoWarmup *bool `frit:"no_warmup"`
-	// Leaves out the default warm-up and cosine.
-	ConstantRate *bool `frit:"constant_rate"`
 	// The number of updates. The default is three epochs, or 100 if that is more.
 	Steps *int `frit:"steps"`
 	// The examples in a batch. The default is 4 for a language model and 32 for any other, or all if there are fewer.
@@ -159,8 +162,8 @@ type TrainOptions struct {
 	ValidateEvery *int `frit:"validate_every"`
 	// Decides the examples that are held out, the order of the others, and the first values of new weights.
 	Seed *int `frit:"seed"`
-	// Takes the examples in the order of the file.
-	NoShuffle *bool `frit:"no_shuffle"`
+	// Whether the examples are shuffled, as they are by default, or taken in the order of the file.
+	Shuffle *bool `frit:"shuffle"`
 	// The most tokens that a language model reads of an example. The default is 512 for text and its own limit otherwise.
 	Context *int `frit:"context"`
 	// The default is the model's own output `loss`, or else cross-entropy for integers and squared error for floats.
@@ -201,14 +204,16 @@ type TrainOptions struct {
 	Epsilon *float64 `frit:"epsilon"`
 	// How strongly each update draws every trained weight to zero.
 	WeightDecay *float64 `frit:"weight_decay"`
-	// The greatest length of all gradients together. Longer ones are scaled down to it.
+	// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
 	Clip *float64 `frit:"clip"`
 	// The batches whose gradients are averaged for one update. The default is 1.
 	Accumulate *int `frit:"accumulate"`
 	// The updates over which the learning rate rises to its height.
 	Warmup *int `frit:"warmup"`
-	// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-	Cosine *int `frit:"cosine"`
+	// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+	Schedule string `frit:"schedule"`
+	// The number of updates, the warm-up included, after which a cosine has reached zero.
+	ScheduleSteps *int `frit:"schedule_steps"`
 	// Trains only the params that match one of these, in which `*` stands for any text and `?` for one character.
 	Train []string `frit:"train"`
 	// Leaves the params that match one of these as they are.
@@ -233,8 +238,8 @@ type ExportOptions struct {
 	Calibrate []string `frit:"calibrate"`
 	// Where to run.
 	Device string `frit:"device"`
-	// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-	NoHostFallback *bool `frit:"no_host_fallback"`
+	// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+	HostFallback *bool `frit:"host_fallback"`
 	// How many threads to use. The default is one for each physical core that the process may use.
 	Threads *int `frit:"threads"`
 	// Quantizes the weights while loading. By default they stay as they are.
@@ -250,12 +255,15 @@ type ExportOptions struct {
 	CacheMemory *int `frit:"cache_memory"`
 	// The most sequences in one step. Others wait their turn. The default is 32.
 	MaxBatch *int `frit:"max_batch"`
+	// The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+	// default is 4 billion.
+	ProgramFuel *int `frit:"program_fuel"`
+	// The most bytes that a package's program may hold for one request. The default is 1 GiB.
+	ProgramMemory *int `frit:"program_memory"`
 	// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
 	SAE string `frit:"sae"`
 	// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-	Features *bool `frit:"features"`
-	// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
-	LazyTokenizer *bool `frit:"lazy_tokenizer"`
+	SAEOutput *bool `frit:"sae_output"`
 	// Opens a sealed file.
 	Password string `frit:"password"`
 	// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
@@ -266,7 +274,7 @@ type ExportOptions struct {
 	Base string `frit:"base"`
 }
 
-// EmbedOptions: How texts are embedded. What is not set comes from the model.
+// EmbedOptions: How texts and images are embedded. What is not set comes from the model.
 type EmbedOptions struct {
 	// Reads only the start of a text that is too long, which is otherwise an error.
 	Truncate *bool `frit:"truncate"`
@@ -304,8 +312,8 @@ type TranscribeOptions struct {
 	Beams *int `frit:"beams"`
 	// Text that the speech seems to follow, which suggests spellings and a style.
 	Prompt string `frit:"prompt"`
-	// Asks the model for text alone, so that a short recording is one segment.
-	NoTimestamps *bool `frit:"no_timestamps"`
+	// Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment.
+	Timestamps *bool `frit:"timestamps"`
 }
 
 // SpeakOptions: How a text is spoken.
@@ -485,8 +493,8 @@ type Window struct {
 type SessionOptions struct {
 	// Where to run.
 	Device string `frit:"device"`
-	// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-	NoHostFallback *bool `frit:"no_host_fallback"`
+	// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+	HostFallback *bool `frit:"host_fallback"`
 	// How many threads to use. The default is one for each physical core that the process may use.
 	Threads *int `frit:"threads"`
 }
@@ -505,14 +513,16 @@ type TrainerOptions struct {
 	Epsilon *float64 `frit:"epsilon"`
 	// How strongly each update draws every trained weight to zero.
 	WeightDecay *float64 `frit:"weight_decay"`
-	// The greatest length of all gradients together. Longer ones are scaled down to it.
+	// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
 	Clip *float64 `frit:"clip"`
 	// The batches whose gradients are averaged for one update. The default is 1.
 	Accumulate *int `frit:"accumulate"`
 	// The updates over which the learning rate rises to its height.
 	Warmup *int `frit:"warmup"`
-	// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-	Cosine *int `frit:"cosine"`
+	// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+	Schedule string `frit:"schedule"`
+	// The number of updates, the warm-up included, after which a cosine has reached zero.
+	ScheduleSteps *int `frit:"schedule_steps"`
 	// Trains only the params that match one of these, in which `*` stands for any text and `?` for one character.
 	Train []string `frit:"train"`
 	// Leaves the params that match one of these as they are.
@@ -523,6 +533,26 @@ type TrainerOptions struct {
 	Threads *int `frit:"threads"`
 }
 
+// Fidelity: How close a model is to its source. A language model has the first six figures, and any other the last two.
+type Fidelity struct {
+	// How many predictions of the next token were compared.
+	Tokens *int `frit:"tokens"`
+	// Their mean Kullback-Leibler divergence from the source's, in nats.
+	MeanKL *float64 `frit:"mean_kl"`
+	// The divergence that 99 in 100 stay within.
+	P99KL *float64 `frit:"p99_kl"`
+	// The share of them that find the same token likeliest as the source does.
+	Top1Agreement *float64 `frit:"top1_agreement"`
+	// The model's perplexity on the text.
+	Perplexity *float64 `frit:"perplexity"`
+	// The source's.
+	SourcePerplexity *float64 `frit:"source_perplexity"`
+	// How many runs were compared.
+	Runs *int `frit:"runs"`
+	// The length of an output's error over that of the source's output, as a root mean square.
+	RelativeError *float64 `frit:"relative_error"`
+}
+
 // BakeReport: What a bake did.
 type BakeReport struct {
 	// The bytes in the file.
@@ -531,8 +561,8 @@ type BakeReport struct {
 	BytesBefore int `frit:"bytes_before"`
 	// Those in the result.
 	BytesAfter int `frit:"bytes_after"`
-	// What a lossy bake has lost, as JSON.
-	Fidelity *string `frit:"fidelity"`
+	// What a lossy bake has lost.
+	Fidelity *Fidelity `frit:"fidelity"`
 }
 
 // Validation: The result on the examples that are held out.
@@ -561,8 +591,6 @@ type TrainReport struct {
 type ExportReport struct {
 	// Each file.
 	Files []string `frit:"files"`
-	// The signatures, and the cost of C code, as the JSON of `frit export --json`.
-	Details string `frit:"details"`
 }
 
 // Segment: A part of a transcript, about a sentence long.
@@ -664,14 +692,20 @@ func Version() string {
 	return must[string]("frit.version")
 }
 
+// LoadPlugin: Loads a shared library whose providers read models that frit does not know. It runs with the process's
+// rights.
+func LoadPlugin(ctx context.Context, path string) error {
+	return do(ctx, "frit.load_plugin", path)
+}
+
 // Bake: Merges a model's graph and weights into one optimized file, which opens at once.
 func Bake(ctx context.Context, source string, output string, options *BakeOptions) (BakeReport, error) {
 	return call[BakeReport](ctx, "frit.bake", source, output, options)
 }
 
 // BakeGraph: Bakes a graph, with a value for each of its params.
-func BakeGraph(ctx context.Context, graph *Graph, weights map[string]*Tensor, output string, options *BakeOptions) (BakeReport, error) {
-	return call[BakeReport](ctx, "frit.bake_graph", graph, weights, output, options)
+func BakeGraph(ctx context.Context, graph *Graph, params map[string]*Tensor, output string, options *BakeOptions) (BakeReport, error) {
+	return call[BakeReport](ctx, "frit.bake_graph", graph, params, output, options)
 }
 
 // Verify: Checks every byte of a `.frit` file.
@@ -690,14 +724,14 @@ func ExportModel(ctx context.Context, source string, target string, output strin
 	return call[ExportReport](ctx, "frit.export_model", source, target, output, options)
 }
 
-// ReadTensors: The tensors of a safetensors file, which must not be written to while they are in use.
-func ReadTensors(ctx context.Context, path string) (map[string]*Tensor, error) {
-	return call[map[string]*Tensor](ctx, "frit.read_tensors", path)
+// ReadSafetensors: The tensors of a safetensors file, which must not be written to while they are in use.
+func ReadSafetensors(ctx context.Context, path string) (map[string]*Tensor, error) {
+	return call[map[string]*Tensor](ctx, "frit.read_safetensors", path)
 }
 
-// WriteTensors: Writes a safetensors file.
-func WriteTensors(ctx context.Context, path string, tensors map[string]*Tensor) error {
-	return do(ctx, "frit.write_tensors", path, tensors)
+// WriteSafetensors: Writes a safetensors file.
+func WriteSafetensors(ctx context.Context, path string, tensors map[string]*Tensor) error {
+	return do(ctx, "frit.write_safetensors", path, tensors)
 }
 
 // Model: A trained model, compiled and ready to run. Threads can share one.
@@ -754,8 +788,8 @@ func (model *Model) Embed(ctx context.Context, texts []string, options *EmbedOpt
 }
 
 // EmbedImages: The vector of each image file, as the rows of a tensor.
-func (model *Model) EmbedImages(ctx context.Context, files []string) (*Tensor, error) {
-	return call[*Tensor](ctx, "Model.embed_images", model, files)
+func (model *Model) EmbedImages(ctx context.Context, files []string, options *EmbedOptions) (*Tensor, error) {
+	return call[*Tensor](ctx, "Model.embed_images", model, files, options)
 }
 
 // Rerank: How well each text answers the query. A higher score is a better answer.
@@ -973,9 +1007,9 @@ func (graph *Graph) Output(name string, value *Value) error {
 	return do(context.Background(), "Graph.output", graph, name, value)
 }
 
-// Scope: Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none.
-func (graph *Graph) Scope(path *string) error {
-	return do(context.Background(), "Graph.scope", graph, path)
+// SetScope: Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none.
+func (graph *Graph) SetScope(path *string) error {
+	return do(context.Background(), "Graph.set_scope", graph, path)
 }
 
 // Check: Makes the checks that no single op shows, such as that names are unique.
@@ -1559,8 +1593,8 @@ func (trainer *Trainer) Close() error {
 
 // NewTrainer: Starts from a copy of a value for each of the graph's params. The graph needs an output `loss` of one
 // `f32`.
-func NewTrainer(ctx context.Context, graph *Graph, weights map[string]*Tensor, options *TrainerOptions) (*Trainer, error) {
-	return call[*Trainer](ctx, "Trainer.new", graph, weights, options)
+func NewTrainer(ctx context.Context, graph *Graph, params map[string]*Tensor, options *TrainerOptions) (*Trainer, error) {
+	return call[*Trainer](ctx, "Trainer.new", graph, params, options)
 }
 
 // Step: Learns from one batch, which has a value for each of the graph's inputs.

@@ -39,6 +39,12 @@ public enum ErrorKind
 
     /// <summary>A fault in frit itself.</summary>
     Internal = 12,
+
+    /// <summary>The system or a device refused memory.</summary>
+    OutOfMemory = 13,
+
+    /// <summary>A prompt is longer than the model's context.</summary>
+    ContextFull = 14,
 }
 
 /// <summary>The functions that belong to no object.</summary>
@@ -48,13 +54,18 @@ public static class Functions
     public static string Version() =>
         (string)Items.Call("frit.version", [])!;
 
+    /// <summary>Loads a shared library whose providers read models that frit does not know. It runs with the process's
+    /// rights.</summary>
+    public static void LoadPlugin(string path, CancellationToken cancellation = default) =>
+        Items.Call("frit.load_plugin", [path], cancellation);
+
     /// <summary>Merges a model's graph and weights into one optimized file, which opens at once.</summary>
     public static BakeReport Bake(string source, string output, BakeOptions? options = null, CancellationToken cancellation = default) =>
         new BakeReport((Fields)Items.Call("frit.bake", [source, output, options], cancellation)!);
 
     /// <summary>Bakes a graph, with a value for each of its params.</summary>
-    public static BakeReport BakeGraph(Graph graph, IEnumerable<KeyValuePair<string, Tensor>> weights, string output, BakeOptions? options = null, CancellationToken cancellation = default) =>
-        new BakeReport((Fields)Items.Call("frit.bake_graph", [graph, Items.Entries(weights), output, options], cancellation)!);
+    public static BakeReport BakeGraph(Graph graph, IEnumerable<KeyValuePair<string, Tensor>> params, string output, BakeOptions? options = null, CancellationToken cancellation = default) =>
+        new BakeReport((Fields)Items.Call("frit.bake_graph", [graph, Items.Entries(params), output, options], cancellation)!);
 
     /// <summary>Checks every byte of a <c>.frit</c> file.</summary>
     public static void Verify(string path, ModelOptions? options = null, CancellationToken cancellation = default) =>
@@ -70,12 +81,12 @@ public static class Functions
         new ExportReport((Fields)Items.Call("frit.export_model", [source, target, output, options], cancellation)!);
 
     /// <summary>The tensors of a safetensors file, which must not be written to while they are in use.</summary>
-    public static IReadOnlyDictionary<string, Tensor> ReadTensors(string path, CancellationToken cancellation = default) =>
-        Items.Map(Items.Call("frit.read_tensors", [path], cancellation), it0 => new Tensor((Handle)it0!));
+    public static IReadOnlyDictionary<string, Tensor> ReadSafetensors(string path, CancellationToken cancellation = default) =>
+        Items.Map(Items.Call("frit.read_safetensors", [path], cancellation), it0 => new Tensor((Handle)it0!));
 
     /// <summary>Writes a safetensors file.</summary>
-    public static void WriteTensors(string path, IEnumerable<KeyValuePair<string, Tensor>> tensors, CancellationToken cancellation = default) =>
-        Items.Call("frit.write_tensors", [path, Items.Entries(tensors)], cancellation);
+    public static void WriteSafetensors(string path, IEnumerable<KeyValuePair<string, Tensor>> tensors, CancellationToken cancellation = default) =>
+        Items.Call("frit.write_safetensors", [path, Items.Entries(tensors)], cancellation);
 }
 
 /// <summary>A trained model, compiled and ready to run. Threads can share one.</summary>
@@ -117,8 +128,8 @@ public sealed partial class Model : NativeObject
         new Tensor((Handle)Items.Call("Model.embed", [this, texts, options], cancellation)!);
 
     /// <summary>The vector of each image file, as the rows of a tensor.</summary>
-    public Tensor EmbedImages(IEnumerable<string> files, CancellationToken cancellation = default) =>
-        new Tensor((Handle)Items.Call("Model.embed_images", [this, files], cancellation)!);
+    public Tensor EmbedImages(IEnumerable<string> files, EmbedOptions? options = null, CancellationToken cancellation = default) =>
+        new Tensor((Handle)Items.Call("Model.embed_images", [this, files, options], cancellation)!);
 
     /// <summary>How well each text answers the query. A higher score is a better answer.</summary>
     public IReadOnlyList<double> Rerank(string query, IEnumerable<string> texts, RerankOptions? options = null, CancellationToken cancellation = default) =>
@@ -287,8 +298,8 @@ public sealed partial class Graph : NativeObject
 
     /// <summary>Puts the ops from here on in a part of the model, such as <c>layer0/attention</c>, or in
     /// none.</summary>
-    public void Scope(string? path = null) =>
-        Items.Call("Graph.scope", [this, path]);
+    public void SetScope(string? path = null) =>
+        Items.Call("Graph.set_scope", [this, path]);
 
     /// <summary>Makes the checks that no single op shows, such as that names are unique.</summary>
     public void Check() =>
@@ -765,8 +776,8 @@ public sealed partial class Trainer : NativeObject
 
     /// <summary>Starts from a copy of a value for each of the graph's params. The graph needs an output <c>loss</c> of
     /// one <c>f32</c>.</summary>
-    public Trainer(Graph graph, IEnumerable<KeyValuePair<string, Tensor>> weights, TrainerOptions? options = null, CancellationToken cancellation = default)
-        : this((Handle)Items.Call("Trainer.new", [graph, Items.Entries(weights), options], cancellation)!) { }
+    public Trainer(Graph graph, IEnumerable<KeyValuePair<string, Tensor>> params, TrainerOptions? options = null, CancellationToken cancellation = default)
+        : this((Handle)Items.Call("Trainer.new", [graph, Items.Entries(params), options], cancellation)!) { }
 
     /// <summary>Learns from one batch, which has a value for each of the graph's inputs.</summary>
     public Step Step(IEnumerable<KeyValuePair<string, Tensor>> batch, CancellationToken cancellation = default) =>
@@ -792,6 +803,47 @@ public sealed partial class Trainer : NativeObject
         Items.Call("Trainer.resume", [this, path], cancellation);
 }
 
+/// <summary>How close a model is to its source. A language model has the first six figures, and any other the last
+/// two.</summary>
+public sealed record Fidelity
+{
+    internal Fidelity(Fields fields)
+    {
+        Tokens = Items.Optional<long?>(fields["tokens"], it0 => (long)it0!);
+        MeanKl = Items.Optional<double?>(fields["mean_kl"], it0 => (double)it0!);
+        P99Kl = Items.Optional<double?>(fields["p99_kl"], it0 => (double)it0!);
+        Top1Agreement = Items.Optional<double?>(fields["top1_agreement"], it0 => (double)it0!);
+        Perplexity = Items.Optional<double?>(fields["perplexity"], it0 => (double)it0!);
+        SourcePerplexity = Items.Optional<double?>(fields["source_perplexity"], it0 => (double)it0!);
+        Runs = Items.Optional<long?>(fields["runs"], it0 => (long)it0!);
+        RelativeError = Items.Optional<double?>(fields["relative_error"], it0 => (double)it0!);
+    }
+
+    /// <summary>How many predictions of the next token were compared.</summary>
+    public long? Tokens { get; }
+
+    /// <summary>Their mean Kullback-Leibler divergence from the source's, in nats.</summary>
+    public double? MeanKl { get; }
+
+    /// <summary>The divergence that 99 in 100 stay within.</summary>
+    public double? P99Kl { get; }
+
+    /// <summary>The share of them that find the same token likeliest as the source does.</summary>
+    public double? Top1Agreement { get; }
+
+    /// <summary>The model's perplexity on the text.</summary>
+    public double? Perplexity { get; }
+
+    /// <summary>The source's.</summary>
+    public double? SourcePerplexity { get; }
+
+    /// <summary>How many runs were compared.</summary>
+    public long? Runs { get; }
+
+    /// <summary>The length of an output's error over that of the source's output, as a root mean square.</summary>
+    public double? RelativeError { get; }
+}
+
 /// <summary>What a bake did.</summary>
 public sealed record BakeReport
 {
@@ -800,7 +852,7 @@ public sealed record BakeReport
         FileSize = (long)fields["file_size"]!;
         BytesBefore = (long)fields["bytes_before"]!;
         BytesAfter = (long)fields["bytes_after"]!;
-        Fidelity = Items.Optional<string?>(fields["fidelity"], it0 => (string)it0!);
+        Fidelity = Items.Optional<Fidelity?>(fields["fidelity"], it0 => new Fidelity((Fields)it0!));
     }
 
     /// <summary>The bytes in the file.</summary>
@@ -812,8 +864,8 @@ public sealed record BakeReport
     /// <summary>Those in the result.</summary>
     public long BytesAfter { get; }
 
-    /// <summary>What a lossy bake has lost, as JSON.</summary>
-    public string? Fidelity { get; }
+    /// <summary>What a lossy bake has lost.</summary>
+    public Fidelity? Fidelity { get; }
 }
 
 /// <summary>The result on the examples that are held out.</summary>
@@ -866,14 +918,10 @@ public sealed record ExportReport
     internal ExportReport(Fields fields)
     {
         Files = Items.List(fields["files"], it0 => (string)it0!);
-        Details = (string)fields["details"]!;
     }
 
     /// <summary>Each file.</summary>
     public IReadOnlyList<string> Files { get; }
-
-    /// <summary>The signatures, and the cost of C code, as the JSON of <c>frit export --json</c>.</summary>
-    public string Details { get; }
 }
 
 /// <summary>A part of a transcript, about a sentence long.</summary>
@@ -1097,9 +1145,9 @@ public sealed record BakeOptions : IOptions
     /// <summary>How many tokens a language model is calibrated on. The default is 16,384.</summary>
     public long? CalibrationTokens { get; init; }
 
-    /// <summary>Leaves out the measurement of what quantizing to a type has lost. A budget is always
-    /// measured.</summary>
-    public bool? SkipMeasuring { get; init; }
+    /// <summary>Whether what quantizing to a type has lost is measured, as it is by default. A budget always
+    /// is.</summary>
+    public bool? Measure { get; init; }
 
     /// <summary>What becomes of weights that arrive packed.</summary>
     public string? WeightsPolicy { get; init; }
@@ -1155,7 +1203,7 @@ public sealed record BakeOptions : IOptions
         ["quant"] = Quant,
         ["calibrate"] = Calibrate,
         ["calibration_tokens"] = CalibrationTokens,
-        ["skip_measuring"] = SkipMeasuring,
+        ["measure"] = Measure,
         ["weights_policy"] = WeightsPolicy,
         ["container"] = Container,
         ["link_weights"] = LinkWeights,
@@ -1178,9 +1226,9 @@ public sealed record ModelOptions : IOptions
     /// <summary>Where to run.</summary>
     public string? Device { get; init; }
 
-    /// <summary>Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is
-    /// reported.</summary>
-    public bool? NoHostFallback { get; init; }
+    /// <summary>Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an
+    /// error.</summary>
+    public bool? HostFallback { get; init; }
 
     /// <summary>How many threads to use. The default is one for each physical core that the process may use.</summary>
     public long? Threads { get; init; }
@@ -1206,17 +1254,20 @@ public sealed record ModelOptions : IOptions
     /// <summary>The most sequences in one step. Others wait their turn. The default is 32.</summary>
     public long? MaxBatch { get; init; }
 
+    /// <summary>The work that a package's program may do without progress, in units of about one WebAssembly
+    /// instruction. The default is 4 billion.</summary>
+    public long? ProgramFuel { get; init; }
+
+    /// <summary>The most bytes that a package's program may hold for one request. The default is 1 GiB.</summary>
+    public long? ProgramMemory { get; init; }
+
     /// <summary>A sparse autoencoder that was trained on one of the model's values. The model runs on its
     /// reconstruction.</summary>
     public string? Sae { get; init; }
 
     /// <summary>Leaves that value as it is, and gives the autoencoder's <c>features</c> as one more output of a
     /// run.</summary>
-    public bool? Features { get; init; }
-
-    /// <summary>Reads the tokenizer at its first use, and not beside compiling. For callers that bring token
-    /// ids.</summary>
-    public bool? LazyTokenizer { get; init; }
+    public bool? SaeOutput { get; init; }
 
     /// <summary>Opens a sealed file.</summary>
     public string? Password { get; init; }
@@ -1236,7 +1287,7 @@ public sealed record ModelOptions : IOptions
     Fields IOptions.Fields => new()
     {
         ["device"] = Device,
-        ["no_host_fallback"] = NoHostFallback,
+        ["host_fallback"] = HostFallback,
         ["threads"] = Threads,
         ["quant"] = Quant,
         ["kv"] = Kv,
@@ -1244,9 +1295,10 @@ public sealed record ModelOptions : IOptions
         ["draft"] = Draft,
         ["cache_memory"] = CacheMemory,
         ["max_batch"] = MaxBatch,
+        ["program_fuel"] = ProgramFuel,
+        ["program_memory"] = ProgramMemory,
         ["sae"] = Sae,
-        ["features"] = Features,
-        ["lazy_tokenizer"] = LazyTokenizer,
+        ["sae_output"] = SaeOutput,
         ["password"] = Password,
         ["weights"] = Weights,
         ["adapters"] = Adapters,
@@ -1258,15 +1310,6 @@ public sealed record ModelOptions : IOptions
 /// steps.</summary>
 public sealed record TrainOptions : IOptions
 {
-    /// <summary>Leaves out the default clip.</summary>
-    public bool? NoClip { get; init; }
-
-    /// <summary>Leaves out the default warm-up.</summary>
-    public bool? NoWarmup { get; init; }
-
-    /// <summary>Leaves out the default warm-up and cosine.</summary>
-    public bool? ConstantRate { get; init; }
-
     /// <summary>The number of updates. The default is three epochs, or 100 if that is more.</summary>
     public long? Steps { get; init; }
 
@@ -1288,8 +1331,8 @@ public sealed record TrainOptions : IOptions
     /// weights.</summary>
     public long? Seed { get; init; }
 
-    /// <summary>Takes the examples in the order of the file.</summary>
-    public bool? NoShuffle { get; init; }
+    /// <summary>Whether the examples are shuffled, as they are by default, or taken in the order of the file.</summary>
+    public bool? Shuffle { get; init; }
 
     /// <summary>The most tokens that a language model reads of an example. The default is 512 for text and its own
     /// limit otherwise.</summary>
@@ -1354,7 +1397,8 @@ public sealed record TrainOptions : IOptions
     /// <summary>How strongly each update draws every trained weight to zero.</summary>
     public double? WeightDecay { get; init; }
 
-    /// <summary>The greatest length of all gradients together. Longer ones are scaled down to it.</summary>
+    /// <summary>The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows
+    /// any.</summary>
     public double? Clip { get; init; }
 
     /// <summary>The batches whose gradients are averaged for one update. The default is 1.</summary>
@@ -1363,9 +1407,12 @@ public sealed record TrainOptions : IOptions
     /// <summary>The updates over which the learning rate rises to its height.</summary>
     public long? Warmup { get; init; }
 
-    /// <summary>The number of updates, the warm-up included, after which half a cosine has taken the rate to
-    /// zero.</summary>
-    public long? Cosine { get; init; }
+    /// <summary>What the rate does after that: <c>constant</c>, which is a trainer's default, or
+    /// <c>cosine</c>.</summary>
+    public string? Schedule { get; init; }
+
+    /// <summary>The number of updates, the warm-up included, after which a cosine has reached zero.</summary>
+    public long? ScheduleSteps { get; init; }
 
     /// <summary>Trains only the params that match one of these, in which <c>*</c> stands for any text and <c>?</c> for
     /// one character.</summary>
@@ -1383,16 +1430,13 @@ public sealed record TrainOptions : IOptions
 
     Fields IOptions.Fields => new()
     {
-        ["no_clip"] = NoClip,
-        ["no_warmup"] = NoWarmup,
-        ["constant_rate"] = ConstantRate,
         ["steps"] = Steps,
         ["batch"] = Batch,
         ["more_data"] = MoreData,
         ["validation"] = Validation,
         ["validate_every"] = ValidateEvery,
         ["seed"] = Seed,
-        ["no_shuffle"] = NoShuffle,
+        ["shuffle"] = Shuffle,
         ["context"] = Context,
         ["loss"] = Loss,
         ["loss_on"] = LossOn,
@@ -1416,7 +1460,8 @@ public sealed record TrainOptions : IOptions
         ["clip"] = Clip,
         ["accumulate"] = Accumulate,
         ["warmup"] = Warmup,
-        ["cosine"] = Cosine,
+        ["schedule"] = Schedule,
+        ["schedule_steps"] = ScheduleSteps,
         ["train"] = Train,
         ["freeze"] = Freeze,
         ["recompute"] = Recompute,
@@ -1446,9 +1491,9 @@ public sealed record ExportOptions : IOptions
     /// <summary>Where to run.</summary>
     public string? Device { get; init; }
 
-    /// <summary>Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is
-    /// reported.</summary>
-    public bool? NoHostFallback { get; init; }
+    /// <summary>Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an
+    /// error.</summary>
+    public bool? HostFallback { get; init; }
 
     /// <summary>How many threads to use. The default is one for each physical core that the process may use.</summary>
     public long? Threads { get; init; }
@@ -1474,17 +1519,20 @@ public sealed record ExportOptions : IOptions
     /// <summary>The most sequences in one step. Others wait their turn. The default is 32.</summary>
     public long? MaxBatch { get; init; }
 
+    /// <summary>The work that a package's program may do without progress, in units of about one WebAssembly
+    /// instruction. The default is 4 billion.</summary>
+    public long? ProgramFuel { get; init; }
+
+    /// <summary>The most bytes that a package's program may hold for one request. The default is 1 GiB.</summary>
+    public long? ProgramMemory { get; init; }
+
     /// <summary>A sparse autoencoder that was trained on one of the model's values. The model runs on its
     /// reconstruction.</summary>
     public string? Sae { get; init; }
 
     /// <summary>Leaves that value as it is, and gives the autoencoder's <c>features</c> as one more output of a
     /// run.</summary>
-    public bool? Features { get; init; }
-
-    /// <summary>Reads the tokenizer at its first use, and not beside compiling. For callers that bring token
-    /// ids.</summary>
-    public bool? LazyTokenizer { get; init; }
+    public bool? SaeOutput { get; init; }
 
     /// <summary>Opens a sealed file.</summary>
     public string? Password { get; init; }
@@ -1509,7 +1557,7 @@ public sealed record ExportOptions : IOptions
         ["parameters"] = Parameters,
         ["calibrate"] = Calibrate,
         ["device"] = Device,
-        ["no_host_fallback"] = NoHostFallback,
+        ["host_fallback"] = HostFallback,
         ["threads"] = Threads,
         ["quant"] = Quant,
         ["kv"] = Kv,
@@ -1517,9 +1565,10 @@ public sealed record ExportOptions : IOptions
         ["draft"] = Draft,
         ["cache_memory"] = CacheMemory,
         ["max_batch"] = MaxBatch,
+        ["program_fuel"] = ProgramFuel,
+        ["program_memory"] = ProgramMemory,
         ["sae"] = Sae,
-        ["features"] = Features,
-        ["lazy_tokenizer"] = LazyTokenizer,
+        ["sae_output"] = SaeOutput,
         ["password"] = Password,
         ["weights"] = Weights,
         ["adapters"] = Adapters,
@@ -1527,7 +1576,7 @@ public sealed record ExportOptions : IOptions
     };
 }
 
-/// <summary>How texts are embedded. What is not set comes from the model.</summary>
+/// <summary>How texts and images are embedded. What is not set comes from the model.</summary>
 public sealed record EmbedOptions : IOptions
 {
     /// <summary>Reads only the start of a text that is too long, which is otherwise an error.</summary>
@@ -1599,8 +1648,9 @@ public sealed record TranscribeOptions : IOptions
     /// <summary>Text that the speech seems to follow, which suggests spellings and a style.</summary>
     public string? Prompt { get; init; }
 
-    /// <summary>Asks the model for text alone, so that a short recording is one segment.</summary>
-    public bool? NoTimestamps { get; init; }
+    /// <summary>Whether the model gives times, as it does by default. Without them the last 30 seconds are one
+    /// segment.</summary>
+    public bool? Timestamps { get; init; }
 
     Fields IOptions.Fields => new()
     {
@@ -1608,7 +1658,7 @@ public sealed record TranscribeOptions : IOptions
         ["translate"] = Translate,
         ["beams"] = Beams,
         ["prompt"] = Prompt,
-        ["no_timestamps"] = NoTimestamps,
+        ["timestamps"] = Timestamps,
     };
 }
 
@@ -1946,9 +1996,9 @@ public sealed record SessionOptions : IOptions
     /// <summary>Where to run.</summary>
     public string? Device { get; init; }
 
-    /// <summary>Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is
-    /// reported.</summary>
-    public bool? NoHostFallback { get; init; }
+    /// <summary>Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an
+    /// error.</summary>
+    public bool? HostFallback { get; init; }
 
     /// <summary>How many threads to use. The default is one for each physical core that the process may use.</summary>
     public long? Threads { get; init; }
@@ -1956,7 +2006,7 @@ public sealed record SessionOptions : IOptions
     Fields IOptions.Fields => new()
     {
         ["device"] = Device,
-        ["no_host_fallback"] = NoHostFallback,
+        ["host_fallback"] = HostFallback,
         ["threads"] = Threads,
     };
 }
@@ -1982,7 +2032,8 @@ public sealed record TrainerOptions : IOptions
     /// <summary>How strongly each update draws every trained weight to zero.</summary>
     public double? WeightDecay { get; init; }
 
-    /// <summary>The greatest length of all gradients together. Longer ones are scaled down to it.</summary>
+    /// <summary>The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows
+    /// any.</summary>
     public double? Clip { get; init; }
 
     /// <summary>The batches whose gradients are averaged for one update. The default is 1.</summary>
@@ -1991,9 +2042,12 @@ public sealed record TrainerOptions : IOptions
     /// <summary>The updates over which the learning rate rises to its height.</summary>
     public long? Warmup { get; init; }
 
-    /// <summary>The number of updates, the warm-up included, after which half a cosine has taken the rate to
-    /// zero.</summary>
-    public long? Cosine { get; init; }
+    /// <summary>What the rate does after that: <c>constant</c>, which is a trainer's default, or
+    /// <c>cosine</c>.</summary>
+    public string? Schedule { get; init; }
+
+    /// <summary>The number of updates, the warm-up included, after which a cosine has reached zero.</summary>
+    public long? ScheduleSteps { get; init; }
 
     /// <summary>Trains only the params that match one of these, in which <c>*</c> stands for any text and <c>?</c> for
     /// one character.</summary>
@@ -2020,7 +2074,8 @@ public sealed record TrainerOptions : IOptions
         ["clip"] = Clip,
         ["accumulate"] = Accumulate,
         ["warmup"] = Warmup,
-        ["cosine"] = Cosine,
+        ["schedule"] = Schedule,
+        ["schedule_steps"] = ScheduleSteps,
         ["train"] = Train,
         ["freeze"] = Freeze,
         ["recompute"] = Recompute,

@@ -32,8 +32,8 @@ export interface BakeOptions {
   calibrate?: ReadonlyArray<string> | undefined;
   /** How many tokens a language model is calibrated on. The default is 16,384. */
   calibrationTokens?: number | bigint | undefined;
-  /** Leaves out the measurement of what quantizing to a type has lost. A budget is always measured. */
-  skipMeasuring?: boolean | undefined;
+  /** Whether what quantizing to a type has lost is measured, as it is by default. A budget always is. */
+  measure?: boolean | undefined;
   /** What becomes of weights that arrive packed. */
   weightsPolicy?: string | undefined;
   /** What holds the result. */
@@ -66,8 +66,8 @@ export interface BakeOptions {
 export interface ModelOptions {
   /** Where to run. */
   device?: string | undefined;
-  /** Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported. */
-  noHostFallback?: boolean | undefined;
+  /** Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error. */
+  hostFallback?: boolean | undefined;
   /** How many threads to use. The default is one for each physical core that the process may use. */
   threads?: number | bigint | undefined;
   /** Quantizes the weights while loading. By default they stay as they are. */
@@ -87,12 +87,17 @@ export interface ModelOptions {
   cacheMemory?: number | bigint | undefined;
   /** The most sequences in one step. Others wait their turn. The default is 32. */
   maxBatch?: number | bigint | undefined;
+  /**
+   * The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+   * default is 4 billion.
+   */
+  programFuel?: number | bigint | undefined;
+  /** The most bytes that a package's program may hold for one request. The default is 1 GiB. */
+  programMemory?: number | bigint | undefined;
   /** A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction. */
   sae?: string | undefined;
   /** Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run. */
-  features?: boolean | undefined;
-  /** Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids. */
-  lazyTokenizer?: boolean | undefined;
+  saeOutput?: boolean | undefined;
   /** Opens a sealed file. */
   password?: string | undefined;
   /** The weights of a graph in text form: a safetensors file, or the model that it was printed from. */
@@ -107,12 +112,6 @@ export interface ModelOptions {
  * How a model is trained. Unless they are set, there is a clip of 1, a short warm-up and a cosine over all steps.
  */
 export interface TrainOptions {
-  /** Leaves out the default clip. */
-  noClip?: boolean | undefined;
-  /** Leaves out the default warm-up. */
-  noWarmup?: boolean | undefined;
-  /** Leaves out the default warm-up and cosine. */
-  constantRate?: boolean | undefined;
   /** The number of updates. The default is three epochs, or 100 if that is more. */
   steps?: number | bigint | undefined;
   /**
@@ -127,8 +126,8 @@ export interface TrainOptions {
   validateEvery?: number | bigint | undefined;
   /** Decides the examples that are held out, the order of the others, and the first values of new weights. */
   seed?: number | bigint | undefined;
-  /** Takes the examples in the order of the file. */
-  noShuffle?: boolean | undefined;
+  /** Whether the examples are shuffled, as they are by default, or taken in the order of the file. */
+  shuffle?: boolean | undefined;
   /**
    * The most tokens that a language model reads of an example. The default is 512 for text and its own limit otherwise.
    */
@@ -171,14 +170,16 @@ export interface TrainOptions {
   epsilon?: number | undefined;
   /** How strongly each update draws every trained weight to zero. */
   weightDecay?: number | undefined;
-  /** The greatest length of all gradients together. Longer ones are scaled down to it. */
+  /** The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any. */
   clip?: number | undefined;
   /** The batches whose gradients are averaged for one update. The default is 1. */
   accumulate?: number | bigint | undefined;
   /** The updates over which the learning rate rises to its height. */
   warmup?: number | bigint | undefined;
-  /** The number of updates, the warm-up included, after which half a cosine has taken the rate to zero. */
-  cosine?: number | bigint | undefined;
+  /** What the rate does after that: `constant`, which is a trainer's default, or `cosine`. */
+  schedule?: string | undefined;
+  /** The number of updates, the warm-up included, after which a cosine has reached zero. */
+  scheduleSteps?: number | bigint | undefined;
   /** Trains only the params that match one of these, in which `*` stands for any text and `?` for one character. */
   train?: ReadonlyArray<string> | undefined;
   /** Leaves the params that match one of these as they are. */
@@ -203,8 +204,8 @@ export interface ExportOptions {
   calibrate?: ReadonlyArray<string> | undefined;
   /** Where to run. */
   device?: string | undefined;
-  /** Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported. */
-  noHostFallback?: boolean | undefined;
+  /** Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error. */
+  hostFallback?: boolean | undefined;
   /** How many threads to use. The default is one for each physical core that the process may use. */
   threads?: number | bigint | undefined;
   /** Quantizes the weights while loading. By default they stay as they are. */
@@ -224,12 +225,17 @@ export interface ExportOptions {
   cacheMemory?: number | bigint | undefined;
   /** The most sequences in one step. Others wait their turn. The default is 32. */
   maxBatch?: number | bigint | undefined;
+  /**
+   * The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+   * default is 4 billion.
+   */
+  programFuel?: number | bigint | undefined;
+  /** The most bytes that a package's program may hold for one request. The default is 1 GiB. */
+  programMemory?: number | bigint | undefined;
   /** A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction. */
   sae?: string | undefined;
   /** Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run. */
-  features?: boolean | undefined;
-  /** Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids. */
-  lazyTokenizer?: boolean | undefined;
+  saeOutput?: boolean | undefined;
   /** Opens a sealed file. */
   password?: string | undefined;
   /** The weights of a graph in text form: a safetensors file, or the model that it was printed from. */
@@ -240,7 +246,7 @@ export interface ExportOptions {
   base?: string | undefined;
 }
 
-/** How texts are embedded. What is not set comes from the model. */
+/** How texts and images are embedded. What is not set comes from the model. */
 export interface EmbedOptions {
   /** Reads only the start of a text that is too long, which is otherwise an error. */
   truncate?: boolean | undefined;
@@ -278,8 +284,8 @@ export interface TranscribeOptions {
   beams?: number | bigint | undefined;
   /** Text that the speech seems to follow, which suggests spellings and a style. */
   prompt?: string | undefined;
-  /** Asks the model for text alone, so that a short recording is one segment. */
-  noTimestamps?: boolean | undefined;
+  /** Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment. */
+  timestamps?: boolean | undefined;
 }
 
 /** How a text is spoken. */
@@ -448,8 +454,8 @@ export interface Window {
 export interface SessionOptions {
   /** Where to run. */
   device?: string | undefined;
-  /** Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported. */
-  noHostFallback?: boolean | undefined;
+  /** Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error. */
+  hostFallback?: boolean | undefined;
   /** How many threads to use. The default is one for each physical core that the process may use. */
   threads?: number | bigint | undefined;
 }
@@ -468,14 +474,16 @@ export interface TrainerOptions {
   epsilon?: number | undefined;
   /** How strongly each update draws every trained weight to zero. */
   weightDecay?: number | undefined;
-  /** The greatest length of all gradients together. Longer ones are scaled down to it. */
+  /** The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any. */
   clip?: number | undefined;
   /** The batches whose gradients are averaged for one update. The default is 1. */
   accumulate?: number | bigint | undefined;
   /** The updates over which the learning rate rises to its height. */
   warmup?: number | bigint | undefined;
-  /** The number of updates, the warm-up included, after which half a cosine has taken the rate to zero. */
-  cosine?: number | bigint | undefined;
+  /** What the rate does after that: `constant`, which is a trainer's default, or `cosine`. */
+  schedule?: string | undefined;
+  /** The number of updates, the warm-up included, after which a cosine has reached zero. */
+  scheduleSteps?: number | bigint | undefined;
   /** Trains only the params that match one of these, in which `*` stands for any text and `?` for one character. */
   train?: ReadonlyArray<string> | undefined;
   /** Leaves the params that match one of these as they are. */
@@ -486,6 +494,37 @@ export interface TrainerOptions {
   threads?: number | bigint | undefined;
 }
 
+/** How close a model is to its source. A language model has the first six figures, and any other the last two. */
+export interface Fidelity {
+  /** How many predictions of the next token were compared. */
+  tokens: number | undefined;
+  /** Their mean Kullback-Leibler divergence from the source's, in nats. */
+  meanKl: number | undefined;
+  /** The divergence that 99 in 100 stay within. */
+  p99Kl: number | undefined;
+  /** The share of them that find the same token likeliest as the source does. */
+  top1Agreement: number | undefined;
+  /** The model's perplexity on the text. */
+  perplexity: number | undefined;
+  /** The source's. */
+  sourcePerplexity: number | undefined;
+  /** How many runs were compared. */
+  runs: number | undefined;
+  /** The length of an output's error over that of the source's output, as a root mean square. */
+  relativeError: number | undefined;
+}
+
+const toFidelity = (it: any): Fidelity => ({
+  tokens: it.tokens,
+  meanKl: it.mean_kl,
+  p99Kl: it.p99_kl,
+  top1Agreement: it.top1_agreement,
+  perplexity: it.perplexity,
+  sourcePerplexity: it.source_perplexity,
+  runs: it.runs,
+  relativeError: it.relative_error,
+});
+
 /** What a bake did. */
 export interface BakeReport {
   /** The bytes in the file. */
@@ -494,15 +533,15 @@ export interface BakeReport {
   bytesBefore: number;
   /** Those in the result. */
   bytesAfter: number;
-  /** What a lossy bake has lost, as JSON. */
-  fidelity: string | undefined;
+  /** What a lossy bake has lost. */
+  fidelity: Fidelity | undefined;
 }
 
 const toBakeReport = (it: any): BakeReport => ({
   fileSize: it.file_size,
   bytesBefore: it.bytes_before,
   bytesAfter: it.bytes_after,
-  fidelity: it.fidelity,
+  fidelity: ((it: any) => (it === undefined ? it : toFidelity(it)))(it.fidelity),
 });
 
 /** The result on the examples that are held out. */
@@ -544,13 +583,10 @@ const toTrainReport = (it: any): TrainReport => ({
 export interface ExportReport {
   /** Each file. */
   files: Array<string>;
-  /** The signatures, and the cost of C code, as the JSON of `frit export --json`. */
-  details: string;
 }
 
 const toExportReport = (it: any): ExportReport => ({
   files: it.files,
-  details: it.details,
 });
 
 /** A part of a transcript, about a sentence long. */
@@ -707,14 +743,19 @@ export function version(): string {
   return call("frit.version", []);
 }
 
+/** Loads a shared library whose providers read models that frit does not know. It runs with the process's rights. */
+export async function loadPlugin(path: string, options?: Abortable): Promise<void> {
+  return await start("frit.load_plugin", [path], options);
+}
+
 /** Merges a model's graph and weights into one optimized file, which opens at once. */
 export async function bake(source: string, output: string, options?: BakeOptions & Abortable): Promise<BakeReport> {
   return toBakeReport(await start("frit.bake", [source, output], options));
 }
 
 /** Bakes a graph, with a value for each of its params. */
-export async function bakeGraph(graph: Graph, weights: Readonly<Record<string, Tensor>>, output: string, options?: BakeOptions & Abortable): Promise<BakeReport> {
-  return toBakeReport(await start("frit.bake_graph", [graph, weights, output], options));
+export async function bakeGraph(graph: Graph, params: Readonly<Record<string, Tensor>>, output: string, options?: BakeOptions & Abortable): Promise<BakeReport> {
+  return toBakeReport(await start("frit.bake_graph", [graph, params, output], options));
 }
 
 /** Checks every byte of a `.frit` file. */
@@ -735,13 +776,13 @@ export async function exportModel(source: string, target: string, output: string
 }
 
 /** The tensors of a safetensors file, which must not be written to while they are in use. */
-export async function readTensors(path: string, options?: Abortable): Promise<Record<string, Tensor>> {
-  return await start("frit.read_tensors", [path], options);
+export async function readSafetensors(path: string, options?: Abortable): Promise<Record<string, Tensor>> {
+  return await start("frit.read_safetensors", [path], options);
 }
 
 /** Writes a safetensors file. */
-export async function writeTensors(path: string, tensors: Readonly<Record<string, Tensor>>, options?: Abortable): Promise<void> {
-  return await start("frit.write_tensors", [path, tensors], options);
+export async function writeSafetensors(path: string, tensors: Readonly<Record<string, Tensor>>, options?: Abortable): Promise<void> {
+  return await start("frit.write_safetensors", [path, tensors], options);
 }
 
 /** A trained model, compiled and ready to run. Threads can share one. */
@@ -789,7 +830,7 @@ export class Model extends NativeObject {
   }
 
   /** The vector of each image file, as the rows of a tensor. */
-  async embedImages(files: ReadonlyArray<string>, options?: Abortable): Promise<Tensor> {
+  async embedImages(files: ReadonlyArray<string>, options?: EmbedOptions & Abortable): Promise<Tensor> {
     return await start("Model.embed_images", [this, files], options);
   }
 
@@ -965,8 +1006,8 @@ export class Graph extends NativeObject {
   }
 
   /** Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none. */
-  scope(path?: string | undefined): void {
-    return call("Graph.scope", [this, path]);
+  setScope(path?: string | undefined): void {
+    return call("Graph.set_scope", [this, path]);
   }
 
   /** Makes the checks that no single op shows, such as that names are unique. */
@@ -1534,8 +1575,8 @@ export class Session extends NativeObject {
 /** Moves the params of a graph so that its output `loss` falls. */
 export class Trainer extends NativeObject {
   /** Starts from a copy of a value for each of the graph's params. The graph needs an output `loss` of one `f32`. */
-  static async create(graph: Graph, weights: Readonly<Record<string, Tensor>>, options?: TrainerOptions & Abortable): Promise<Trainer> {
-    return await start("Trainer.new", [graph, weights], options);
+  static async create(graph: Graph, params: Readonly<Record<string, Tensor>>, options?: TrainerOptions & Abortable): Promise<Trainer> {
+    return await start("Trainer.new", [graph, params], options);
   }
 
   /** Learns from one batch, which has a value for each of the graph's inputs. */

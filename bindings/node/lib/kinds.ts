@@ -15,6 +15,8 @@ export const ERROR_KINDS = [
   "Password",
   "Cancelled",
   "Internal",
+  "OutOfMemory",
+  "ContextFull",
 ] as const;
 
 /**
@@ -31,5 +33,7 @@ export const ERROR_KINDS = [
  * - `Password`: A file is sealed, and the password is missing or wrong.
  * - `Cancelled`: The caller ended the work early.
  * - `Internal`: A fault in frit itself.
+ * - `OutOfMemory`: The system or a device refused memory.
+ * - `ContextFull`: A prompt is longer than the model's context.
  */
 export type ErrorKind = (typeof ERROR_KINDS)[number];

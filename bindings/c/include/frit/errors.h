@@ -28,6 +28,10 @@ typedef enum frit_error {
     FRIT_ERROR_CANCELLED,
     /// A fault in frit itself.
     FRIT_ERROR_INTERNAL,
+    /// The system or a device refused memory.
+    FRIT_ERROR_OUT_OF_MEMORY,
+    /// A prompt is longer than the model's context.
+    FRIT_ERROR_CONTEXT_FULL,
 } frit_error;
 
 #endif

@@ -59,8 +59,8 @@ typedef struct frit_bake_options {
     frit_text_list calibrate;
     /// How many tokens a language model is calibrated on. The default is 16,384.
     frit_optional_int calibration_tokens;
-    /// Leaves out the measurement of what quantizing to a type has lost. A budget is always measured.
-    frit_optional_bool skip_measuring;
+    /// Whether what quantizing to a type has lost is measured, as it is by default. A budget always is.
+    frit_optional_bool measure;
     /// What becomes of weights that arrive packed.
     const char *weights_policy;
     /// What holds the result.
@@ -104,8 +104,8 @@ typedef struct frit_tensor_map {
 typedef struct frit_model_options {
     /// Where to run.
     const char *device;
-    /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-    frit_optional_bool no_host_fallback;
+    /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+    frit_optional_bool host_fallback;
     /// How many threads to use. The default is one for each physical core that the process may use.
     frit_optional_int threads;
     /// Quantizes the weights while loading. By default they stay as they are.
@@ -121,12 +121,15 @@ typedef struct frit_model_options {
     frit_optional_int cache_memory;
     /// The most sequences in one step. Others wait their turn. The default is 32.
     frit_optional_int max_batch;
+    /// The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+    /// default is 4 billion.
+    frit_optional_int program_fuel;
+    /// The most bytes that a package's program may hold for one request. The default is 1 GiB.
+    frit_optional_int program_memory;
     /// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
     const char *sae;
     /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-    frit_optional_bool features;
-    /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
-    frit_optional_bool lazy_tokenizer;
+    frit_optional_bool sae_output;
     /// Opens a sealed file.
     const char *password;
     /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
@@ -139,12 +142,6 @@ typedef struct frit_model_options {
 
 /// How a model is trained. Unless they are set, there is a clip of 1, a short warm-up and a cosine over all steps.
 typedef struct frit_train_options {
-    /// Leaves out the default clip.
-    frit_optional_bool no_clip;
-    /// Leaves out the default warm-up.
-    frit_optional_bool no_warmup;
-    /// Leaves out the default warm-up and cosine.
-    frit_optional_bool constant_rate;
     /// The number of updates. The default is three epochs, or 100 if that is more.
     frit_optional_int steps;
     /// The examples in a batch. The default is 4 for a language model and 32 for any other, or all if there are fewer.
@@ -157,8 +154,8 @@ typedef struct frit_train_options {
     frit_optional_int validate_every;
     /// Decides the examples that are held out, the order of the others, and the first values of new weights.
     frit_optional_int seed;
-    /// Takes the examples in the order of the file.
-    frit_optional_bool no_shuffle;
+    /// Whether the examples are shuffled, as they are by default, or taken in the order of the file.
+    frit_optional_bool shuffle;
     /// The most tokens that a language model reads of an example. The default is 512 for text and its own limit
     /// otherwise.
     frit_optional_int context;
@@ -200,14 +197,16 @@ typedef struct frit_train_options {
     frit_optional_float epsilon;
     /// How strongly each update draws every trained weight to zero.
     frit_optional_float weight_decay;
-    /// The greatest length of all gradients together. Longer ones are scaled down to it.
+    /// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
     frit_optional_float clip;
     /// The batches whose gradients are averaged for one update. The default is 1.
     frit_optional_int accumulate;
     /// The updates over which the learning rate rises to its height.
     frit_optional_int warmup;
-    /// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-    frit_optional_int cosine;
+    /// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+    const char *schedule;
+    /// The number of updates, the warm-up included, after which a cosine has reached zero.
+    frit_optional_int schedule_steps;
     /// Trains only the params that match one of these, in which `*` stands for any text and `?` for one character.
     frit_text_list train;
     /// Leaves the params that match one of these as they are.
@@ -249,8 +248,8 @@ typedef struct frit_export_options {
     frit_text_list calibrate;
     /// Where to run.
     const char *device;
-    /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-    frit_optional_bool no_host_fallback;
+    /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+    frit_optional_bool host_fallback;
     /// How many threads to use. The default is one for each physical core that the process may use.
     frit_optional_int threads;
     /// Quantizes the weights while loading. By default they stay as they are.
@@ -266,12 +265,15 @@ typedef struct frit_export_options {
     frit_optional_int cache_memory;
     /// The most sequences in one step. Others wait their turn. The default is 32.
     frit_optional_int max_batch;
+    /// The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+    /// default is 4 billion.
+    frit_optional_int program_fuel;
+    /// The most bytes that a package's program may hold for one request. The default is 1 GiB.
+    frit_optional_int program_memory;
     /// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
     const char *sae;
     /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-    frit_optional_bool features;
-    /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
-    frit_optional_bool lazy_tokenizer;
+    frit_optional_bool sae_output;
     /// Opens a sealed file.
     const char *password;
     /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
@@ -282,7 +284,7 @@ typedef struct frit_export_options {
     const char *base;
 } frit_export_options;
 
-/// How texts are embedded. What is not set comes from the model.
+/// How texts and images are embedded. What is not set comes from the model.
 typedef struct frit_embed_options {
     /// Reads only the start of a text that is too long, which is otherwise an error.
     frit_optional_bool truncate;
@@ -320,8 +322,8 @@ typedef struct frit_transcribe_options {
     frit_optional_int beams;
     /// Text that the speech seems to follow, which suggests spellings and a style.
     const char *prompt;
-    /// Asks the model for text alone, so that a short recording is one segment.
-    frit_optional_bool no_timestamps;
+    /// Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment.
+    frit_optional_bool timestamps;
 } frit_transcribe_options;
 
 /// How a text is spoken.
@@ -549,8 +551,8 @@ typedef struct frit_window_list {
 typedef struct frit_session_options {
     /// Where to run.
     const char *device;
-    /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-    frit_optional_bool no_host_fallback;
+    /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+    frit_optional_bool host_fallback;
     /// How many threads to use. The default is one for each physical core that the process may use.
     frit_optional_int threads;
 } frit_session_options;
@@ -569,14 +571,16 @@ typedef struct frit_trainer_options {
     frit_optional_float epsilon;
     /// How strongly each update draws every trained weight to zero.
     frit_optional_float weight_decay;
-    /// The greatest length of all gradients together. Longer ones are scaled down to it.
+    /// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
     frit_optional_float clip;
     /// The batches whose gradients are averaged for one update. The default is 1.
     frit_optional_int accumulate;
     /// The updates over which the learning rate rises to its height.
     frit_optional_int warmup;
-    /// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-    frit_optional_int cosine;
+    /// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+    const char *schedule;
+    /// The number of updates, the warm-up included, after which a cosine has reached zero.
+    frit_optional_int schedule_steps;
     /// Trains only the params that match one of these, in which `*` stands for any text and `?` for one character.
     frit_text_list train;
     /// Leaves the params that match one of these as they are.
@@ -587,6 +591,26 @@ typedef struct frit_trainer_options {
     frit_optional_int threads;
 } frit_trainer_options;
 
+/// How close a model is to its source. A language model has the first six figures, and any other the last two.
+typedef struct frit_fidelity {
+    /// How many predictions of the next token were compared.
+    frit_optional_int tokens;
+    /// Their mean Kullback-Leibler divergence from the source's, in nats.
+    frit_optional_float mean_kl;
+    /// The divergence that 99 in 100 stay within.
+    frit_optional_float p99_kl;
+    /// The share of them that find the same token likeliest as the source does.
+    frit_optional_float top1_agreement;
+    /// The model's perplexity on the text.
+    frit_optional_float perplexity;
+    /// The source's.
+    frit_optional_float source_perplexity;
+    /// How many runs were compared.
+    frit_optional_int runs;
+    /// The length of an output's error over that of the source's output, as a root mean square.
+    frit_optional_float relative_error;
+} frit_fidelity;
+
 /// What a bake did.
 typedef struct frit_bake_report {
     /// The bytes in the file.
@@ -595,8 +619,8 @@ typedef struct frit_bake_report {
     int64_t bytes_before;
     /// Those in the result.
     int64_t bytes_after;
-    /// What a lossy bake has lost, as JSON.
-    const char *fidelity;
+    /// What a lossy bake has lost.
+    frit_fidelity fidelity;
 } frit_bake_report;
 
 /// The result on the examples that are held out.
@@ -631,8 +655,6 @@ typedef struct frit_train_report {
 typedef struct frit_export_report {
     /// Each file.
     frit_text_list files;
-    /// The signatures, and the cost of C code, as the JSON of `frit export --json`.
-    const char *details;
 } frit_export_report;
 
 /// A part of a transcript, about a sentence long.
@@ -758,6 +780,9 @@ typedef struct frit_step {
 /// The version of the library.
 static inline const char *frit_version(frit_scope *scope);
 
+/// Loads a shared library whose providers read models that frit does not know. It runs with the process's rights.
+static inline void frit_load_plugin(frit_scope *scope, const char *path);
+
 /// Merges a model's graph and weights into one optimized file, which opens at once.
 static inline frit_bake_report frit_bake(
     frit_scope *scope,
@@ -770,7 +795,7 @@ static inline frit_bake_report frit_bake(
 static inline frit_bake_report frit_bake_graph(
     frit_scope *scope,
     frit_graph *graph,
-    frit_tensor_map weights,
+    frit_tensor_map params,
     const char *output,
     const frit_bake_options *options
 );
@@ -797,10 +822,10 @@ static inline frit_export_report frit_export_model(
 );
 
 /// The tensors of a safetensors file, which must not be written to while they are in use.
-static inline frit_tensor_map frit_read_tensors(frit_scope *scope, const char *path);
+static inline frit_tensor_map frit_read_safetensors(frit_scope *scope, const char *path);
 
 /// Writes a safetensors file.
-static inline void frit_write_tensors(frit_scope *scope, const char *path, frit_tensor_map tensors);
+static inline void frit_write_safetensors(frit_scope *scope, const char *path, frit_tensor_map tensors);
 
 // ---- Model ----
 
@@ -838,7 +863,12 @@ static inline frit_tensor *frit_model_embed(
 );
 
 /// The vector of each image file, as the rows of a tensor.
-static inline frit_tensor *frit_model_embed_images(frit_scope *scope, frit_model *model, frit_text_list files);
+static inline frit_tensor *frit_model_embed_images(
+    frit_scope *scope,
+    frit_model *model,
+    frit_text_list files,
+    const frit_embed_options *options
+);
 
 /// How well each text answers the query. A higher score is a better answer.
 static inline frit_float_list frit_model_rerank(
@@ -1006,7 +1036,7 @@ static inline frit_value *frit_graph_size(frit_scope *scope, frit_graph *graph, 
 static inline void frit_graph_output(frit_scope *scope, frit_graph *graph, const char *name, frit_value *value);
 
 /// Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none.
-static inline void frit_graph_scope(frit_scope *scope, frit_graph *graph, const char *path);
+static inline void frit_graph_set_scope(frit_scope *scope, frit_graph *graph, const char *path);
 
 /// Makes the checks that no single op shows, such as that names are unique.
 static inline void frit_graph_check(frit_scope *scope, frit_graph *graph);
@@ -1515,7 +1545,7 @@ static inline int64_t frit_session_truncate(frit_scope *scope, frit_session *ses
 static inline frit_trainer *frit_trainer_new(
     frit_scope *scope,
     frit_graph *graph,
-    frit_tensor_map weights,
+    frit_tensor_map params,
     const frit_trainer_options *options
 );
 

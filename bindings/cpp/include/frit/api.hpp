@@ -66,6 +66,16 @@ struct InternalError : Error {
     using Error::Error;
 };
 
+/// The system or a device refused memory.
+struct OutOfMemoryError : Error {
+    using Error::Error;
+};
+
+/// A prompt is longer than the model's context.
+struct ContextFullError : Error {
+    using Error::Error;
+};
+
 class Model;
 class Generation;
 class Speech;
@@ -74,6 +84,7 @@ class Graph;
 class Value;
 class Session;
 class Trainer;
+struct Fidelity;
 struct BakeReport;
 struct Validation;
 struct TrainReport;
@@ -112,6 +123,8 @@ struct BakeOptions {
     std::optional<bool> link_weights{};
     /// Chooses them for the smallest file whose KL divergence stays below this.
     std::optional<double> max_kl{};
+    /// Whether what quantizing to a type has lost is measured, as it is by default. A budget always is.
+    std::optional<bool> measure{};
     /// The model's name on its card, in place of the source's.
     std::optional<std::string> name{};
     /// Seals the result. It also opens a sealed source, unless that has a `source_password`.
@@ -124,8 +137,6 @@ struct BakeOptions {
     std::optional<std::int64_t> size{};
     /// Passes of the profile to leave out.
     std::vector<std::string> skip{};
-    /// Leaves out the measurement of what quantizing to a type has lost. A budget is always measured.
-    std::optional<bool> skip_measuring{};
     /// Opens a sealed source.
     std::optional<std::string> source_password{};
     /// How many threads to use. The default is all that the process may use.
@@ -153,22 +164,25 @@ struct ModelOptions {
     std::optional<std::string> device{};
     /// A smaller model with the same tokenizer, which guesses tokens ahead. It is opened with these options too.
     std::optional<std::filesystem::path> draft{};
-    /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-    std::optional<bool> features{};
+    /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+    std::optional<bool> host_fallback{};
     /// How attention keeps keys and values, in a model that has a cache. The default is `f16`.
     std::optional<std::string> kv{};
-    /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
-    std::optional<bool> lazy_tokenizer{};
     /// The most sequences in one step. Others wait their turn. The default is 32.
     std::optional<std::int64_t> max_batch{};
-    /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-    std::optional<bool> no_host_fallback{};
     /// Opens a sealed file.
     std::optional<std::string> password{};
+    /// The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+    /// default is 4 billion.
+    std::optional<std::int64_t> program_fuel{};
+    /// The most bytes that a package's program may hold for one request. The default is 1 GiB.
+    std::optional<std::int64_t> program_memory{};
     /// Quantizes the weights while loading. By default they stay as they are.
     std::optional<std::string> quant{};
     /// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
     std::optional<std::filesystem::path> sae{};
+    /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
+    std::optional<bool> sae_output{};
     /// How many threads to use. The default is one for each physical core that the process may use.
     std::optional<std::int64_t> threads{};
     /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
@@ -189,15 +203,11 @@ struct TrainOptions {
     std::optional<double> beta2{};
     /// The updates between checkpoints. By default one is written every five minutes.
     std::optional<std::int64_t> checkpoint_every{};
-    /// The greatest length of all gradients together. Longer ones are scaled down to it.
+    /// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
     std::optional<double> clip{};
-    /// Leaves out the default warm-up and cosine.
-    std::optional<bool> constant_rate{};
     /// The most tokens that a language model reads of an example. The default is 512 for text and its own limit
     /// otherwise.
     std::optional<std::int64_t> context{};
-    /// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-    std::optional<std::int64_t> cosine{};
     /// Where to draw the losses, as SVG.
     std::optional<std::filesystem::path> curve{};
     /// What Adam adds to its divisor. The default is 1e-8.
@@ -218,12 +228,6 @@ struct TrainOptions {
     std::optional<double> momentum{};
     /// Further files of data, of the same kind as the first.
     std::vector<std::filesystem::path> more_data{};
-    /// Leaves out the default clip.
-    std::optional<bool> no_clip{};
-    /// Takes the examples in the order of the file.
-    std::optional<bool> no_shuffle{};
-    /// Leaves out the default warm-up.
-    std::optional<bool> no_warmup{};
     /// How gradients move the weights.
     std::optional<std::string> optimizer{};
     /// Seals the result and the checkpoint. It also opens a sealed source.
@@ -236,8 +240,14 @@ struct TrainOptions {
     std::optional<std::int64_t> sae_active{};
     /// How many features it has. The default is 8 for each element of the value's rows.
     std::optional<std::int64_t> sae_features{};
+    /// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+    std::optional<std::string> schedule{};
+    /// The number of updates, the warm-up included, after which a cosine has reached zero.
+    std::optional<std::int64_t> schedule_steps{};
     /// Decides the examples that are held out, the order of the others, and the first values of new weights.
     std::optional<std::int64_t> seed{};
+    /// Whether the examples are shuffled, as they are by default, or taken in the order of the file.
+    std::optional<bool> shuffle{};
     /// The number of updates. The default is three epochs, or 100 if that is more.
     std::optional<std::int64_t> steps{};
     /// The number of threads. The default is one for each physical core. No result depends on it.
@@ -275,35 +285,38 @@ struct ExportOptions {
     std::map<std::string, std::vector<std::int64_t>> dims{};
     /// A smaller model with the same tokenizer, which guesses tokens ahead. It is opened with these options too.
     std::optional<std::filesystem::path> draft{};
-    /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-    std::optional<bool> features{};
     /// Which part of a model that has several: a task, or a function of a pipeline or of a model that transcribes.
     std::optional<std::string> function{};
+    /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+    std::optional<bool> host_fallback{};
     /// How attention keeps keys and values, in a model that has a cache. The default is `f16`.
     std::optional<std::string> kv{};
-    /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
-    std::optional<bool> lazy_tokenizer{};
     /// The most sequences in one step. Others wait their turn. The default is 32.
     std::optional<std::int64_t> max_batch{};
-    /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-    std::optional<bool> no_host_fallback{};
     /// For StableHLO, puts the weights in a safetensors file beside the module.
     std::optional<bool> parameters{};
     /// Opens a sealed file.
     std::optional<std::string> password{};
     /// For Core ML, what it computes in.
     std::optional<std::string> precision{};
+    /// The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+    /// default is 4 billion.
+    std::optional<std::int64_t> program_fuel{};
+    /// The most bytes that a package's program may hold for one request. The default is 1 GiB.
+    std::optional<std::int64_t> program_memory{};
     /// Quantizes the weights while loading. By default they stay as they are.
     std::optional<std::string> quant{};
     /// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
     std::optional<std::filesystem::path> sae{};
+    /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
+    std::optional<bool> sae_output{};
     /// How many threads to use. The default is one for each physical core that the process may use.
     std::optional<std::int64_t> threads{};
     /// The weights of a graph in text form: a safetensors file, or the model that it was printed from.
     std::optional<std::filesystem::path> weights{};
 };
 
-/// How texts are embedded. What is not set comes from the model.
+/// How texts and images are embedded. What is not set comes from the model.
 struct EmbedOptions {
     /// The most tokens that are computed at once, which bounds memory. The default is 2,048.
     std::optional<std::int64_t> batch_tokens{};
@@ -337,10 +350,10 @@ struct TranscribeOptions {
     std::optional<std::int64_t> beams{};
     /// The code of the spoken language, such as `de`. Without it, the first speech decides.
     std::optional<std::string> language{};
-    /// Asks the model for text alone, so that a short recording is one segment.
-    std::optional<bool> no_timestamps{};
     /// Text that the speech seems to follow, which suggests spellings and a style.
     std::optional<std::string> prompt{};
+    /// Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment.
+    std::optional<bool> timestamps{};
     /// Writes English, whatever is spoken.
     std::optional<bool> translate{};
 };
@@ -523,8 +536,8 @@ struct Window {
 struct SessionOptions {
     /// Where to run.
     std::optional<std::string> device{};
-    /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-    std::optional<bool> no_host_fallback{};
+    /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+    std::optional<bool> host_fallback{};
     /// How many threads to use. The default is one for each physical core that the process may use.
     std::optional<std::int64_t> threads{};
 };
@@ -535,10 +548,8 @@ struct TrainerOptions {
     std::optional<std::int64_t> accumulate{};
     /// Adam's second beta. The default is 0.999.
     std::optional<double> beta2{};
-    /// The greatest length of all gradients together. Longer ones are scaled down to it.
+    /// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
     std::optional<double> clip{};
-    /// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-    std::optional<std::int64_t> cosine{};
     /// What Adam adds to its divisor. The default is 1e-8.
     std::optional<double> epsilon{};
     /// Leaves the params that match one of these as they are.
@@ -551,6 +562,10 @@ struct TrainerOptions {
     std::optional<std::string> optimizer{};
     /// Computes each layer again on the way back rather than keep its values, for about a third more time.
     std::optional<bool> recompute{};
+    /// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+    std::optional<std::string> schedule{};
+    /// The number of updates, the warm-up included, after which a cosine has reached zero.
+    std::optional<std::int64_t> schedule_steps{};
     /// The number of threads. The default is one for each physical core. No result depends on it.
     std::optional<std::int64_t> threads{};
     /// Trains only the params that match one of these, in which `*` stands for any text and `?` for one character.
@@ -600,7 +615,11 @@ public:
     ) const;
 
     /// The vector of each image file, as the rows of a tensor.
-    Tensor embed_images(const std::vector<std::filesystem::path> &files, std::stop_token stop = {}) const;
+    Tensor embed_images(
+        const std::vector<std::filesystem::path> &files,
+        const EmbedOptions &options = {},
+        std::stop_token stop = {}
+    ) const;
 
     /// How well each text answers the query. A higher score is a better answer.
     std::vector<double> rerank(
@@ -760,7 +779,7 @@ public:
     void output(std::string_view name, const Value &value) const;
 
     /// Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none.
-    void scope(const std::optional<std::string> &path = {}) const;
+    void set_scope(const std::optional<std::string> &path = {}) const;
 
     /// Makes the checks that no single op shows, such as that names are unique.
     void check() const;
@@ -1175,7 +1194,7 @@ public:
     /// Starts from a copy of a value for each of the graph's params. The graph needs an output `loss` of one `f32`.
     explicit Trainer(
         const Graph &graph,
-        const std::map<std::string, Tensor> &weights,
+        const std::map<std::string, Tensor> &params,
         const TrainerOptions &options = {},
         std::stop_token stop = {}
     );
@@ -1199,6 +1218,26 @@ public:
     void resume(const std::filesystem::path &path, std::stop_token stop = {}) const;
 };
 
+/// How close a model is to its source. A language model has the first six figures, and any other the last two.
+struct Fidelity {
+    /// How many predictions of the next token were compared.
+    std::optional<std::int64_t> tokens;
+    /// Their mean Kullback-Leibler divergence from the source's, in nats.
+    std::optional<double> mean_kl;
+    /// The divergence that 99 in 100 stay within.
+    std::optional<double> p99_kl;
+    /// The share of them that find the same token likeliest as the source does.
+    std::optional<double> top1_agreement;
+    /// The model's perplexity on the text.
+    std::optional<double> perplexity;
+    /// The source's.
+    std::optional<double> source_perplexity;
+    /// How many runs were compared.
+    std::optional<std::int64_t> runs;
+    /// The length of an output's error over that of the source's output, as a root mean square.
+    std::optional<double> relative_error;
+};
+
 /// What a bake did.
 struct BakeReport {
     /// The bytes in the file.
@@ -1207,8 +1246,8 @@ struct BakeReport {
     std::int64_t bytes_before;
     /// Those in the result.
     std::int64_t bytes_after;
-    /// What a lossy bake has lost, as JSON.
-    std::optional<std::string> fidelity;
+    /// What a lossy bake has lost.
+    std::optional<Fidelity> fidelity;
 };
 
 /// The result on the examples that are held out.
@@ -1237,8 +1276,6 @@ struct TrainReport {
 struct ExportReport {
     /// Each file.
     std::vector<std::filesystem::path> files;
-    /// The signatures, and the cost of C code, as the JSON of `frit export --json`.
-    std::string details;
 };
 
 /// A part of a transcript, about a sentence long.
@@ -1338,6 +1375,9 @@ struct Step {
 /// The version of the library.
 std::string version();
 
+/// Loads a shared library whose providers read models that frit does not know. It runs with the process's rights.
+void load_plugin(const std::filesystem::path &path, std::stop_token stop = {});
+
 /// Merges a model's graph and weights into one optimized file, which opens at once.
 BakeReport bake(
     const std::filesystem::path &source,
@@ -1349,7 +1389,7 @@ BakeReport bake(
 /// Bakes a graph, with a value for each of its params.
 BakeReport bake_graph(
     const Graph &graph,
-    const std::map<std::string, Tensor> &weights,
+    const std::map<std::string, Tensor> &params,
     const std::filesystem::path &output,
     const BakeOptions &options = {},
     std::stop_token stop = {}
@@ -1377,10 +1417,10 @@ ExportReport export_model(
 );
 
 /// The tensors of a safetensors file, which must not be written to while they are in use.
-std::map<std::string, Tensor> read_tensors(const std::filesystem::path &path, std::stop_token stop = {});
+std::map<std::string, Tensor> read_safetensors(const std::filesystem::path &path, std::stop_token stop = {});
 
 /// Writes a safetensors file.
-void write_tensors(
+void write_safetensors(
     const std::filesystem::path &path,
     const std::map<std::string, Tensor> &tensors,
     std::stop_token stop = {}

@@ -69,6 +69,14 @@ class InternalError(Error, RuntimeError):
     """A fault in frit itself."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """The system or a device refused memory."""
+
+
+class ContextFullError(Error, ValueError):
+    """A prompt is longer than the model's context."""
+
+
 class BakeOptions(TypedDict, total=False):
     """How a model is baked."""
 
@@ -91,8 +99,8 @@ class BakeOptions(TypedDict, total=False):
     an encoder, and safetensors files of inputs for any other graph."""
     calibration_tokens: int | None
     """How many tokens a language model is calibrated on. The default is 16,384."""
-    skip_measuring: bool | None
-    """Leaves out the measurement of what quantizing to a type has lost. A budget is always measured."""
+    measure: bool | None
+    """Whether what quantizing to a type has lost is measured, as it is by default. A budget always is."""
     weights_policy: str | None
     """What becomes of weights that arrive packed."""
     container: str | None
@@ -126,8 +134,8 @@ class ModelOptions(TypedDict, total=False):
 
     device: str | None
     """Where to run."""
-    no_host_fallback: bool | None
-    """Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported."""
+    host_fallback: bool | None
+    """Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error."""
     threads: int | None
     """How many threads to use. The default is one for each physical core that the process may use."""
     quant: str | None
@@ -144,12 +152,15 @@ class ModelOptions(TypedDict, total=False):
     default generations take what they need, and prefixes are kept up to 1 GiB."""
     max_batch: int | None
     """The most sequences in one step. Others wait their turn. The default is 32."""
+    program_fuel: int | None
+    """The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+    default is 4 billion."""
+    program_memory: int | None
+    """The most bytes that a package's program may hold for one request. The default is 1 GiB."""
     sae: str | os.PathLike[str] | None
     """A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction."""
-    features: bool | None
+    sae_output: bool | None
     """Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run."""
-    lazy_tokenizer: bool | None
-    """Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids."""
     password: str | None
     """Opens a sealed file."""
     weights: str | os.PathLike[str] | None
@@ -164,12 +175,6 @@ class TrainOptions(TypedDict, total=False):
     """How a model is trained. Unless they are set, there is a clip of 1, a short warm-up and a cosine over all
     steps."""
 
-    no_clip: bool | None
-    """Leaves out the default clip."""
-    no_warmup: bool | None
-    """Leaves out the default warm-up."""
-    constant_rate: bool | None
-    """Leaves out the default warm-up and cosine."""
     steps: int | None
     """The number of updates. The default is three epochs, or 100 if that is more."""
     batch: int | None
@@ -183,8 +188,8 @@ class TrainOptions(TypedDict, total=False):
     """The updates between validations. The default is a tenth of the steps."""
     seed: int | None
     """Decides the examples that are held out, the order of the others, and the first values of new weights."""
-    no_shuffle: bool | None
-    """Takes the examples in the order of the file."""
+    shuffle: bool | None
+    """Whether the examples are shuffled, as they are by default, or taken in the order of the file."""
     context: int | None
     """The most tokens that a language model reads of an example. The default is 512 for text and its own limit
     otherwise."""
@@ -227,13 +232,15 @@ class TrainOptions(TypedDict, total=False):
     weight_decay: float | None
     """How strongly each update draws every trained weight to zero."""
     clip: float | None
-    """The greatest length of all gradients together. Longer ones are scaled down to it."""
+    """The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any."""
     accumulate: int | None
     """The batches whose gradients are averaged for one update. The default is 1."""
     warmup: int | None
     """The updates over which the learning rate rises to its height."""
-    cosine: int | None
-    """The number of updates, the warm-up included, after which half a cosine has taken the rate to zero."""
+    schedule: str | None
+    """What the rate does after that: `constant`, which is a trainer's default, or `cosine`."""
+    schedule_steps: int | None
+    """The number of updates, the warm-up included, after which a cosine has reached zero."""
     train: Sequence[str] | None
     """Trains only the params that match one of these, in which `*` stands for any text and `?` for one character."""
     freeze: Sequence[str] | None
@@ -259,8 +266,8 @@ class ExportOptions(TypedDict, total=False):
     """For C, safetensors files of sample inputs, which may hold `labels` too."""
     device: str | None
     """Where to run."""
-    no_host_fallback: bool | None
-    """Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported."""
+    host_fallback: bool | None
+    """Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error."""
     threads: int | None
     """How many threads to use. The default is one for each physical core that the process may use."""
     quant: str | None
@@ -277,12 +284,15 @@ class ExportOptions(TypedDict, total=False):
     default generations take what they need, and prefixes are kept up to 1 GiB."""
     max_batch: int | None
     """The most sequences in one step. Others wait their turn. The default is 32."""
+    program_fuel: int | None
+    """The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+    default is 4 billion."""
+    program_memory: int | None
+    """The most bytes that a package's program may hold for one request. The default is 1 GiB."""
     sae: str | os.PathLike[str] | None
     """A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction."""
-    features: bool | None
+    sae_output: bool | None
     """Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run."""
-    lazy_tokenizer: bool | None
-    """Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids."""
     password: str | None
     """Opens a sealed file."""
     weights: str | os.PathLike[str] | None
@@ -294,7 +304,7 @@ class ExportOptions(TypedDict, total=False):
 
 
 class EmbedOptions(TypedDict, total=False):
-    """How texts are embedded. What is not set comes from the model."""
+    """How texts and images are embedded. What is not set comes from the model."""
 
     truncate: bool | None
     """Reads only the start of a text that is too long, which is otherwise an error."""
@@ -334,8 +344,8 @@ class TranscribeOptions(TypedDict, total=False):
     """Searches with so many beams. The default is the model's own, which is nearly always 1."""
     prompt: str | None
     """Text that the speech seems to follow, which suggests spellings and a style."""
-    no_timestamps: bool | None
-    """Asks the model for text alone, so that a short recording is one segment."""
+    timestamps: bool | None
+    """Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment."""
 
 
 class SpeakOptions(TypedDict, total=False):
@@ -509,8 +519,8 @@ class SessionOptions(TypedDict, total=False):
 
     device: str | None
     """Where to run."""
-    no_host_fallback: bool | None
-    """Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported."""
+    host_fallback: bool | None
+    """Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error."""
     threads: int | None
     """How many threads to use. The default is one for each physical core that the process may use."""
 
@@ -531,13 +541,15 @@ class TrainerOptions(TypedDict, total=False):
     weight_decay: float | None
     """How strongly each update draws every trained weight to zero."""
     clip: float | None
-    """The greatest length of all gradients together. Longer ones are scaled down to it."""
+    """The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any."""
     accumulate: int | None
     """The batches whose gradients are averaged for one update. The default is 1."""
     warmup: int | None
     """The updates over which the learning rate rises to its height."""
-    cosine: int | None
-    """The number of updates, the warm-up included, after which half a cosine has taken the rate to zero."""
+    schedule: str | None
+    """What the rate does after that: `constant`, which is a trainer's default, or `cosine`."""
+    schedule_steps: int | None
+    """The number of updates, the warm-up included, after which a cosine has reached zero."""
     train: Sequence[str] | None
     """Trains only the params that match one of these, in which `*` stands for any text and `?` for one character."""
     freeze: Sequence[str] | None
@@ -548,7 +560,29 @@ class TrainerOptions(TypedDict, total=False):
     """The number of threads. The default is one for each physical core. No result depends on it."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fidelity:
+    """How close a model is to its source. A language model has the first six figures, and any other the last two."""
+
+    tokens: int | None
+    """How many predictions of the next token were compared."""
+    mean_kl: float | None
+    """Their mean Kullback-Leibler divergence from the source's, in nats."""
+    p99_kl: float | None
+    """The divergence that 99 in 100 stay within."""
+    top1_agreement: float | None
+    """The share of them that find the same token likeliest as the source does."""
+    perplexity: float | None
+    """The model's perplexity on the text."""
+    source_perplexity: float | None
+    """The source's."""
+    runs: int | None
+    """How many runs were compared."""
+    relative_error: float | None
+    """The length of an output's error over that of the source's output, as a root mean square."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class BakeReport:
     """What a bake did."""
 
@@ -558,11 +592,11 @@ class BakeReport:
     """The bytes of weights in the source."""
     bytes_after: int
     """Those in the result."""
-    fidelity: str | None
-    """What a lossy bake has lost, as JSON."""
+    fidelity: Fidelity | None
+    """What a lossy bake has lost."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Validation:
     """The result on the examples that are held out."""
 
@@ -574,7 +608,7 @@ class Validation:
     """The share that is classified rightly, if they have classes."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TrainReport:
     """How a run of training went."""
 
@@ -588,17 +622,15 @@ class TrainReport:
     """How many numbers it trained."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ExportReport:
     """What an export wrote."""
 
     files: list[str]
     """Each file."""
-    details: str
-    """The signatures, and the cost of C code, as the JSON of `frit export --json`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Segment:
     """A part of a transcript, about a sentence long."""
 
@@ -610,7 +642,7 @@ class Segment:
     """What is said."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Transcript:
     """What a recording says."""
 
@@ -624,7 +656,7 @@ class Transcript:
     """The text in parts, in order."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class ToolCall:
     """A model's call of a tool."""
 
@@ -636,7 +668,7 @@ class ToolCall:
     """Its arguments, as the text of a JSON object."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Logprobs:
     """How likely a token was."""
 
@@ -650,7 +682,7 @@ class Logprobs:
     """Their log-probabilities."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Reply:
     """All that a generation gave."""
 
@@ -672,7 +704,7 @@ class Reply:
     """Why it ended: `end`, `tool_calls`, `stop`, `max_tokens`, `context_full` or `cancelled`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Part:
     """A part of a graph."""
 
@@ -682,7 +714,7 @@ class Part:
     """The part."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class GraphText:
     """A graph as text."""
 
@@ -692,7 +724,7 @@ class GraphText:
     """The large constants, which it refers to by name."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Step:
     """What one batch gave."""
 
@@ -725,8 +757,8 @@ class Model(Object):
         Keyword Args:
             device:
                 Where to run.
-            no_host_fallback:
-                Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
+            host_fallback:
+                Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
             threads:
                 How many threads to use. The default is one for each physical core that the process may use.
             quant:
@@ -744,13 +776,16 @@ class Model(Object):
                 By default generations take what they need, and prefixes are kept up to 1 GiB.
             max_batch:
                 The most sequences in one step. Others wait their turn. The default is 32.
+            program_fuel:
+                The work that a package's program may do without progress, in units of about one WebAssembly
+                instruction. The default is 4 billion.
+            program_memory:
+                The most bytes that a package's program may hold for one request. The default is 1 GiB.
             sae:
                 A sparse autoencoder that was trained on one of the model's values. The model runs on its
                 reconstruction.
-            features:
+            sae_output:
                 Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-            lazy_tokenizer:
-                Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
             password:
                 Opens a sealed file.
             weights:
@@ -770,8 +805,8 @@ class Model(Object):
         Keyword Args:
             device:
                 Where to run.
-            no_host_fallback:
-                Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
+            host_fallback:
+                Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
             threads:
                 How many threads to use. The default is one for each physical core that the process may use.
             quant:
@@ -789,13 +824,16 @@ class Model(Object):
                 By default generations take what they need, and prefixes are kept up to 1 GiB.
             max_batch:
                 The most sequences in one step. Others wait their turn. The default is 32.
+            program_fuel:
+                The work that a package's program may do without progress, in units of about one WebAssembly
+                instruction. The default is 4 billion.
+            program_memory:
+                The most bytes that a package's program may hold for one request. The default is 1 GiB.
             sae:
                 A sparse autoencoder that was trained on one of the model's values. The model runs on its
                 reconstruction.
-            features:
+            sae_output:
                 Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-            lazy_tokenizer:
-                Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
             password:
                 Opens a sealed file.
             weights:
@@ -848,9 +886,28 @@ class Model(Object):
         """
         return _call("Model.embed", self, texts, options, cancel=cancel)
 
-    def embed_images(self, files: Sequence[str | os.PathLike[str]], *, cancel: Cancel | None = None) -> Array:
-        """The vector of each image file, as the rows of a tensor."""
-        return _call("Model.embed_images", self, files, cancel=cancel)
+    def embed_images(
+        self,
+        files: Sequence[str | os.PathLike[str]],
+        *,
+        cancel: Cancel | None = None,
+        **options: Unpack[EmbedOptions],
+    ) -> Array:
+        """The vector of each image file, as the rows of a tensor.
+
+        Keyword Args:
+            truncate:
+                Reads only the start of a text that is too long, which is otherwise an error.
+            prompt:
+                Goes in front of each text.
+            prompt_name:
+                Puts the model's prompt of this name there, such as `query`.
+            max_length:
+                The most tokens that are read of a text, with the control tokens. The rest is cut off.
+            batch_tokens:
+                The most tokens that are computed at once, which bounds memory. The default is 2,048.
+        """
+        return _call("Model.embed_images", self, files, options, cancel=cancel)
 
     def rerank(
         self,
@@ -895,8 +952,8 @@ class Model(Object):
                 Searches with so many beams. The default is the model's own, which is nearly always 1.
             prompt:
                 Text that the speech seems to follow, which suggests spellings and a style.
-            no_timestamps:
-                Asks the model for text alone, so that a short recording is one segment.
+            timestamps:
+                Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment.
         """
         return _call("Model.transcribe", self, path, options, cancel=cancel)
 
@@ -919,8 +976,8 @@ class Model(Object):
                 Searches with so many beams. The default is the model's own, which is nearly always 1.
             prompt:
                 Text that the speech seems to follow, which suggests spellings and a style.
-            no_timestamps:
-                Asks the model for text alone, so that a short recording is one segment.
+            timestamps:
+                Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment.
         """
         return _call("Model.transcribe_samples", self, samples, rate, options, cancel=cancel)
 
@@ -1272,9 +1329,9 @@ class Graph(Object):
         """Makes a value a result of the graph."""
         _call("Graph.output", self, name, value)
 
-    def scope(self, path: str | None = None) -> None:
+    def set_scope(self, path: str | None = None) -> None:
         """Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none."""
-        _call("Graph.scope", self, path)
+        _call("Graph.set_scope", self, path)
 
     def check(self) -> None:
         """Makes the checks that no single op shows, such as that names are unique."""
@@ -1763,8 +1820,8 @@ class Session(Object):
         Keyword Args:
             device:
                 Where to run.
-            no_host_fallback:
-                Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
+            host_fallback:
+                Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
             threads:
                 How many threads to use. The default is one for each physical core that the process may use.
         """
@@ -1791,7 +1848,7 @@ class Trainer(Object):
     def __init__(
         self,
         graph: Graph,
-        weights: Mapping[str, ArrayLike],
+        params: Mapping[str, ArrayLike],
         *,
         cancel: Cancel | None = None,
         **options: Unpack[TrainerOptions],
@@ -1812,13 +1869,15 @@ class Trainer(Object):
             weight_decay:
                 How strongly each update draws every trained weight to zero.
             clip:
-                The greatest length of all gradients together. Longer ones are scaled down to it.
+                The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
             accumulate:
                 The batches whose gradients are averaged for one update. The default is 1.
             warmup:
                 The updates over which the learning rate rises to its height.
-            cosine:
-                The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
+            schedule:
+                What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+            schedule_steps:
+                The number of updates, the warm-up included, after which a cosine has reached zero.
             train:
                 Trains only the params that match one of these, in which `*` stands for any text and `?` for one
                 character.
@@ -1829,7 +1888,7 @@ class Trainer(Object):
             threads:
                 The number of threads. The default is one for each physical core. No result depends on it.
         """
-        self._handle = _call("Trainer.new", graph, weights, options, cancel=cancel)._handle
+        self._handle = _call("Trainer.new", graph, params, options, cancel=cancel)._handle
 
     def step(self, batch: Mapping[str, ArrayLike], *, cancel: Cancel | None = None) -> Step:
         """Learns from one batch, which has a value for each of the graph's inputs."""
@@ -1881,6 +1940,11 @@ def version() -> str:
     return _call("frit.version")
 
 
+def load_plugin(path: str | os.PathLike[str], *, cancel: Cancel | None = None) -> None:
+    """Loads a shared library whose providers read models that frit does not know. It runs with the process's rights."""
+    _call("frit.load_plugin", path, cancel=cancel)
+
+
 def bake(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
@@ -1910,8 +1974,8 @@ def bake(
             for an encoder, and safetensors files of inputs for any other graph.
         calibration_tokens:
             How many tokens a language model is calibrated on. The default is 16,384.
-        skip_measuring:
-            Leaves out the measurement of what quantizing to a type has lost. A budget is always measured.
+        measure:
+            Whether what quantizing to a type has lost is measured, as it is by default. A budget always is.
         weights_policy:
             What becomes of weights that arrive packed.
         container:
@@ -1944,8 +2008,7 @@ def bake(
 
 def bake_graph(
     graph: Graph,
-    weights: Mapping[str, ArrayLike],
-    /,
+    params: Mapping[str, ArrayLike],
     output: str | os.PathLike[str],
     *,
     cancel: Cancel | None = None,
@@ -1973,8 +2036,8 @@ def bake_graph(
             for an encoder, and safetensors files of inputs for any other graph.
         calibration_tokens:
             How many tokens a language model is calibrated on. The default is 16,384.
-        skip_measuring:
-            Leaves out the measurement of what quantizing to a type has lost. A budget is always measured.
+        measure:
+            Whether what quantizing to a type has lost is measured, as it is by default. A budget always is.
         weights_policy:
             What becomes of weights that arrive packed.
         container:
@@ -2002,7 +2065,7 @@ def bake_graph(
         threads:
             How many threads to use. The default is all that the process may use.
     """
-    return _call("frit.bake_graph", graph, weights, output, options, cancel=cancel)
+    return _call("frit.bake_graph", graph, params, output, options, cancel=cancel)
 
 
 def verify(path: str | os.PathLike[str], *, cancel: Cancel | None = None, **options: Unpack[ModelOptions]) -> None:
@@ -2011,8 +2074,8 @@ def verify(path: str | os.PathLike[str], *, cancel: Cancel | None = None, **opti
     Keyword Args:
         device:
             Where to run.
-        no_host_fallback:
-            Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
+        host_fallback:
+            Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
         threads:
             How many threads to use. The default is one for each physical core that the process may use.
         quant:
@@ -2029,12 +2092,15 @@ def verify(path: str | os.PathLike[str], *, cancel: Cancel | None = None, **opti
             default generations take what they need, and prefixes are kept up to 1 GiB.
         max_batch:
             The most sequences in one step. Others wait their turn. The default is 32.
+        program_fuel:
+            The work that a package's program may do without progress, in units of about one WebAssembly instruction.
+            The default is 4 billion.
+        program_memory:
+            The most bytes that a package's program may hold for one request. The default is 1 GiB.
         sae:
             A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
-        features:
+        sae_output:
             Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-        lazy_tokenizer:
-            Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
         password:
             Opens a sealed file.
         weights:
@@ -2058,12 +2124,6 @@ def train(
     """Trains a model on a file of chats, text or tensors, and writes the result. If cancelled, it leaves a checkpoint.
 
     Keyword Args:
-        no_clip:
-            Leaves out the default clip.
-        no_warmup:
-            Leaves out the default warm-up.
-        constant_rate:
-            Leaves out the default warm-up and cosine.
         steps:
             The number of updates. The default is three epochs, or 100 if that is more.
         batch:
@@ -2077,8 +2137,8 @@ def train(
             The updates between validations. The default is a tenth of the steps.
         seed:
             Decides the examples that are held out, the order of the others, and the first values of new weights.
-        no_shuffle:
-            Takes the examples in the order of the file.
+        shuffle:
+            Whether the examples are shuffled, as they are by default, or taken in the order of the file.
         context:
             The most tokens that a language model reads of an example. The default is 512 for text and its own limit
             otherwise.
@@ -2122,13 +2182,15 @@ def train(
         weight_decay:
             How strongly each update draws every trained weight to zero.
         clip:
-            The greatest length of all gradients together. Longer ones are scaled down to it.
+            The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
         accumulate:
             The batches whose gradients are averaged for one update. The default is 1.
         warmup:
             The updates over which the learning rate rises to its height.
-        cosine:
-            The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
+        schedule:
+            What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+        schedule_steps:
+            The number of updates, the warm-up included, after which a cosine has reached zero.
         train:
             Trains only the params that match one of these, in which `*` stands for any text and `?` for one character.
         freeze:
@@ -2164,8 +2226,8 @@ def export_model(
             For C, safetensors files of sample inputs, which may hold `labels` too.
         device:
             Where to run.
-        no_host_fallback:
-            Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
+        host_fallback:
+            Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
         threads:
             How many threads to use. The default is one for each physical core that the process may use.
         quant:
@@ -2182,12 +2244,15 @@ def export_model(
             default generations take what they need, and prefixes are kept up to 1 GiB.
         max_batch:
             The most sequences in one step. Others wait their turn. The default is 32.
+        program_fuel:
+            The work that a package's program may do without progress, in units of about one WebAssembly instruction.
+            The default is 4 billion.
+        program_memory:
+            The most bytes that a package's program may hold for one request. The default is 1 GiB.
         sae:
             A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
-        features:
+        sae_output:
             Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-        lazy_tokenizer:
-            Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
         password:
             Opens a sealed file.
         weights:
@@ -2200,16 +2265,16 @@ def export_model(
     return _call("frit.export_model", source, target, output, options, cancel=cancel)
 
 
-def read_tensors(path: str | os.PathLike[str], *, cancel: Cancel | None = None) -> dict[str, Array]:
+def read_safetensors(path: str | os.PathLike[str], *, cancel: Cancel | None = None) -> dict[str, Array]:
     """The tensors of a safetensors file, which must not be written to while they are in use."""
-    return _call("frit.read_tensors", path, cancel=cancel)
+    return _call("frit.read_safetensors", path, cancel=cancel)
 
 
-def write_tensors(
+def write_safetensors(
     path: str | os.PathLike[str],
     tensors: Mapping[str, ArrayLike],
     *,
     cancel: Cancel | None = None,
 ) -> None:
     """Writes a safetensors file."""
-    _call("frit.write_tensors", path, tensors, cancel=cancel)
+    _call("frit.write_safetensors", path, tensors, cancel=cancel)

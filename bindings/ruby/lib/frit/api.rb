@@ -62,17 +62,38 @@ module Frit
     def kind = :internal
   end
 
+  # The system or a device refused memory.
+  class OutOfMemoryError < Error
+    def kind = :out_of_memory
+  end
+
+  # A prompt is longer than the model's context.
+  class ContextFullError < Error
+    def kind = :context_full
+  end
+
   ERRORS = [
     GraphError, InputError, FormatError, UnsupportedError, NotFoundError, IoError, NetworkError, LimitError,
-    NumericError, PasswordError, CancelledError, InternalError
+    NumericError, PasswordError, CancelledError, InternalError, OutOfMemoryError, ContextFullError
   ].freeze
   private_constant :ERRORS
+
+  # How close a model is to its source. A language model has the first six figures, and any other the last two.
+  # @attr_reader tokens How many predictions of the next token were compared.
+  # @attr_reader mean_kl Their mean Kullback-Leibler divergence from the source's, in nats.
+  # @attr_reader p99_kl The divergence that 99 in 100 stay within.
+  # @attr_reader top1_agreement The share of them that find the same token likeliest as the source does.
+  # @attr_reader perplexity The model's perplexity on the text.
+  # @attr_reader source_perplexity The source's.
+  # @attr_reader runs How many runs were compared.
+  # @attr_reader relative_error The length of an output's error over that of the source's output, as a root mean square.
+  Fidelity = Data.define(:tokens, :mean_kl, :p99_kl, :top1_agreement, :perplexity, :source_perplexity, :runs, :relative_error)
 
   # What a bake did.
   # @attr_reader file_size The bytes in the file.
   # @attr_reader bytes_before The bytes of weights in the source.
   # @attr_reader bytes_after Those in the result.
-  # @attr_reader fidelity What a lossy bake has lost, as JSON.
+  # @attr_reader fidelity What a lossy bake has lost.
   BakeReport = Data.define(:file_size, :bytes_before, :bytes_after, :fidelity)
 
   # The result on the examples that are held out.
@@ -90,8 +111,7 @@ module Frit
 
   # What an export wrote.
   # @attr_reader files Each file.
-  # @attr_reader details The signatures, and the cost of C code, as the JSON of `frit export --json`.
-  ExportReport = Data.define(:files, :details)
+  ExportReport = Data.define(:files)
 
   # A part of a transcript, about a sentence long.
   # @attr_reader start When it starts, in seconds.
@@ -153,6 +173,11 @@ module Frit
     Items.call("frit.version")
   end
 
+  # Loads a shared library whose providers read models that frit does not know. It runs with the process's rights.
+  def self.load_plugin(path)
+    Items.call_slowly("frit.load_plugin", path)
+  end
+
   # Merges a model's graph and weights into one optimized file, which opens at once.
   # @option options :size Chooses each weight's encoding so that the file has at most this many bytes.
   # @option options :bits Chooses them for this many bits a weight.
@@ -165,8 +190,8 @@ module Frit
   # @option options :calibrate Files to calibrate and measure on: text for a language model, which otherwise writes its
   # own, lines of text for an encoder, and safetensors files of inputs for any other graph.
   # @option options :calibration_tokens How many tokens a language model is calibrated on. The default is 16,384.
-  # @option options :skip_measuring Leaves out the measurement of what quantizing to a type has lost. A budget is always
-  # measured.
+  # @option options :measure Whether what quantizing to a type has lost is measured, as it is by default. A budget
+  # always is.
   # @option options :weights_policy What becomes of weights that arrive packed.
   # @option options :container What holds the result.
   # @option options :link_weights Refers to the source's weight files and copies nothing. The passes that make new
@@ -190,7 +215,18 @@ module Frit
         it0["file_size"],
         it0["bytes_before"],
         it0["bytes_after"],
-        it0["fidelity"]
+        it0["fidelity"]&.then { |it1| it1.then do |it2|
+          Fidelity.new(
+            it2["tokens"],
+            it2["mean_kl"],
+            it2["p99_kl"],
+            it2["top1_agreement"],
+            it2["perplexity"],
+            it2["source_perplexity"],
+            it2["runs"],
+            it2["relative_error"]
+          )
+        end }
       )
     end
   end
@@ -207,8 +243,8 @@ module Frit
   # @option options :calibrate Files to calibrate and measure on: text for a language model, which otherwise writes its
   # own, lines of text for an encoder, and safetensors files of inputs for any other graph.
   # @option options :calibration_tokens How many tokens a language model is calibrated on. The default is 16,384.
-  # @option options :skip_measuring Leaves out the measurement of what quantizing to a type has lost. A budget is always
-  # measured.
+  # @option options :measure Whether what quantizing to a type has lost is measured, as it is by default. A budget
+  # always is.
   # @option options :weights_policy What becomes of weights that arrive packed.
   # @option options :container What holds the result.
   # @option options :link_weights Refers to the source's weight files and copies nothing. The passes that make new
@@ -226,21 +262,32 @@ module Frit
   # @option options :authors The authors on its card, in place of the source's.
   # @option options :license The licence on its card, in place of the source's.
   # @option options :threads How many threads to use. The default is all that the process may use.
-  def self.bake_graph(graph, weights, output, **options)
-    Items.call_slowly("frit.bake_graph", graph, weights, output, options).then do |it0|
+  def self.bake_graph(graph, params, output, **options)
+    Items.call_slowly("frit.bake_graph", graph, params, output, options).then do |it0|
       BakeReport.new(
         it0["file_size"],
         it0["bytes_before"],
         it0["bytes_after"],
-        it0["fidelity"]
+        it0["fidelity"]&.then { |it1| it1.then do |it2|
+          Fidelity.new(
+            it2["tokens"],
+            it2["mean_kl"],
+            it2["p99_kl"],
+            it2["top1_agreement"],
+            it2["perplexity"],
+            it2["source_perplexity"],
+            it2["runs"],
+            it2["relative_error"]
+          )
+        end }
       )
     end
   end
 
   # Checks every byte of a `.frit` file.
   # @option options :device Where to run.
-  # @option options :no_host_fallback Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU,
-  # and is reported.
+  # @option options :host_fallback Whether an op that the GPU has no kernel for runs on the CPU, as it does by default,
+  # or is an error.
   # @option options :threads How many threads to use. The default is one for each physical core that the process may
   # use.
   # @option options :quant Quantizes the weights while loading. By default they stay as they are.
@@ -252,12 +299,14 @@ module Frit
   # @option options :cache_memory The most bytes of state, for generations and cached prefixes together. The context
   # shrinks to what fits. By default generations take what they need, and prefixes are kept up to 1 GiB.
   # @option options :max_batch The most sequences in one step. Others wait their turn. The default is 32.
+  # @option options :program_fuel The work that a package's program may do without progress, in units of about one
+  # WebAssembly instruction. The default is 4 billion.
+  # @option options :program_memory The most bytes that a package's program may hold for one request. The default is 1
+  # GiB.
   # @option options :sae A sparse autoencoder that was trained on one of the model's values. The model runs on its
   # reconstruction.
-  # @option options :features Leaves that value as it is, and gives the autoencoder's `features` as one more output of a
-  # run.
-  # @option options :lazy_tokenizer Reads the tokenizer at its first use, and not beside compiling. For callers that
-  # bring token ids.
+  # @option options :sae_output Leaves that value as it is, and gives the autoencoder's `features` as one more output of
+  # a run.
   # @option options :password Opens a sealed file.
   # @option options :weights The weights of a graph in text form: a safetensors file, or the model that it was printed
   # from.
@@ -270,9 +319,6 @@ module Frit
   end
 
   # Trains a model on a file of chats, text or tensors, and writes the result. If cancelled, it leaves a checkpoint.
-  # @option options :no_clip Leaves out the default clip.
-  # @option options :no_warmup Leaves out the default warm-up.
-  # @option options :constant_rate Leaves out the default warm-up and cosine.
   # @option options :steps The number of updates. The default is three epochs, or 100 if that is more.
   # @option options :batch The examples in a batch. The default is 4 for a language model and 32 for any other, or all
   # if there are fewer.
@@ -282,7 +328,8 @@ module Frit
   # @option options :validate_every The updates between validations. The default is a tenth of the steps.
   # @option options :seed Decides the examples that are held out, the order of the others, and the first values of new
   # weights.
-  # @option options :no_shuffle Takes the examples in the order of the file.
+  # @option options :shuffle Whether the examples are shuffled, as they are by default, or taken in the order of the
+  # file.
   # @option options :context The most tokens that a language model reads of an example. The default is 512 for text and
   # its own limit otherwise.
   # @option options :loss The default is the model's own output `loss`, or else cross-entropy for integers and squared
@@ -307,11 +354,12 @@ module Frit
   # @option options :beta2 Adam's second beta. The default is 0.999.
   # @option options :epsilon What Adam adds to its divisor. The default is 1e-8.
   # @option options :weight_decay How strongly each update draws every trained weight to zero.
-  # @option options :clip The greatest length of all gradients together. Longer ones are scaled down to it.
+  # @option options :clip The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows
+  # any.
   # @option options :accumulate The batches whose gradients are averaged for one update. The default is 1.
   # @option options :warmup The updates over which the learning rate rises to its height.
-  # @option options :cosine The number of updates, the warm-up included, after which half a cosine has taken the rate to
-  # zero.
+  # @option options :schedule What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+  # @option options :schedule_steps The number of updates, the warm-up included, after which a cosine has reached zero.
   # @option options :train Trains only the params that match one of these, in which `*` stands for any text and `?` for
   # one character.
   # @option options :freeze Leaves the params that match one of these as they are.
@@ -343,8 +391,8 @@ module Frit
   # @option options :parameters For StableHLO, puts the weights in a safetensors file beside the module.
   # @option options :calibrate For C, safetensors files of sample inputs, which may hold `labels` too.
   # @option options :device Where to run.
-  # @option options :no_host_fallback Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU,
-  # and is reported.
+  # @option options :host_fallback Whether an op that the GPU has no kernel for runs on the CPU, as it does by default,
+  # or is an error.
   # @option options :threads How many threads to use. The default is one for each physical core that the process may
   # use.
   # @option options :quant Quantizes the weights while loading. By default they stay as they are.
@@ -356,12 +404,14 @@ module Frit
   # @option options :cache_memory The most bytes of state, for generations and cached prefixes together. The context
   # shrinks to what fits. By default generations take what they need, and prefixes are kept up to 1 GiB.
   # @option options :max_batch The most sequences in one step. Others wait their turn. The default is 32.
+  # @option options :program_fuel The work that a package's program may do without progress, in units of about one
+  # WebAssembly instruction. The default is 4 billion.
+  # @option options :program_memory The most bytes that a package's program may hold for one request. The default is 1
+  # GiB.
   # @option options :sae A sparse autoencoder that was trained on one of the model's values. The model runs on its
   # reconstruction.
-  # @option options :features Leaves that value as it is, and gives the autoencoder's `features` as one more output of a
-  # run.
-  # @option options :lazy_tokenizer Reads the tokenizer at its first use, and not beside compiling. For callers that
-  # bring token ids.
+  # @option options :sae_output Leaves that value as it is, and gives the autoencoder's `features` as one more output of
+  # a run.
   # @option options :password Opens a sealed file.
   # @option options :weights The weights of a graph in text form: a safetensors file, or the model that it was printed
   # from.
@@ -372,28 +422,27 @@ module Frit
   def self.export_model(source, target, output, **options)
     Items.call_slowly("frit.export_model", source, target, output, options).then do |it0|
       ExportReport.new(
-        it0["files"],
-        it0["details"]
+        it0["files"]
       )
     end
   end
 
   # The tensors of a safetensors file, which must not be written to while they are in use.
-  def self.read_tensors(path)
-    Items.call_slowly("frit.read_tensors", path).transform_values { |it0| Tensor.wrap(it0) }
+  def self.read_safetensors(path)
+    Items.call_slowly("frit.read_safetensors", path).transform_values { |it0| Tensor.wrap(it0) }
   end
 
   # Writes a safetensors file.
-  def self.write_tensors(path, tensors)
-    Items.call_slowly("frit.write_tensors", path, tensors)
+  def self.write_safetensors(path, tensors)
+    Items.call_slowly("frit.write_safetensors", path, tensors)
   end
 
   # A trained model, compiled and ready to run. Threads can share one.
   class Model < NativeObject
     # Opens a `.frit`, GGUF or ONNX file, a checkpoint folder, a graph in text form or a Hugging Face id.
     # @option options :device Where to run.
-    # @option options :no_host_fallback Makes an op that the GPU has no kernel for an error. Otherwise it runs on the
-    # CPU, and is reported.
+    # @option options :host_fallback Whether an op that the GPU has no kernel for runs on the CPU, as it does by
+    # default, or is an error.
     # @option options :threads How many threads to use. The default is one for each physical core that the process may
     # use.
     # @option options :quant Quantizes the weights while loading. By default they stay as they are.
@@ -405,12 +454,14 @@ module Frit
     # @option options :cache_memory The most bytes of state, for generations and cached prefixes together. The context
     # shrinks to what fits. By default generations take what they need, and prefixes are kept up to 1 GiB.
     # @option options :max_batch The most sequences in one step. Others wait their turn. The default is 32.
+    # @option options :program_fuel The work that a package's program may do without progress, in units of about one
+    # WebAssembly instruction. The default is 4 billion.
+    # @option options :program_memory The most bytes that a package's program may hold for one request. The default is 1
+    # GiB.
     # @option options :sae A sparse autoencoder that was trained on one of the model's values. The model runs on its
     # reconstruction.
-    # @option options :features Leaves that value as it is, and gives the autoencoder's `features` as one more output of
-    # a run.
-    # @option options :lazy_tokenizer Reads the tokenizer at its first use, and not beside compiling. For callers that
-    # bring token ids.
+    # @option options :sae_output Leaves that value as it is, and gives the autoencoder's `features` as one more output
+    # of a run.
     # @option options :password Opens a sealed file.
     # @option options :weights The weights of a graph in text form: a safetensors file, or the model that it was printed
     # from.
@@ -424,8 +475,8 @@ module Frit
 
     # Opens the bytes of a `.frit` file, which must not change while the model is open.
     # @option options :device Where to run.
-    # @option options :no_host_fallback Makes an op that the GPU has no kernel for an error. Otherwise it runs on the
-    # CPU, and is reported.
+    # @option options :host_fallback Whether an op that the GPU has no kernel for runs on the CPU, as it does by
+    # default, or is an error.
     # @option options :threads How many threads to use. The default is one for each physical core that the process may
     # use.
     # @option options :quant Quantizes the weights while loading. By default they stay as they are.
@@ -437,12 +488,14 @@ module Frit
     # @option options :cache_memory The most bytes of state, for generations and cached prefixes together. The context
     # shrinks to what fits. By default generations take what they need, and prefixes are kept up to 1 GiB.
     # @option options :max_batch The most sequences in one step. Others wait their turn. The default is 32.
+    # @option options :program_fuel The work that a package's program may do without progress, in units of about one
+    # WebAssembly instruction. The default is 4 billion.
+    # @option options :program_memory The most bytes that a package's program may hold for one request. The default is 1
+    # GiB.
     # @option options :sae A sparse autoencoder that was trained on one of the model's values. The model runs on its
     # reconstruction.
-    # @option options :features Leaves that value as it is, and gives the autoencoder's `features` as one more output of
-    # a run.
-    # @option options :lazy_tokenizer Reads the tokenizer at its first use, and not beside compiling. For callers that
-    # bring token ids.
+    # @option options :sae_output Leaves that value as it is, and gives the autoencoder's `features` as one more output
+    # of a run.
     # @option options :password Opens a sealed file.
     # @option options :weights The weights of a graph in text form: a safetensors file, or the model that it was printed
     # from.
@@ -491,8 +544,14 @@ module Frit
     end
 
     # The vector of each image file, as the rows of a tensor.
-    def embed_images(files)
-      Tensor.wrap(Items.call_slowly("Model.embed_images", self, files))
+    # @option options :truncate Reads only the start of a text that is too long, which is otherwise an error.
+    # @option options :prompt Goes in front of each text.
+    # @option options :prompt_name Puts the model's prompt of this name there, such as `query`.
+    # @option options :max_length The most tokens that are read of a text, with the control tokens. The rest is cut off.
+    # @option options :batch_tokens The most tokens that are computed at once, which bounds memory. The default is
+    # 2,048.
+    def embed_images(files, **options)
+      Tensor.wrap(Items.call_slowly("Model.embed_images", self, files, options))
     end
 
     # How well each text answers the query. A higher score is a better answer.
@@ -512,7 +571,8 @@ module Frit
     # @option options :translate Writes English, whatever is spoken.
     # @option options :beams Searches with so many beams. The default is the model's own, which is nearly always 1.
     # @option options :prompt Text that the speech seems to follow, which suggests spellings and a style.
-    # @option options :no_timestamps Asks the model for text alone, so that a short recording is one segment.
+    # @option options :timestamps Whether the model gives times, as it does by default. Without them the last 30 seconds
+    # are one segment.
     def transcribe(path, **options)
       Items.call_slowly("Model.transcribe", self, path, options).then do |it0|
         Transcript.new(
@@ -535,7 +595,8 @@ module Frit
     # @option options :translate Writes English, whatever is spoken.
     # @option options :beams Searches with so many beams. The default is the model's own, which is nearly always 1.
     # @option options :prompt Text that the speech seems to follow, which suggests spellings and a style.
-    # @option options :no_timestamps Asks the model for text alone, so that a short recording is one segment.
+    # @option options :timestamps Whether the model gives times, as it does by default. Without them the last 30 seconds
+    # are one segment.
     def transcribe_samples(samples, rate, **options)
       Items.call_slowly("Model.transcribe_samples", self, samples, rate, options).then do |it0|
         Transcript.new(
@@ -851,8 +912,8 @@ module Frit
     end
 
     # Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none.
-    def scope(path = nil)
-      Items.call("Graph.scope", self, path)
+    def set_scope(path = nil)
+      Items.call("Graph.set_scope", self, path)
     end
 
     # Makes the checks that no single op shows, such as that names are unique.
@@ -1399,8 +1460,8 @@ module Frit
   class Session < NativeObject
     # Compiles the graph as it now stands.
     # @option options :device Where to run.
-    # @option options :no_host_fallback Makes an op that the GPU has no kernel for an error. Otherwise it runs on the
-    # CPU, and is reported.
+    # @option options :host_fallback Whether an op that the GPU has no kernel for runs on the CPU, as it does by
+    # default, or is an error.
     # @option options :threads How many threads to use. The default is one for each physical core that the process may
     # use.
     def initialize(graph, **options)
@@ -1432,11 +1493,13 @@ module Frit
     # @option options :beta2 Adam's second beta. The default is 0.999.
     # @option options :epsilon What Adam adds to its divisor. The default is 1e-8.
     # @option options :weight_decay How strongly each update draws every trained weight to zero.
-    # @option options :clip The greatest length of all gradients together. Longer ones are scaled down to it.
+    # @option options :clip The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows
+    # any.
     # @option options :accumulate The batches whose gradients are averaged for one update. The default is 1.
     # @option options :warmup The updates over which the learning rate rises to its height.
-    # @option options :cosine The number of updates, the warm-up included, after which half a cosine has taken the rate
-    # to zero.
+    # @option options :schedule What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+    # @option options :schedule_steps The number of updates, the warm-up included, after which a cosine has reached
+    # zero.
     # @option options :train Trains only the params that match one of these, in which `*` stands for any text and `?`
     # for one character.
     # @option options :freeze Leaves the params that match one of these as they are.
@@ -1444,8 +1507,8 @@ module Frit
     # third more time.
     # @option options :threads The number of threads. The default is one for each physical core. No result depends on
     # it.
-    def initialize(graph, weights, **options)
-      super(Items.call_slowly("Trainer.new", graph, weights, options))
+    def initialize(graph, params, **options)
+      super(Items.call_slowly("Trainer.new", graph, params, options))
     end
 
     # Learns from one batch, which has a value for each of the graph's inputs.

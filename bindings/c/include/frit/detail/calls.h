@@ -27,7 +27,7 @@ static inline frit_item *frit_put_bake_options(frit_bake_options it) {
         {"quant", frit_put_optional_text(it.quant)},
         {"calibrate", FRIT_IS_SET(it.calibrate) ? frit_put_text_list(it.calibrate) : NULL},
         {"calibration_tokens", frit_put_optional_int(it.calibration_tokens)},
-        {"skip_measuring", frit_put_optional_bool(it.skip_measuring)},
+        {"measure", frit_put_optional_bool(it.measure)},
         {"weights_policy", frit_put_optional_text(it.weights_policy)},
         {"container", frit_put_optional_text(it.container)},
         {"link_weights", frit_put_optional_bool(it.link_weights)},
@@ -50,7 +50,7 @@ FRIT_DEFINE_PUT_MAP(tensor)
 static inline frit_item *frit_put_model_options(frit_model_options it) {
     frit_field fields[] = {
         {"device", frit_put_optional_text(it.device)},
-        {"no_host_fallback", frit_put_optional_bool(it.no_host_fallback)},
+        {"host_fallback", frit_put_optional_bool(it.host_fallback)},
         {"threads", frit_put_optional_int(it.threads)},
         {"quant", frit_put_optional_text(it.quant)},
         {"kv", frit_put_optional_text(it.kv)},
@@ -58,29 +58,27 @@ static inline frit_item *frit_put_model_options(frit_model_options it) {
         {"draft", frit_put_optional_text(it.draft)},
         {"cache_memory", frit_put_optional_int(it.cache_memory)},
         {"max_batch", frit_put_optional_int(it.max_batch)},
+        {"program_fuel", frit_put_optional_int(it.program_fuel)},
+        {"program_memory", frit_put_optional_int(it.program_memory)},
         {"sae", frit_put_optional_text(it.sae)},
-        {"features", frit_put_optional_bool(it.features)},
-        {"lazy_tokenizer", frit_put_optional_bool(it.lazy_tokenizer)},
+        {"sae_output", frit_put_optional_bool(it.sae_output)},
         {"password", frit_put_optional_text(it.password)},
         {"weights", frit_put_optional_text(it.weights)},
         {"adapters", FRIT_IS_SET(it.adapters) ? frit_put_text_list(it.adapters) : NULL},
         {"base", frit_put_optional_text(it.base)},
     };
-    return frit_put_fields(fields, 16);
+    return frit_put_fields(fields, 17);
 }
 
 static inline frit_item *frit_put_train_options(frit_train_options it) {
     frit_field fields[] = {
-        {"no_clip", frit_put_optional_bool(it.no_clip)},
-        {"no_warmup", frit_put_optional_bool(it.no_warmup)},
-        {"constant_rate", frit_put_optional_bool(it.constant_rate)},
         {"steps", frit_put_optional_int(it.steps)},
         {"batch", frit_put_optional_int(it.batch)},
         {"more_data", FRIT_IS_SET(it.more_data) ? frit_put_text_list(it.more_data) : NULL},
         {"validation", frit_put_optional_float(it.validation)},
         {"validate_every", frit_put_optional_int(it.validate_every)},
         {"seed", frit_put_optional_int(it.seed)},
-        {"no_shuffle", frit_put_optional_bool(it.no_shuffle)},
+        {"shuffle", frit_put_optional_bool(it.shuffle)},
         {"context", frit_put_optional_int(it.context)},
         {"loss", frit_put_optional_text(it.loss)},
         {"loss_on", frit_put_optional_text(it.loss_on)},
@@ -104,13 +102,14 @@ static inline frit_item *frit_put_train_options(frit_train_options it) {
         {"clip", frit_put_optional_float(it.clip)},
         {"accumulate", frit_put_optional_int(it.accumulate)},
         {"warmup", frit_put_optional_int(it.warmup)},
-        {"cosine", frit_put_optional_int(it.cosine)},
+        {"schedule", frit_put_optional_text(it.schedule)},
+        {"schedule_steps", frit_put_optional_int(it.schedule_steps)},
         {"train", FRIT_IS_SET(it.train) ? frit_put_text_list(it.train) : NULL},
         {"freeze", FRIT_IS_SET(it.freeze) ? frit_put_text_list(it.freeze) : NULL},
         {"recompute", frit_put_optional_bool(it.recompute)},
         {"threads", frit_put_optional_int(it.threads)},
     };
-    return frit_put_fields(fields, 38);
+    return frit_put_fields(fields, 36);
 }
 
 FRIT_DEFINE_PUT_LIST(int)
@@ -125,7 +124,7 @@ static inline frit_item *frit_put_export_options(frit_export_options it) {
         {"parameters", frit_put_optional_bool(it.parameters)},
         {"calibrate", FRIT_IS_SET(it.calibrate) ? frit_put_text_list(it.calibrate) : NULL},
         {"device", frit_put_optional_text(it.device)},
-        {"no_host_fallback", frit_put_optional_bool(it.no_host_fallback)},
+        {"host_fallback", frit_put_optional_bool(it.host_fallback)},
         {"threads", frit_put_optional_int(it.threads)},
         {"quant", frit_put_optional_text(it.quant)},
         {"kv", frit_put_optional_text(it.kv)},
@@ -133,15 +132,16 @@ static inline frit_item *frit_put_export_options(frit_export_options it) {
         {"draft", frit_put_optional_text(it.draft)},
         {"cache_memory", frit_put_optional_int(it.cache_memory)},
         {"max_batch", frit_put_optional_int(it.max_batch)},
+        {"program_fuel", frit_put_optional_int(it.program_fuel)},
+        {"program_memory", frit_put_optional_int(it.program_memory)},
         {"sae", frit_put_optional_text(it.sae)},
-        {"features", frit_put_optional_bool(it.features)},
-        {"lazy_tokenizer", frit_put_optional_bool(it.lazy_tokenizer)},
+        {"sae_output", frit_put_optional_bool(it.sae_output)},
         {"password", frit_put_optional_text(it.password)},
         {"weights", frit_put_optional_text(it.weights)},
         {"adapters", FRIT_IS_SET(it.adapters) ? frit_put_text_list(it.adapters) : NULL},
         {"base", frit_put_optional_text(it.base)},
     };
-    return frit_put_fields(fields, 21);
+    return frit_put_fields(fields, 22);
 }
 
 static inline frit_item *frit_put_embed_options(frit_embed_options it) {
@@ -172,7 +172,7 @@ static inline frit_item *frit_put_transcribe_options(frit_transcribe_options it)
         {"translate", frit_put_optional_bool(it.translate)},
         {"beams", frit_put_optional_int(it.beams)},
         {"prompt", frit_put_optional_text(it.prompt)},
-        {"no_timestamps", frit_put_optional_bool(it.no_timestamps)},
+        {"timestamps", frit_put_optional_bool(it.timestamps)},
     };
     return frit_put_fields(fields, 5);
 }
@@ -299,7 +299,7 @@ FRIT_DEFINE_PUT_LIST(window)
 static inline frit_item *frit_put_session_options(frit_session_options it) {
     frit_field fields[] = {
         {"device", frit_put_optional_text(it.device)},
-        {"no_host_fallback", frit_put_optional_bool(it.no_host_fallback)},
+        {"host_fallback", frit_put_optional_bool(it.host_fallback)},
         {"threads", frit_put_optional_int(it.threads)},
     };
     return frit_put_fields(fields, 3);
@@ -316,13 +316,27 @@ static inline frit_item *frit_put_trainer_options(frit_trainer_options it) {
         {"clip", frit_put_optional_float(it.clip)},
         {"accumulate", frit_put_optional_int(it.accumulate)},
         {"warmup", frit_put_optional_int(it.warmup)},
-        {"cosine", frit_put_optional_int(it.cosine)},
+        {"schedule", frit_put_optional_text(it.schedule)},
+        {"schedule_steps", frit_put_optional_int(it.schedule_steps)},
         {"train", FRIT_IS_SET(it.train) ? frit_put_text_list(it.train) : NULL},
         {"freeze", FRIT_IS_SET(it.freeze) ? frit_put_text_list(it.freeze) : NULL},
         {"recompute", frit_put_optional_bool(it.recompute)},
         {"threads", frit_put_optional_int(it.threads)},
     };
-    return frit_put_fields(fields, 14);
+    return frit_put_fields(fields, 15);
+}
+
+static inline frit_fidelity frit_get_fidelity(frit_scope *scope, const frit_item *item) {
+    frit_fidelity it;
+    it.tokens = frit_get_optional_int(scope, frit_item_at(item, 0));
+    it.mean_kl = frit_get_optional_float(scope, frit_item_at(item, 1));
+    it.p99_kl = frit_get_optional_float(scope, frit_item_at(item, 2));
+    it.top1_agreement = frit_get_optional_float(scope, frit_item_at(item, 3));
+    it.perplexity = frit_get_optional_float(scope, frit_item_at(item, 4));
+    it.source_perplexity = frit_get_optional_float(scope, frit_item_at(item, 5));
+    it.runs = frit_get_optional_int(scope, frit_item_at(item, 6));
+    it.relative_error = frit_get_optional_float(scope, frit_item_at(item, 7));
+    return it;
 }
 
 static inline frit_bake_report frit_get_bake_report(frit_scope *scope, const frit_item *item) {
@@ -330,7 +344,7 @@ static inline frit_bake_report frit_get_bake_report(frit_scope *scope, const fri
     it.file_size = frit_get_int(scope, frit_item_at(item, 0));
     it.bytes_before = frit_get_int(scope, frit_item_at(item, 1));
     it.bytes_after = frit_get_int(scope, frit_item_at(item, 2));
-    it.fidelity = frit_get_optional_text(scope, frit_item_at(item, 3));
+    it.fidelity = frit_get_fidelity(scope, frit_item_at(item, 3));
     return it;
 }
 
@@ -360,7 +374,6 @@ FRIT_DEFINE_GET_LIST(text, const char *)
 static inline frit_export_report frit_get_export_report(frit_scope *scope, const frit_item *item) {
     frit_export_report it;
     it.files = frit_get_text_list(scope, frit_item_at(item, 0));
-    it.details = frit_get_text(scope, frit_item_at(item, 1));
     return it;
 }
 
@@ -453,6 +466,11 @@ static inline const char *frit_version(frit_scope *scope) {
     return frit_get_text(scope, frit_scope_call(scope, "frit.version", NULL, 0));
 }
 
+static inline void frit_load_plugin(frit_scope *scope, const char *path) {
+    frit_item *given[] = {frit_put_text(path)};
+    frit_scope_call(scope, "frit.load_plugin", given, 1);
+}
+
 static inline frit_bake_report frit_bake(
     frit_scope *scope,
     const char *source,
@@ -470,13 +488,13 @@ static inline frit_bake_report frit_bake(
 static inline frit_bake_report frit_bake_graph(
     frit_scope *scope,
     frit_graph *graph,
-    frit_tensor_map weights,
+    frit_tensor_map params,
     const char *output,
     const frit_bake_options *options
 ) {
     frit_item *given[] = {
         frit_put_graph(graph),
-        frit_put_tensor_map(weights),
+        frit_put_tensor_map(params),
         frit_put_text(output),
         options ? frit_put_bake_options(*options) : NULL
     };
@@ -520,14 +538,14 @@ static inline frit_export_report frit_export_model(
     return frit_get_export_report(scope, frit_scope_call(scope, "frit.export_model", given, 4));
 }
 
-static inline frit_tensor_map frit_read_tensors(frit_scope *scope, const char *path) {
+static inline frit_tensor_map frit_read_safetensors(frit_scope *scope, const char *path) {
     frit_item *given[] = {frit_put_text(path)};
-    return frit_get_tensor_map(scope, frit_scope_call(scope, "frit.read_tensors", given, 1));
+    return frit_get_tensor_map(scope, frit_scope_call(scope, "frit.read_safetensors", given, 1));
 }
 
-static inline void frit_write_tensors(frit_scope *scope, const char *path, frit_tensor_map tensors) {
+static inline void frit_write_safetensors(frit_scope *scope, const char *path, frit_tensor_map tensors) {
     frit_item *given[] = {frit_put_text(path), frit_put_tensor_map(tensors)};
-    frit_scope_call(scope, "frit.write_tensors", given, 2);
+    frit_scope_call(scope, "frit.write_safetensors", given, 2);
 }
 
 static inline frit_model *frit_model_new(frit_scope *scope, const char *source, const frit_model_options *options) {
@@ -583,9 +601,18 @@ static inline frit_tensor *frit_model_embed(
     return frit_get_tensor(scope, frit_scope_call(scope, "Model.embed", given, 3));
 }
 
-static inline frit_tensor *frit_model_embed_images(frit_scope *scope, frit_model *model, frit_text_list files) {
-    frit_item *given[] = {frit_put_model(model), frit_put_text_list(files)};
-    return frit_get_tensor(scope, frit_scope_call(scope, "Model.embed_images", given, 2));
+static inline frit_tensor *frit_model_embed_images(
+    frit_scope *scope,
+    frit_model *model,
+    frit_text_list files,
+    const frit_embed_options *options
+) {
+    frit_item *given[] = {
+        frit_put_model(model),
+        frit_put_text_list(files),
+        options ? frit_put_embed_options(*options) : NULL
+    };
+    return frit_get_tensor(scope, frit_scope_call(scope, "Model.embed_images", given, 3));
 }
 
 static inline frit_float_list frit_model_rerank(
@@ -840,9 +867,9 @@ static inline void frit_graph_output(frit_scope *scope, frit_graph *graph, const
     frit_scope_call(scope, "Graph.output", given, 3);
 }
 
-static inline void frit_graph_scope(frit_scope *scope, frit_graph *graph, const char *path) {
+static inline void frit_graph_set_scope(frit_scope *scope, frit_graph *graph, const char *path) {
     frit_item *given[] = {frit_put_graph(graph), frit_put_optional_text(path)};
-    frit_scope_call(scope, "Graph.scope", given, 2);
+    frit_scope_call(scope, "Graph.set_scope", given, 2);
 }
 
 static inline void frit_graph_check(frit_scope *scope, frit_graph *graph) {
@@ -1653,12 +1680,12 @@ static inline int64_t frit_session_truncate(
 static inline frit_trainer *frit_trainer_new(
     frit_scope *scope,
     frit_graph *graph,
-    frit_tensor_map weights,
+    frit_tensor_map params,
     const frit_trainer_options *options
 ) {
     frit_item *given[] = {
         frit_put_graph(graph),
-        frit_put_tensor_map(weights),
+        frit_put_tensor_map(params),
         options ? frit_put_trainer_options(*options) : NULL
     };
     return frit_get_trainer(scope, frit_scope_call(scope, "Trainer.new", given, 3));

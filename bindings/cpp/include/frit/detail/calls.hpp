@@ -17,6 +17,8 @@ inline void detail::fail(std::int64_t code, const std::string &message) {
     if (code == FRIT_ERROR_PASSWORD) throw PasswordError(message);
     if (code == FRIT_ERROR_CANCELLED) throw CancelledError(message);
     if (code == FRIT_ERROR_INTERNAL) throw InternalError(message);
+    if (code == FRIT_ERROR_OUT_OF_MEMORY) throw OutOfMemoryError(message);
+    if (code == FRIT_ERROR_CONTEXT_FULL) throw ContextFullError(message);
     throw Error(message);
 }
 
@@ -31,7 +33,7 @@ template <> inline detail::Item detail::put(const BakeOptions &it) {
         {"quant", put(it.quant)},
         {"calibrate", put(it.calibrate)},
         {"calibration_tokens", put(it.calibration_tokens)},
-        {"skip_measuring", put(it.skip_measuring)},
+        {"measure", put(it.measure)},
         {"weights_policy", put(it.weights_policy)},
         {"container", put(it.container)},
         {"link_weights", put(it.link_weights)},
@@ -51,7 +53,7 @@ template <> inline detail::Item detail::put(const BakeOptions &it) {
 template <> inline detail::Item detail::put(const ModelOptions &it) {
     return put_fields({
         {"device", put(it.device)},
-        {"no_host_fallback", put(it.no_host_fallback)},
+        {"host_fallback", put(it.host_fallback)},
         {"threads", put(it.threads)},
         {"quant", put(it.quant)},
         {"kv", put(it.kv)},
@@ -59,9 +61,10 @@ template <> inline detail::Item detail::put(const ModelOptions &it) {
         {"draft", put(it.draft)},
         {"cache_memory", put(it.cache_memory)},
         {"max_batch", put(it.max_batch)},
+        {"program_fuel", put(it.program_fuel)},
+        {"program_memory", put(it.program_memory)},
         {"sae", put(it.sae)},
-        {"features", put(it.features)},
-        {"lazy_tokenizer", put(it.lazy_tokenizer)},
+        {"sae_output", put(it.sae_output)},
         {"password", put(it.password)},
         {"weights", put(it.weights)},
         {"adapters", put(it.adapters)},
@@ -71,16 +74,13 @@ template <> inline detail::Item detail::put(const ModelOptions &it) {
 
 template <> inline detail::Item detail::put(const TrainOptions &it) {
     return put_fields({
-        {"no_clip", put(it.no_clip)},
-        {"no_warmup", put(it.no_warmup)},
-        {"constant_rate", put(it.constant_rate)},
         {"steps", put(it.steps)},
         {"batch", put(it.batch)},
         {"more_data", put(it.more_data)},
         {"validation", put(it.validation)},
         {"validate_every", put(it.validate_every)},
         {"seed", put(it.seed)},
-        {"no_shuffle", put(it.no_shuffle)},
+        {"shuffle", put(it.shuffle)},
         {"context", put(it.context)},
         {"loss", put(it.loss)},
         {"loss_on", put(it.loss_on)},
@@ -104,7 +104,8 @@ template <> inline detail::Item detail::put(const TrainOptions &it) {
         {"clip", put(it.clip)},
         {"accumulate", put(it.accumulate)},
         {"warmup", put(it.warmup)},
-        {"cosine", put(it.cosine)},
+        {"schedule", put(it.schedule)},
+        {"schedule_steps", put(it.schedule_steps)},
         {"train", put(it.train)},
         {"freeze", put(it.freeze)},
         {"recompute", put(it.recompute)},
@@ -120,7 +121,7 @@ template <> inline detail::Item detail::put(const ExportOptions &it) {
         {"parameters", put(it.parameters)},
         {"calibrate", put(it.calibrate)},
         {"device", put(it.device)},
-        {"no_host_fallback", put(it.no_host_fallback)},
+        {"host_fallback", put(it.host_fallback)},
         {"threads", put(it.threads)},
         {"quant", put(it.quant)},
         {"kv", put(it.kv)},
@@ -128,9 +129,10 @@ template <> inline detail::Item detail::put(const ExportOptions &it) {
         {"draft", put(it.draft)},
         {"cache_memory", put(it.cache_memory)},
         {"max_batch", put(it.max_batch)},
+        {"program_fuel", put(it.program_fuel)},
+        {"program_memory", put(it.program_memory)},
         {"sae", put(it.sae)},
-        {"features", put(it.features)},
-        {"lazy_tokenizer", put(it.lazy_tokenizer)},
+        {"sae_output", put(it.sae_output)},
         {"password", put(it.password)},
         {"weights", put(it.weights)},
         {"adapters", put(it.adapters)},
@@ -164,7 +166,7 @@ template <> inline detail::Item detail::put(const TranscribeOptions &it) {
         {"translate", put(it.translate)},
         {"beams", put(it.beams)},
         {"prompt", put(it.prompt)},
-        {"no_timestamps", put(it.no_timestamps)}
+        {"timestamps", put(it.timestamps)}
     });
 }
 
@@ -264,7 +266,7 @@ template <> inline detail::Item detail::put(const Window &it) {
 template <> inline detail::Item detail::put(const SessionOptions &it) {
     return put_fields({
         {"device", put(it.device)},
-        {"no_host_fallback", put(it.no_host_fallback)},
+        {"host_fallback", put(it.host_fallback)},
         {"threads", put(it.threads)}
     });
 }
@@ -280,7 +282,8 @@ template <> inline detail::Item detail::put(const TrainerOptions &it) {
         {"clip", put(it.clip)},
         {"accumulate", put(it.accumulate)},
         {"warmup", put(it.warmup)},
-        {"cosine", put(it.cosine)},
+        {"schedule", put(it.schedule)},
+        {"schedule_steps", put(it.schedule_steps)},
         {"train", put(it.train)},
         {"freeze", put(it.freeze)},
         {"recompute", put(it.recompute)},
@@ -288,12 +291,25 @@ template <> inline detail::Item detail::put(const TrainerOptions &it) {
     });
 }
 
+template <> inline Fidelity detail::get<Fidelity>(const frit_item *item) {
+    return {
+        get<std::optional<std::int64_t>>(frit_item_at(item, 0)),
+        get<std::optional<double>>(frit_item_at(item, 1)),
+        get<std::optional<double>>(frit_item_at(item, 2)),
+        get<std::optional<double>>(frit_item_at(item, 3)),
+        get<std::optional<double>>(frit_item_at(item, 4)),
+        get<std::optional<double>>(frit_item_at(item, 5)),
+        get<std::optional<std::int64_t>>(frit_item_at(item, 6)),
+        get<std::optional<double>>(frit_item_at(item, 7))
+    };
+}
+
 template <> inline BakeReport detail::get<BakeReport>(const frit_item *item) {
     return {
         get<std::int64_t>(frit_item_at(item, 0)),
         get<std::int64_t>(frit_item_at(item, 1)),
         get<std::int64_t>(frit_item_at(item, 2)),
-        get<std::optional<std::string>>(frit_item_at(item, 3))
+        get<std::optional<Fidelity>>(frit_item_at(item, 3))
     };
 }
 
@@ -315,7 +331,7 @@ template <> inline TrainReport detail::get<TrainReport>(const frit_item *item) {
 }
 
 template <> inline ExportReport detail::get<ExportReport>(const frit_item *item) {
-    return {get<std::vector<std::filesystem::path>>(frit_item_at(item, 0)), get<std::string>(frit_item_at(item, 1))};
+    return {get<std::vector<std::filesystem::path>>(frit_item_at(item, 0))};
 }
 
 template <> inline Segment detail::get<Segment>(const frit_item *item) {
@@ -387,6 +403,10 @@ inline std::string version() {
     return detail::call<std::string>("frit.version", {}, {});
 }
 
+inline void load_plugin(const std::filesystem::path &path, std::stop_token stop) {
+    return detail::call<void>("frit.load_plugin", stop, {detail::put(path)});
+}
+
 inline BakeReport bake(
     const std::filesystem::path &source,
     const std::filesystem::path &output,
@@ -402,14 +422,14 @@ inline BakeReport bake(
 
 inline BakeReport bake_graph(
     const Graph &graph,
-    const std::map<std::string, Tensor> &weights,
+    const std::map<std::string, Tensor> &params,
     const std::filesystem::path &output,
     const BakeOptions &options,
     std::stop_token stop
 ) {
     return detail::call<BakeReport>("frit.bake_graph", stop, {
         detail::put(graph),
-        detail::put(weights),
+        detail::put(params),
         detail::put(output),
         detail::put(options)
     });
@@ -449,16 +469,16 @@ inline ExportReport export_model(
     });
 }
 
-inline std::map<std::string, Tensor> read_tensors(const std::filesystem::path &path, std::stop_token stop) {
-    return detail::call<std::map<std::string, Tensor>>("frit.read_tensors", stop, {detail::put(path)});
+inline std::map<std::string, Tensor> read_safetensors(const std::filesystem::path &path, std::stop_token stop) {
+    return detail::call<std::map<std::string, Tensor>>("frit.read_safetensors", stop, {detail::put(path)});
 }
 
-inline void write_tensors(
+inline void write_safetensors(
     const std::filesystem::path &path,
     const std::map<std::string, Tensor> &tensors,
     std::stop_token stop
 ) {
-    return detail::call<void>("frit.write_tensors", stop, {detail::put(path), detail::put(tensors)});
+    return detail::call<void>("frit.write_safetensors", stop, {detail::put(path), detail::put(tensors)});
 }
 
 inline Model::Model(const std::filesystem::path &source, const ModelOptions &options, std::stop_token stop)
@@ -499,8 +519,16 @@ inline Tensor Model::embed(
     return detail::call<Tensor>("Model.embed", stop, {detail::put(*this), detail::put(texts), detail::put(options)});
 }
 
-inline Tensor Model::embed_images(const std::vector<std::filesystem::path> &files, std::stop_token stop) const {
-    return detail::call<Tensor>("Model.embed_images", stop, {detail::put(*this), detail::put(files)});
+inline Tensor Model::embed_images(
+    const std::vector<std::filesystem::path> &files,
+    const EmbedOptions &options,
+    std::stop_token stop
+) const {
+    return detail::call<Tensor>("Model.embed_images", stop, {
+        detail::put(*this),
+        detail::put(files),
+        detail::put(options)
+    });
 }
 
 inline std::vector<double> Model::rerank(
@@ -715,8 +743,8 @@ inline void Graph::output(std::string_view name, const Value &value) const {
     return detail::call<void>("Graph.output", {}, {detail::put(*this), detail::put(name), detail::put(value)});
 }
 
-inline void Graph::scope(const std::optional<std::string> &path) const {
-    return detail::call<void>("Graph.scope", {}, {detail::put(*this), detail::put(path)});
+inline void Graph::set_scope(const std::optional<std::string> &path) const {
+    return detail::call<void>("Graph.set_scope", {}, {detail::put(*this), detail::put(path)});
 }
 
 inline void Graph::check() const {
@@ -1355,13 +1383,13 @@ inline std::int64_t Session::truncate(std::int64_t slot, std::int64_t tokens, st
 
 inline Trainer::Trainer(
     const Graph &graph,
-    const std::map<std::string, Tensor> &weights,
+    const std::map<std::string, Tensor> &params,
     const TrainerOptions &options,
     std::stop_token stop
 )
     : Object(detail::call<Trainer>("Trainer.new", stop, {
         detail::put(graph),
-        detail::put(weights),
+        detail::put(params),
         detail::put(options)
     })) {}
 

@@ -64,9 +64,9 @@ public final class BakeOptions extends Options {
         return this;
     }
 
-    /// Leaves out the measurement of what quantizing to a type has lost. A budget is always measured.
-    public BakeOptions skipMeasuring(boolean skipMeasuring) {
-        fields.put("skip_measuring", skipMeasuring);
+    /// Whether what quantizing to a type has lost is measured, as it is by default. A budget always is.
+    public BakeOptions measure(boolean measure) {
+        fields.put("measure", measure);
         return this;
     }
 

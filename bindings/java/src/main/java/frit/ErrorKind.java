@@ -27,4 +27,8 @@ public enum ErrorKind {
     CANCELLED,
     /// A fault in frit itself.
     INTERNAL,
+    /// The system or a device refused memory.
+    OUT_OF_MEMORY,
+    /// A prompt is longer than the model's context.
+    CONTEXT_FULL,
 }

@@ -6,15 +6,34 @@ import java.util.List;
 import java.util.Map;
 
 /// What an export wrote.
-///
-/// @param files Each file.
-/// @param details The signatures, and the cost of C code, as the JSON of `frit export --json`.
-public record ExportReport(
-        List<Path> files,
-        String details) {
-    static ExportReport of(Map<?, ?> fields) {
-        return new ExportReport(
-                Items.list(fields.get("files"), it0 -> Path.of((String) it0)),
-                (String) fields.get("details"));
+public final class ExportReport {
+    private final List<Path> files;
+
+    ExportReport(Map<?, ?> fields) {
+        this.files = Items.list(fields.get("files"), it0 -> Path.of((String) it0));
+    }
+
+    /// Each file.
+    public List<Path> files() {
+        return files;
+    }
+
+    private List<Object> allFields() {
+        return java.util.Arrays.<Object>asList(files);
+    }
+
+    @Override
+    public boolean equals(Object other) {
+        return other instanceof ExportReport it && allFields().equals(it.allFields());
+    }
+
+    @Override
+    public int hashCode() {
+        return allFields().hashCode();
+    }
+
+    @Override
+    public String toString() {
+        return "ExportReport" + allFields();
     }
 }

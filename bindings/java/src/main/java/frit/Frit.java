@@ -13,44 +13,54 @@ public final class Frit {
         return (String) Items.call("frit.version");
     }
 
+    /// Loads a shared library whose providers read models that frit does not know. It runs with the process's rights.
+    public static void loadPlugin(String path) {
+        Items.callInterruptibly("frit.load_plugin", path);
+    }
+
+    /// Loads a shared library whose providers read models that frit does not know. It runs with the process's rights.
+    public static void loadPlugin(Path path) {
+        Items.callInterruptibly("frit.load_plugin", path);
+    }
+
     /// Merges a model's graph and weights into one optimized file, which opens at once.
     public static BakeReport bake(String source, String output) {
-        return BakeReport.of((Map<?, ?>) Items.callInterruptibly("frit.bake", source, output));
+        return new BakeReport((Map<?, ?>) Items.callInterruptibly("frit.bake", source, output));
     }
 
     /// Merges a model's graph and weights into one optimized file, which opens at once.
     public static BakeReport bake(Path source, Path output) {
-        return BakeReport.of((Map<?, ?>) Items.callInterruptibly("frit.bake", source, output));
+        return new BakeReport((Map<?, ?>) Items.callInterruptibly("frit.bake", source, output));
     }
 
     /// Merges a model's graph and weights into one optimized file, which opens at once.
     public static BakeReport bake(String source, String output, BakeOptions options) {
-        return BakeReport.of((Map<?, ?>) Items.callInterruptibly("frit.bake", source, output, options));
+        return new BakeReport((Map<?, ?>) Items.callInterruptibly("frit.bake", source, output, options));
     }
 
     /// Merges a model's graph and weights into one optimized file, which opens at once.
     public static BakeReport bake(Path source, Path output, BakeOptions options) {
-        return BakeReport.of((Map<?, ?>) Items.callInterruptibly("frit.bake", source, output, options));
+        return new BakeReport((Map<?, ?>) Items.callInterruptibly("frit.bake", source, output, options));
     }
 
     /// Bakes a graph, with a value for each of its params.
-    public static BakeReport bakeGraph(Graph graph, Map<String, Tensor> weights, String output) {
-        return BakeReport.of((Map<?, ?>) Items.callInterruptibly("frit.bake_graph", graph, weights, output));
+    public static BakeReport bakeGraph(Graph graph, Map<String, Tensor> params, String output) {
+        return new BakeReport((Map<?, ?>) Items.callInterruptibly("frit.bake_graph", graph, params, output));
     }
 
     /// Bakes a graph, with a value for each of its params.
-    public static BakeReport bakeGraph(Graph graph, Map<String, Tensor> weights, Path output) {
-        return BakeReport.of((Map<?, ?>) Items.callInterruptibly("frit.bake_graph", graph, weights, output));
+    public static BakeReport bakeGraph(Graph graph, Map<String, Tensor> params, Path output) {
+        return new BakeReport((Map<?, ?>) Items.callInterruptibly("frit.bake_graph", graph, params, output));
     }
 
     /// Bakes a graph, with a value for each of its params.
-    public static BakeReport bakeGraph(Graph graph, Map<String, Tensor> weights, String output, BakeOptions options) {
-        return BakeReport.of((Map<?, ?>) Items.callInterruptibly("frit.bake_graph", graph, weights, output, options));
+    public static BakeReport bakeGraph(Graph graph, Map<String, Tensor> params, String output, BakeOptions options) {
+        return new BakeReport((Map<?, ?>) Items.callInterruptibly("frit.bake_graph", graph, params, output, options));
     }
 
     /// Bakes a graph, with a value for each of its params.
-    public static BakeReport bakeGraph(Graph graph, Map<String, Tensor> weights, Path output, BakeOptions options) {
-        return BakeReport.of((Map<?, ?>) Items.callInterruptibly("frit.bake_graph", graph, weights, output, options));
+    public static BakeReport bakeGraph(Graph graph, Map<String, Tensor> params, Path output, BakeOptions options) {
+        return new BakeReport((Map<?, ?>) Items.callInterruptibly("frit.bake_graph", graph, params, output, options));
     }
 
     /// Checks every byte of a `.frit` file.
@@ -75,61 +85,61 @@ public final class Frit {
 
     /// Trains a model on a file of chats, text or tensors, and writes the result. If cancelled, it leaves a checkpoint.
     public static TrainReport train(String source, String data, String output) {
-        return TrainReport.of((Map<?, ?>) Items.callInterruptibly("frit.train", source, data, output));
+        return new TrainReport((Map<?, ?>) Items.callInterruptibly("frit.train", source, data, output));
     }
 
     /// Trains a model on a file of chats, text or tensors, and writes the result. If cancelled, it leaves a checkpoint.
     public static TrainReport train(Path source, Path data, Path output) {
-        return TrainReport.of((Map<?, ?>) Items.callInterruptibly("frit.train", source, data, output));
+        return new TrainReport((Map<?, ?>) Items.callInterruptibly("frit.train", source, data, output));
     }
 
     /// Trains a model on a file of chats, text or tensors, and writes the result. If cancelled, it leaves a checkpoint.
     public static TrainReport train(String source, String data, String output, TrainOptions options) {
-        return TrainReport.of((Map<?, ?>) Items.callInterruptibly("frit.train", source, data, output, options));
+        return new TrainReport((Map<?, ?>) Items.callInterruptibly("frit.train", source, data, output, options));
     }
 
     /// Trains a model on a file of chats, text or tensors, and writes the result. If cancelled, it leaves a checkpoint.
     public static TrainReport train(Path source, Path data, Path output, TrainOptions options) {
-        return TrainReport.of((Map<?, ?>) Items.callInterruptibly("frit.train", source, data, output, options));
+        return new TrainReport((Map<?, ?>) Items.callInterruptibly("frit.train", source, data, output, options));
     }
 
     /// Writes a model for another runtime: `coreml`, `stablehlo` or `c`.
     public static ExportReport exportModel(String source, String target, String output) {
-        return ExportReport.of((Map<?, ?>) Items.callInterruptibly("frit.export_model", source, target, output));
+        return new ExportReport((Map<?, ?>) Items.callInterruptibly("frit.export_model", source, target, output));
     }
 
     /// Writes a model for another runtime: `coreml`, `stablehlo` or `c`.
     public static ExportReport exportModel(Path source, String target, Path output) {
-        return ExportReport.of((Map<?, ?>) Items.callInterruptibly("frit.export_model", source, target, output));
+        return new ExportReport((Map<?, ?>) Items.callInterruptibly("frit.export_model", source, target, output));
     }
 
     /// Writes a model for another runtime: `coreml`, `stablehlo` or `c`.
     public static ExportReport exportModel(String source, String target, String output, ExportOptions options) {
-        return ExportReport.of((Map<?, ?>) Items.callInterruptibly("frit.export_model", source, target, output, options));
+        return new ExportReport((Map<?, ?>) Items.callInterruptibly("frit.export_model", source, target, output, options));
     }
 
     /// Writes a model for another runtime: `coreml`, `stablehlo` or `c`.
     public static ExportReport exportModel(Path source, String target, Path output, ExportOptions options) {
-        return ExportReport.of((Map<?, ?>) Items.callInterruptibly("frit.export_model", source, target, output, options));
+        return new ExportReport((Map<?, ?>) Items.callInterruptibly("frit.export_model", source, target, output, options));
     }
 
     /// The tensors of a safetensors file, which must not be written to while they are in use.
-    public static Map<String, Tensor> readTensors(String path) {
-        return Items.map(Items.callInterruptibly("frit.read_tensors", path), it0 -> new Tensor((Handle) it0));
+    public static Map<String, Tensor> readSafetensors(String path) {
+        return Items.map(Items.callInterruptibly("frit.read_safetensors", path), it0 -> new Tensor((Handle) it0));
     }
 
     /// The tensors of a safetensors file, which must not be written to while they are in use.
-    public static Map<String, Tensor> readTensors(Path path) {
-        return Items.map(Items.callInterruptibly("frit.read_tensors", path), it0 -> new Tensor((Handle) it0));
+    public static Map<String, Tensor> readSafetensors(Path path) {
+        return Items.map(Items.callInterruptibly("frit.read_safetensors", path), it0 -> new Tensor((Handle) it0));
     }
 
     /// Writes a safetensors file.
-    public static void writeTensors(String path, Map<String, Tensor> tensors) {
-        Items.callInterruptibly("frit.write_tensors", path, tensors);
+    public static void writeSafetensors(String path, Map<String, Tensor> tensors) {
+        Items.callInterruptibly("frit.write_safetensors", path, tensors);
     }
 
     /// Writes a safetensors file.
-    public static void writeTensors(Path path, Map<String, Tensor> tensors) {
-        Items.callInterruptibly("frit.write_tensors", path, tensors);
+    public static void writeSafetensors(Path path, Map<String, Tensor> tensors) {
+        Items.callInterruptibly("frit.write_safetensors", path, tensors);
     }
 }

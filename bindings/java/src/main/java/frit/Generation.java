@@ -17,7 +17,7 @@ public final class Generation extends NativeStream<String> {
 
     /// Runs to the end, and gives all of it, with what has been read already.
     public Reply reply() {
-        return Reply.of((Map<?, ?>) Items.callInterruptibly("Generation.reply", this));
+        return new Reply((Map<?, ?>) Items.callInterruptibly("Generation.reply", this));
     }
 
     /// Ends it after the step that is under way. Any thread may call this.

@@ -86,13 +86,13 @@ public final class Graph extends NativeObject {
     }
 
     /// Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none.
-    public void scope() {
-        Items.call("Graph.scope", this);
+    public void setScope() {
+        Items.call("Graph.set_scope", this);
     }
 
     /// Puts the ops from here on in a part of the model, such as `layer0/attention`, or in none.
-    public void scope(String path) {
-        Items.call("Graph.scope", this, path);
+    public void setScope(String path) {
+        Items.call("Graph.set_scope", this, path);
     }
 
     /// Makes the checks that no single op shows, such as that names are unique.
@@ -160,11 +160,11 @@ public final class Graph extends NativeObject {
 
     /// Cuts the graph into parts that run in order, by so many levels of its scopes.
     public List<Part> partitionByScope(long depth) {
-        return Items.list(Items.call("Graph.partition_by_scope", this, depth), it0 -> Part.of((Map<?, ?>) it0));
+        return Items.list(Items.call("Graph.partition_by_scope", this, depth), it0 -> new Part((Map<?, ?>) it0));
     }
 
     /// The graph's text form.
     public GraphText toText() {
-        return GraphText.of((Map<?, ?>) Items.call("Graph.to_text", this));
+        return new GraphText((Map<?, ?>) Items.call("Graph.to_text", this));
     }
 }

@@ -5,21 +5,55 @@ import java.util.List;
 import java.util.Map;
 
 /// How likely a token was.
-///
-/// @param id The token.
-/// @param logprob Its log-probability.
-/// @param topIds The likeliest tokens in its place, the best first.
-/// @param topLogprobs Their log-probabilities.
-public record Logprobs(
-        long id,
-        double logprob,
-        List<Long> topIds,
-        List<Double> topLogprobs) {
-    static Logprobs of(Map<?, ?> fields) {
-        return new Logprobs(
-                (Long) fields.get("id"),
-                (Double) fields.get("logprob"),
-                Items.list(fields.get("top_ids"), it0 -> (Long) it0),
-                Items.list(fields.get("top_logprobs"), it0 -> (Double) it0));
+public final class Logprobs {
+    private final long id;
+    private final double logprob;
+    private final List<Long> topIds;
+    private final List<Double> topLogprobs;
+
+    Logprobs(Map<?, ?> fields) {
+        this.id = (Long) fields.get("id");
+        this.logprob = (Double) fields.get("logprob");
+        this.topIds = Items.list(fields.get("top_ids"), it0 -> (Long) it0);
+        this.topLogprobs = Items.list(fields.get("top_logprobs"), it0 -> (Double) it0);
+    }
+
+    /// The token.
+    public long id() {
+        return id;
+    }
+
+    /// Its log-probability.
+    public double logprob() {
+        return logprob;
+    }
+
+    /// The likeliest tokens in its place, the best first.
+    public List<Long> topIds() {
+        return topIds;
+    }
+
+    /// Their log-probabilities.
+    public List<Double> topLogprobs() {
+        return topLogprobs;
+    }
+
+    private List<Object> allFields() {
+        return java.util.Arrays.<Object>asList(id, logprob, topIds, topLogprobs);
+    }
+
+    @Override
+    public boolean equals(Object other) {
+        return other instanceof Logprobs it && allFields().equals(it.allFields());
+    }
+
+    @Override
+    public int hashCode() {
+        return allFields().hashCode();
+    }
+
+    @Override
+    public String toString() {
+        return "Logprobs" + allFields();
     }
 }

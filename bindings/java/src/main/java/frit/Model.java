@@ -83,6 +83,11 @@ public final class Model extends NativeObject {
         return new Tensor((Handle) Items.callInterruptibly("Model.embed_images", this, files));
     }
 
+    /// The vector of each image file, as the rows of a tensor.
+    public Tensor embedImages(List<Path> files, EmbedOptions options) {
+        return new Tensor((Handle) Items.callInterruptibly("Model.embed_images", this, files, options));
+    }
+
     /// How well each text answers the query. A higher score is a better answer.
     public List<Double> rerank(String query, List<String> texts) {
         return Items.list(Items.callInterruptibly("Model.rerank", this, query, texts), it0 -> (Double) it0);
@@ -95,32 +100,32 @@ public final class Model extends NativeObject {
 
     /// Writes down what is said in a sound file.
     public Transcript transcribe(String path) {
-        return Transcript.of((Map<?, ?>) Items.callInterruptibly("Model.transcribe", this, path));
+        return new Transcript((Map<?, ?>) Items.callInterruptibly("Model.transcribe", this, path));
     }
 
     /// Writes down what is said in a sound file.
     public Transcript transcribe(Path path) {
-        return Transcript.of((Map<?, ?>) Items.callInterruptibly("Model.transcribe", this, path));
+        return new Transcript((Map<?, ?>) Items.callInterruptibly("Model.transcribe", this, path));
     }
 
     /// Writes down what is said in a sound file.
     public Transcript transcribe(String path, TranscribeOptions options) {
-        return Transcript.of((Map<?, ?>) Items.callInterruptibly("Model.transcribe", this, path, options));
+        return new Transcript((Map<?, ?>) Items.callInterruptibly("Model.transcribe", this, path, options));
     }
 
     /// Writes down what is said in a sound file.
     public Transcript transcribe(Path path, TranscribeOptions options) {
-        return Transcript.of((Map<?, ?>) Items.callInterruptibly("Model.transcribe", this, path, options));
+        return new Transcript((Map<?, ?>) Items.callInterruptibly("Model.transcribe", this, path, options));
     }
 
     /// Writes down what is said in `f32` samples of one channel, of which there are `rate` in a second.
     public Transcript transcribeSamples(Tensor samples, long rate) {
-        return Transcript.of((Map<?, ?>) Items.callInterruptibly("Model.transcribe_samples", this, samples, rate));
+        return new Transcript((Map<?, ?>) Items.callInterruptibly("Model.transcribe_samples", this, samples, rate));
     }
 
     /// Writes down what is said in `f32` samples of one channel, of which there are `rate` in a second.
     public Transcript transcribeSamples(Tensor samples, long rate, TranscribeOptions options) {
-        return Transcript.of((Map<?, ?>) Items.callInterruptibly("Model.transcribe_samples", this, samples, rate, options));
+        return new Transcript((Map<?, ?>) Items.callInterruptibly("Model.transcribe_samples", this, samples, rate, options));
     }
 
     /// Reads a text aloud. Unless it is all phonemes, this needs the program `espeak-ng`.

@@ -15,9 +15,9 @@ public final class ModelOptions extends Options {
         return this;
     }
 
-    /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-    public ModelOptions noHostFallback(boolean noHostFallback) {
-        fields.put("no_host_fallback", noHostFallback);
+    /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+    public ModelOptions hostFallback(boolean hostFallback) {
+        fields.put("host_fallback", hostFallback);
         return this;
     }
 
@@ -70,6 +70,19 @@ public final class ModelOptions extends Options {
         return this;
     }
 
+    /// The work that a package's program may do without progress, in units of about one WebAssembly instruction. The
+    /// default is 4 billion.
+    public ModelOptions programFuel(long programFuel) {
+        fields.put("program_fuel", programFuel);
+        return this;
+    }
+
+    /// The most bytes that a package's program may hold for one request. The default is 1 GiB.
+    public ModelOptions programMemory(long programMemory) {
+        fields.put("program_memory", programMemory);
+        return this;
+    }
+
     /// A sparse autoencoder that was trained on one of the model's values. The model runs on its reconstruction.
     public ModelOptions sae(String sae) {
         fields.put("sae", sae);
@@ -83,14 +96,8 @@ public final class ModelOptions extends Options {
     }
 
     /// Leaves that value as it is, and gives the autoencoder's `features` as one more output of a run.
-    public ModelOptions features(boolean features) {
-        fields.put("features", features);
-        return this;
-    }
-
-    /// Reads the tokenizer at its first use, and not beside compiling. For callers that bring token ids.
-    public ModelOptions lazyTokenizer(boolean lazyTokenizer) {
-        fields.put("lazy_tokenizer", lazyTokenizer);
+    public ModelOptions saeOutput(boolean saeOutput) {
+        fields.put("sae_output", saeOutput);
         return this;
     }
 

@@ -5,33 +5,83 @@ import java.util.List;
 import java.util.Map;
 
 /// All that a generation gave.
-///
-/// @param text The text.
-/// @param thinking What the model thought first.
-/// @param toolCalls The tools that it called.
-/// @param promptIds The tokens of the prompt.
-/// @param ids The tokens that were generated, including the one that ended the text.
-/// @param logprobs How likely each of those was, if that was asked for.
-/// @param cachedTokens How many tokens of the prompt came from the cache.
-/// @param finish Why it ended: `end`, `tool_calls`, `stop`, `max_tokens`, `context_full` or `cancelled`.
-public record Reply(
-        String text,
-        String thinking,
-        List<ToolCall> toolCalls,
-        List<Long> promptIds,
-        List<Long> ids,
-        List<Logprobs> logprobs,
-        long cachedTokens,
-        String finish) {
-    static Reply of(Map<?, ?> fields) {
-        return new Reply(
-                (String) fields.get("text"),
-                (String) fields.get("thinking"),
-                Items.list(fields.get("tool_calls"), it0 -> ToolCall.of((Map<?, ?>) it0)),
-                Items.list(fields.get("prompt_ids"), it0 -> (Long) it0),
-                Items.list(fields.get("ids"), it0 -> (Long) it0),
-                Items.list(fields.get("logprobs"), it0 -> Logprobs.of((Map<?, ?>) it0)),
-                (Long) fields.get("cached_tokens"),
-                (String) fields.get("finish"));
+public final class Reply {
+    private final String text;
+    private final String thinking;
+    private final List<ToolCall> toolCalls;
+    private final List<Long> promptIds;
+    private final List<Long> ids;
+    private final List<Logprobs> logprobs;
+    private final long cachedTokens;
+    private final String finish;
+
+    Reply(Map<?, ?> fields) {
+        this.text = (String) fields.get("text");
+        this.thinking = (String) fields.get("thinking");
+        this.toolCalls = Items.list(fields.get("tool_calls"), it0 -> new ToolCall((Map<?, ?>) it0));
+        this.promptIds = Items.list(fields.get("prompt_ids"), it0 -> (Long) it0);
+        this.ids = Items.list(fields.get("ids"), it0 -> (Long) it0);
+        this.logprobs = Items.list(fields.get("logprobs"), it0 -> new Logprobs((Map<?, ?>) it0));
+        this.cachedTokens = (Long) fields.get("cached_tokens");
+        this.finish = (String) fields.get("finish");
+    }
+
+    /// The text.
+    public String text() {
+        return text;
+    }
+
+    /// What the model thought first.
+    public String thinking() {
+        return thinking;
+    }
+
+    /// The tools that it called.
+    public List<ToolCall> toolCalls() {
+        return toolCalls;
+    }
+
+    /// The tokens of the prompt.
+    public List<Long> promptIds() {
+        return promptIds;
+    }
+
+    /// The tokens that were generated, including the one that ended the text.
+    public List<Long> ids() {
+        return ids;
+    }
+
+    /// How likely each of those was, if that was asked for.
+    public List<Logprobs> logprobs() {
+        return logprobs;
+    }
+
+    /// How many tokens of the prompt came from the cache.
+    public long cachedTokens() {
+        return cachedTokens;
+    }
+
+    /// Why it ended: `end`, `tool_calls`, `stop`, `max_tokens`, `context_full` or `cancelled`.
+    public String finish() {
+        return finish;
+    }
+
+    private List<Object> allFields() {
+        return java.util.Arrays.<Object>asList(text, thinking, toolCalls, promptIds, ids, logprobs, cachedTokens, finish);
+    }
+
+    @Override
+    public boolean equals(Object other) {
+        return other instanceof Reply it && allFields().equals(it.allFields());
+    }
+
+    @Override
+    public int hashCode() {
+        return allFields().hashCode();
+    }
+
+    @Override
+    public String toString() {
+        return "Reply" + allFields();
     }
 }

@@ -12,9 +12,9 @@ public final class SessionOptions extends Options {
         return this;
     }
 
-    /// Makes an op that the GPU has no kernel for an error. Otherwise it runs on the CPU, and is reported.
-    public SessionOptions noHostFallback(boolean noHostFallback) {
-        fields.put("no_host_fallback", noHostFallback);
+    /// Whether an op that the GPU has no kernel for runs on the CPU, as it does by default, or is an error.
+    public SessionOptions hostFallback(boolean hostFallback) {
+        fields.put("host_fallback", hostFallback);
         return this;
     }
 

@@ -9,24 +9,6 @@ public final class TrainOptions extends Options {
     /// Starts with nothing set.
     public TrainOptions() {}
 
-    /// Leaves out the default clip.
-    public TrainOptions noClip(boolean noClip) {
-        fields.put("no_clip", noClip);
-        return this;
-    }
-
-    /// Leaves out the default warm-up.
-    public TrainOptions noWarmup(boolean noWarmup) {
-        fields.put("no_warmup", noWarmup);
-        return this;
-    }
-
-    /// Leaves out the default warm-up and cosine.
-    public TrainOptions constantRate(boolean constantRate) {
-        fields.put("constant_rate", constantRate);
-        return this;
-    }
-
     /// The number of updates. The default is three epochs, or 100 if that is more.
     public TrainOptions steps(long steps) {
         fields.put("steps", steps);
@@ -63,9 +45,9 @@ public final class TrainOptions extends Options {
         return this;
     }
 
-    /// Takes the examples in the order of the file.
-    public TrainOptions noShuffle(boolean noShuffle) {
-        fields.put("no_shuffle", noShuffle);
+    /// Whether the examples are shuffled, as they are by default, or taken in the order of the file.
+    public TrainOptions shuffle(boolean shuffle) {
+        fields.put("shuffle", shuffle);
         return this;
     }
 
@@ -208,7 +190,7 @@ public final class TrainOptions extends Options {
         return this;
     }
 
-    /// The greatest length of all gradients together. Longer ones are scaled down to it.
+    /// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
     public TrainOptions clip(double clip) {
         fields.put("clip", clip);
         return this;
@@ -226,9 +208,15 @@ public final class TrainOptions extends Options {
         return this;
     }
 
-    /// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-    public TrainOptions cosine(long cosine) {
-        fields.put("cosine", cosine);
+    /// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+    public TrainOptions schedule(String schedule) {
+        fields.put("schedule", schedule);
+        return this;
+    }
+
+    /// The number of updates, the warm-up included, after which a cosine has reached zero.
+    public TrainOptions scheduleSteps(long scheduleSteps) {
+        fields.put("schedule_steps", scheduleSteps);
         return this;
     }
 

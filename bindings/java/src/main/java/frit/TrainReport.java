@@ -5,21 +5,55 @@ import java.util.List;
 import java.util.Map;
 
 /// How a run of training went.
-///
-/// @param losses The loss of each update.
-/// @param validation The results on the examples that were held out.
-/// @param examples How many examples it learnt from.
-/// @param parameters How many numbers it trained.
-public record TrainReport(
-        List<Double> losses,
-        List<Validation> validation,
-        long examples,
-        long parameters) {
-    static TrainReport of(Map<?, ?> fields) {
-        return new TrainReport(
-                Items.list(fields.get("losses"), it0 -> (Double) it0),
-                Items.list(fields.get("validation"), it0 -> Validation.of((Map<?, ?>) it0)),
-                (Long) fields.get("examples"),
-                (Long) fields.get("parameters"));
+public final class TrainReport {
+    private final List<Double> losses;
+    private final List<Validation> validation;
+    private final long examples;
+    private final long parameters;
+
+    TrainReport(Map<?, ?> fields) {
+        this.losses = Items.list(fields.get("losses"), it0 -> (Double) it0);
+        this.validation = Items.list(fields.get("validation"), it0 -> new Validation((Map<?, ?>) it0));
+        this.examples = (Long) fields.get("examples");
+        this.parameters = (Long) fields.get("parameters");
+    }
+
+    /// The loss of each update.
+    public List<Double> losses() {
+        return losses;
+    }
+
+    /// The results on the examples that were held out.
+    public List<Validation> validation() {
+        return validation;
+    }
+
+    /// How many examples it learnt from.
+    public long examples() {
+        return examples;
+    }
+
+    /// How many numbers it trained.
+    public long parameters() {
+        return parameters;
+    }
+
+    private List<Object> allFields() {
+        return java.util.Arrays.<Object>asList(losses, validation, examples, parameters);
+    }
+
+    @Override
+    public boolean equals(Object other) {
+        return other instanceof TrainReport it && allFields().equals(it.allFields());
+    }
+
+    @Override
+    public int hashCode() {
+        return allFields().hashCode();
+    }
+
+    @Override
+    public String toString() {
+        return "TrainReport" + allFields();
     }
 }

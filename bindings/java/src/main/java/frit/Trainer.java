@@ -11,18 +11,18 @@ public final class Trainer extends NativeObject {
     }
 
     /// Starts from a copy of a value for each of the graph's params. The graph needs an output `loss` of one `f32`.
-    public Trainer(Graph graph, Map<String, Tensor> weights) {
-        this((Handle) Items.callInterruptibly("Trainer.new", graph, weights));
+    public Trainer(Graph graph, Map<String, Tensor> params) {
+        this((Handle) Items.callInterruptibly("Trainer.new", graph, params));
     }
 
     /// Starts from a copy of a value for each of the graph's params. The graph needs an output `loss` of one `f32`.
-    public Trainer(Graph graph, Map<String, Tensor> weights, TrainerOptions options) {
-        this((Handle) Items.callInterruptibly("Trainer.new", graph, weights, options));
+    public Trainer(Graph graph, Map<String, Tensor> params, TrainerOptions options) {
+        this((Handle) Items.callInterruptibly("Trainer.new", graph, params, options));
     }
 
     /// Learns from one batch, which has a value for each of the graph's inputs.
     public Step step(Map<String, Tensor> batch) {
-        return Step.of((Map<?, ?>) Items.callInterruptibly("Trainer.step", this, batch));
+        return new Step((Map<?, ?>) Items.callInterruptibly("Trainer.step", this, batch));
     }
 
     /// The graph's outputs for a batch. Nothing is learnt.

@@ -44,7 +44,7 @@ public final class TrainerOptions extends Options {
         return this;
     }
 
-    /// The greatest length of all gradients together. Longer ones are scaled down to it.
+    /// The greatest length of all gradients together. Longer ones are scaled down to it. 0 allows any.
     public TrainerOptions clip(double clip) {
         fields.put("clip", clip);
         return this;
@@ -62,9 +62,15 @@ public final class TrainerOptions extends Options {
         return this;
     }
 
-    /// The number of updates, the warm-up included, after which half a cosine has taken the rate to zero.
-    public TrainerOptions cosine(long cosine) {
-        fields.put("cosine", cosine);
+    /// What the rate does after that: `constant`, which is a trainer's default, or `cosine`.
+    public TrainerOptions schedule(String schedule) {
+        fields.put("schedule", schedule);
+        return this;
+    }
+
+    /// The number of updates, the warm-up included, after which a cosine has reached zero.
+    public TrainerOptions scheduleSteps(long scheduleSteps) {
+        fields.put("schedule_steps", scheduleSteps);
         return this;
     }
 

@@ -30,9 +30,9 @@ public final class TranscribeOptions extends Options {
         return this;
     }
 
-    /// Asks the model for text alone, so that a short recording is one segment.
-    public TranscribeOptions noTimestamps(boolean noTimestamps) {
-        fields.put("no_timestamps", noTimestamps);
+    /// Whether the model gives times, as it does by default. Without them the last 30 seconds are one segment.
+    public TranscribeOptions timestamps(boolean timestamps) {
+        fields.put("timestamps", timestamps);
         return this;
     }
 }

@@ -5,21 +5,55 @@ import java.util.List;
 import java.util.Map;
 
 /// What a recording says.
-///
-/// @param text The whole text.
-/// @param language The code of the spoken language.
-/// @param seconds The length of the recording.
-/// @param segments The text in parts, in order.
-public record Transcript(
-        String text,
-        String language,
-        double seconds,
-        List<Segment> segments) {
-    static Transcript of(Map<?, ?> fields) {
-        return new Transcript(
-                (String) fields.get("text"),
-                (String) fields.get("language"),
-                (Double) fields.get("seconds"),
-                Items.list(fields.get("segments"), it0 -> Segment.of((Map<?, ?>) it0)));
+public final class Transcript {
+    private final String text;
+    private final String language;
+    private final double seconds;
+    private final List<Segment> segments;
+
+    Transcript(Map<?, ?> fields) {
+        this.text = (String) fields.get("text");
+        this.language = (String) fields.get("language");
+        this.seconds = (Double) fields.get("seconds");
+        this.segments = Items.list(fields.get("segments"), it0 -> new Segment((Map<?, ?>) it0));
+    }
+
+    /// The whole text.
+    public String text() {
+        return text;
+    }
+
+    /// The code of the spoken language.
+    public String language() {
+        return language;
+    }
+
+    /// The length of the recording.
+    public double seconds() {
+        return seconds;
+    }
+
+    /// The text in parts, in order.
+    public List<Segment> segments() {
+        return segments;
+    }
+
+    private List<Object> allFields() {
+        return java.util.Arrays.<Object>asList(text, language, seconds, segments);
+    }
+
+    @Override
+    public boolean equals(Object other) {
+        return other instanceof Transcript it && allFields().equals(it.allFields());
+    }
+
+    @Override
+    public int hashCode() {
+        return allFields().hashCode();
+    }
+
+    @Override
+    public String toString() {
+        return "Transcript" + allFields();
     }
 }
