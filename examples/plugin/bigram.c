@@ -55,13 +55,15 @@ static int count(const char *source, float (*counts)[VOCABULARY]) {
     return is_whole;
 }
 
-static void build(frit_blueprint *model) {
+static void build(frit_blueprint *model, void *context) {
+    (void)context;
     const size_t shape[] = {VOCABULARY, VOCABULARY};
     float(*counts)[VOCABULARY] = calloc(VOCABULARY, sizeof *counts);
     if (counts && count(model->source, counts)) {
         model->weight(model, "counts", "f32", shape, 2, counts, VOCABULARY * sizeof *counts);
         model->function(model, "step", GRAPH);
         model->entry(model, "{\"kind\": \"generate\", \"function\": \"step\", \"context\": 4096}");
+        model->card(model, "architecture", "bigram");
         add_tokenizer(model);
     } else {
         model->fail(model, "cannot read the text");

@@ -149,13 +149,14 @@ static void opening(Graph *graph, const char *theta, long vocabulary) {
     line(graph, "x0 = gather(%s, tokens, axis=0)", graph->names->table);
 }
 
-static void build(frit_blueprint *model) {
+static void build(frit_blueprint *model, void *context) {
+    (void)context;
     const Names *names = model->setting(model, "general.architecture") ? &GGUF : &CHECKPOINT;
     only(model, "hidden_act", "\"silu\"");
     only(model, "/rope_parameters/rope_type", "\"default\"");
     only(model, names->scaling, "\"none\"");
     const char *table = model->shape(model, names->table);
-    const long layers = size(model, names->layers, "", MAX_LAYERS), context = size(model, names->context, "", MAX_SIZE);
+    const long layers = size(model, names->layers, "", MAX_LAYERS), tokens = size(model, names->context, "", MAX_SIZE);
     const long vocabulary = table ? strtol(table + 1, NULL, 10) : 1;
     Graph graph = {
         .names = names,
@@ -167,9 +168,11 @@ static void build(frit_blueprint *model) {
         .clip = model->setting(model, names->clip),
         .text = malloc((size_t)(layers + 1) * BYTES_A_LAYER),
     };
+    /* In GGUF a clip of zero is none. */
+    if (names == &GGUF && graph.clip && strcmp(graph.clip, "0.0") == 0) graph.clip = NULL;
     graph.head_width = graph.width / graph.heads, graph.end = graph.text;
-    if (!graph.text || graph.head_width < 2) {
-        model->fail(model, graph.text ? "the heads outnumber the width" : "out of memory");
+    if (!graph.text || graph.head_width < 2 || graph.kv_heads > graph.heads) {
+        model->fail(model, graph.text ? "the numbers of heads do not suit the width" : "out of memory");
         free(graph.text);
         return;
     }
@@ -189,7 +192,7 @@ static void build(frit_blueprint *model) {
     free(graph.text);
 
     char entry[128];
-    snprintf(entry, sizeof entry, "{\"kind\": \"generate\", \"function\": \"step\", \"context\": %ld}", context);
+    snprintf(entry, sizeof entry, "{\"kind\": \"generate\", \"function\": \"step\", \"context\": %ld}", tokens);
     model->entry(model, entry);
 }
 

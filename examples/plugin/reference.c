@@ -6,7 +6,8 @@
 
 extern const frit_provider bigram_provider, olmo_provider;
 
-const frit_plugin_table *frit_plugin(void) {
+const frit_plugin_table *frit_plugin(uint32_t frit_version) {
+    (void)frit_version;
     static const frit_provider *const providers[] = {&bigram_provider, &olmo_provider, NULL};
     static const frit_plugin_table table = {FRIT_PLUGIN_VERSION, providers};
     return &table;

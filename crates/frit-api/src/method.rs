@@ -56,6 +56,10 @@ impl Caller<'_> {
         self.has_not_cancelled()
     }
 
+    pub(crate) fn canceller(&self) -> Cancel {
+        self.cancel.cloned().unwrap_or_default()
+    }
+
     pub(crate) fn has_not_cancelled(&self) -> Result<()> {
         ensure!(!self.cancel.is_some_and(Cancel::is_cancelled), Cancelled, "the call was cancelled");
         Ok(())

@@ -35,6 +35,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A prompt is longer than the model's context.
     ContextFull,
+    /// A package's program has trapped, or broken the rules of its calls or its task.
+    Program,
 }
 
 /// A failure, with a message that names its cause.

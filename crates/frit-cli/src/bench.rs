@@ -79,7 +79,8 @@ impl Bench {
         if !self.input.is_empty() {
             return Ok(vec![None]);
         }
-        frit_base::ensure!(model.context().is_some(), Input, "this is not a language model, so give it inputs with -i");
+        let writes = model.tasks().contains(&"generate");
+        frit_base::ensure!(writes, Input, "this is not a language model, so give it inputs with -i");
         let tests = |sizes: &[usize], test: fn(usize) -> Benchmark| {
             let tests = sizes.iter().filter(|&&size| size > 0).map(|&size| test(size));
             Vec::from_iter(

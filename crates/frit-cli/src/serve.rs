@@ -132,7 +132,10 @@ impl Serve {
         let open = |options: &_| if is_first { global.open(source, options) } else { Model::open(source, options) };
         let mut options = self.options(source, global)?;
         let Some(context) = wanted_context(source, &options)? else {
-            (options.kv, options.context) = (None, None);
+            let writes = |it: &frit::EntryInfo| it.program.is_some() && ["generate", "chat"].contains(&&*it.name);
+            if !frit::inspect(source, &options)?.entries.iter().any(writes) {
+                (options.kv, options.context) = (None, None);
+            }
             return Ok((open(&options)?, None));
         };
         let Language { cache_memory, max_batch, draft, .. } = &self.language;

@@ -82,6 +82,7 @@ impl From<Failure> for Error {
             Cancelled,
             OutOfMemory,
             ContextFull,
+            Program,
         ];
         Self::new(kinds.into_iter().find(|known| format!("{known:?}") == kind).unwrap_or(Internal), message)
     }

@@ -53,7 +53,12 @@ impl Iterator for Batch {
                 let index = self.open.pop_front()?;
                 let next = self.generations[index].poll();
                 if matches!(next, None | Some(Ok(Some(_)))) {
-                    self.open.push_back(index);
+                    // Each program holds memory of its own, so they run one after another.
+                    if self.generations[index].shares_steps() {
+                        self.open.push_back(index)
+                    } else {
+                        self.open.push_front(index)
+                    }
                 }
                 if let Some(next) = next {
                     return Some((index, next));

@@ -34,6 +34,8 @@ enum Source {
     Scheduler(Box<Subscription>),
     /// The lock only keeps a generation `Sync`.
     Author(Mutex<Box<dyn Author>>),
+    /// An author that has ended, and given its memory back.
+    Gone,
 }
 
 /// What has come from the source.
@@ -165,6 +167,11 @@ impl Generation {
         if let Source::Scheduler(subscription) = &self.source { Some(subscription) } else { None }
     }
 
+    /// Whether it gains from running beside others.
+    pub(crate) fn shares_steps(&self) -> bool {
+        self.subscription().is_some()
+    }
+
     pub(crate) fn start(&mut self) {
         if let Source::Scheduler(subscription) = &mut self.source {
             subscription.start();
@@ -203,12 +210,15 @@ impl Generation {
         let author = match source {
             Source::Scheduler(subscription) => return subscription.receive(written),
             Source::Author(author) => author,
+            Source::Gone => return None,
         };
-        match lock(author).advance(&mut written.ids, &mut written.pieces, cancel) {
-            _ if cancel.is_cancelled() => Some(Ok(Some(Finish::Cancelled))),
-            Ok(None) if written.pieces.is_empty() => None,
-            news => Some(news),
+        let news =
+            (!cancel.is_cancelled()).then(|| lock(author).advance(&mut written.ids, &mut written.pieces, cancel));
+        let news = news.filter(|_| !cancel.is_cancelled()).unwrap_or(Ok(Some(Finish::Cancelled)));
+        if !matches!(news, Ok(None)) {
+            *source = Source::Gone;
         }
+        Some(news).filter(|news| !matches!(news, Ok(None)) || !written.pieces.is_empty())
     }
 
     fn close(&mut self, finish: Finish) {

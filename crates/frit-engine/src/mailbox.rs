@@ -25,6 +25,13 @@ impl Cancel {
     pub fn is_cancelled(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
+
+    /// An error, if it has.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<()> {
+        frit_base::ensure!(!self.is_cancelled(), Cancelled, "the request was cancelled");
+        Ok(())
+    }
 }
 
 #[derive(Default)]

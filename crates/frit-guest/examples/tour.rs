@@ -8,26 +8,26 @@ const RATE: u32 = 8000;
 
 fn answer(request: Request) -> Outcome {
     match request {
-        Request::Run { inputs } => {
+        Request::Run { inputs, .. } => {
             let x = inputs.get("x").ok_or("the input 'x' is missing")?;
             give(Output::Tensors(frit_guest::run("double", [("x", x)])));
         }
         Request::Generate { .. } => look_ahead(),
-        Request::Chat { mut messages, max_tokens } => {
+        Request::Chat { mut messages, max_tokens, .. } => {
             let rules = String::from_utf8(frit_guest::file("rules.txt").to_vec())?;
-            messages.insert(0, Message { role: "system".into(), content: rules });
-            ask(Request::Chat { messages, max_tokens }).for_each(give);
+            messages.insert(0, Message::new("system", rules));
+            ask(Request::chat(messages, max_tokens)).for_each(give);
         }
-        Request::Embed { texts } => texts.iter().for_each(|text| give(Output::Vector(bag_of_tokens(text)))),
-        Request::Rerank { query, texts } => {
-            let mut vectors = ask(Request::Embed { texts: [vec![query], texts].concat() }).map(|output| match output {
+        Request::Embed { texts, .. } => texts.iter().for_each(|text| give(Output::Vector(bag_of_tokens(text)))),
+        Request::Rerank { query, texts, .. } => {
+            let mut vectors = ask(Request::embed([vec![query], texts].concat())).map(|output| match output {
                 Output::Vector(vector) => vector.to_vec::<f32>(),
                 other => unreachable!("embed gave {other:?}"),
             });
             let query = vectors.next().ok_or("the query has no vector")?;
             vectors.for_each(|text| give(Output::Score(text.iter().zip(&query).map(|(a, b)| a * b).sum())));
         }
-        Request::Speak { text } => beep(&frit_guest::tokenize_plain(&text)),
+        Request::Speak { text, .. } => beep(&frit_guest::tokenize_plain(&text)),
         Request::Transcribe { .. } => hear_beeps(),
         _ => return Err("this task is new to the program".into()),
     }
@@ -62,12 +62,12 @@ fn bag_of_tokens(text: &str) -> Tensor {
 fn beep(ids: &[u32]) {
     for &id in ids {
         let samples = vec![id as f32 / 32767.0; RATE as usize / 10];
-        give(Output::Sound { samples: Tensor::new(&[samples.len()], &samples), rate: RATE });
+        give(Output::sound(Tensor::new(&[samples.len()], &samples), RATE));
     }
 }
 
 fn hear_beeps() {
     let beeps = std::iter::repeat_with(|| frit_guest::listen(RATE as usize / 10).to_vec::<f32>());
     let ids = Vec::from_iter(beeps.map_while(|beep| Some((beep.first()? * 32767.0).round() as u32)));
-    give(Output::Segment { start: 0.0, end: ids.len() as f64 / 10.0, text: frit_guest::detokenize(&ids) });
+    give(Output::segment(0.0, ids.len() as f64 / 10.0, frit_guest::detokenize(&ids)));
 }

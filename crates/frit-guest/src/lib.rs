@@ -61,7 +61,7 @@ macro_rules! program {
 
 #[doc(hidden)]
 pub fn start(answer: fn(Request) -> Outcome) {
-    std::panic::set_hook(Box::new(|panic| call(&Call::Fail(panic.to_string()))));
+    std::panic::set_hook(Box::new(|panic| call(&Call::Panic(panic.to_string()))));
     answer(call(&Call::Request)).unwrap_or_else(|error| call(&Call::Fail(error.to_string())));
 }
 
@@ -72,6 +72,8 @@ pub fn option<T: DeserializeOwned>(name: &str) -> Option<T> {
 
 /// Adds to the answer.
 pub fn give(output: Output) {
+    // JSON has no such number.
+    assert!(!matches!(output, Output::Score(score) if !score.is_finite()), "a score is not finite: {output:?}");
     let mut lent = Vec::new();
     let Ok(output) = output.try_map(|tensor| lend(tensor, &mut lent));
     call(&Call::Give(output))

@@ -10,13 +10,16 @@ use crate::Tensor;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[cfg_attr(feature = "host", serde(deny_unknown_fields))]
 pub enum Request<T = Tensor> {
     /// Wants one [`Output::Tensors`].
+    #[non_exhaustive]
     Run {
         /// The inputs, by name.
         inputs: BTreeMap<String, T>,
     },
     /// Wants any number of [`Output::Text`] and [`Output::Token`].
+    #[non_exhaustive]
     Generate {
         /// The text to go on from.
         prompt: String,
@@ -24,6 +27,7 @@ pub enum Request<T = Tensor> {
         max_tokens: Option<usize>,
     },
     /// Wants the same as `Generate`.
+    #[non_exhaustive]
     Chat {
         /// The conversation so far.
         messages: Vec<Message>,
@@ -31,11 +35,13 @@ pub enum Request<T = Tensor> {
         max_tokens: Option<usize>,
     },
     /// Wants an [`Output::Vector`] for each text, in order.
+    #[non_exhaustive]
     Embed {
         /// The texts.
         texts: Vec<String>,
     },
     /// Wants an [`Output::Score`] for each text, in order.
+    #[non_exhaustive]
     Rerank {
         /// What they should answer.
         query: String,
@@ -43,6 +49,7 @@ pub enum Request<T = Tensor> {
         texts: Vec<String>,
     },
     /// Wants an [`Output::Segment`] for each part of the speech, in order.
+    #[non_exhaustive]
     Transcribe {
         /// The samples in a second.
         rate: u32,
@@ -50,6 +57,7 @@ pub enum Request<T = Tensor> {
         samples: Option<T>,
     },
     /// Wants any number of [`Output::Sound`].
+    #[non_exhaustive]
     Speak {
         /// What to say.
         text: String,
@@ -58,6 +66,8 @@ pub enum Request<T = Tensor> {
 
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "host", serde(deny_unknown_fields))]
+#[non_exhaustive]
 pub struct Message {
     /// Who speaks, such as `system`, `user` or `assistant`.
     pub role: String,
@@ -69,11 +79,14 @@ pub struct Message {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[cfg_attr(feature = "host", serde(deny_unknown_fields))]
 pub enum Output<T = Tensor> {
     /// The outputs of a run, by name.
     Tensors(BTreeMap<String, T>),
     /// More text. It counts as one token.
     Text(String),
+    /// More of the reasoning that comes before the text. It counts as one token too.
+    Thinking(String),
     /// A token of the package's tokenizer, which frit turns into text. An end token ends the answer.
     Token(u32),
     /// The embedding of a text, as `f32` in any shape.
@@ -81,6 +94,7 @@ pub enum Output<T = Tensor> {
     /// How well a text answers the query. Higher is better.
     Score(f32),
     /// Some speech, which starts no sooner than the last has ended.
+    #[non_exhaustive]
     Segment {
         /// When it starts, in seconds.
         start: f64,
@@ -90,6 +104,7 @@ pub enum Output<T = Tensor> {
         text: String,
     },
     /// More sound.
+    #[non_exhaustive]
     Sound {
         /// One channel of `f32` from -1 to 1, in any shape.
         samples: T,
@@ -111,6 +126,7 @@ pub enum Call {
     Option(String),
     Give(Output<Handle>),
     Fail(String),
+    Panic(String),
     Log(String),
     Tensor(Description),
     Describe(Handle),
@@ -134,6 +150,7 @@ pub enum Call {
 
 #[doc(hidden)]
 #[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "host", serde(deny_unknown_fields))]
 pub struct Description {
     pub dtype: String,
     pub shape: Vec<usize>,
@@ -146,7 +163,49 @@ fn map_values<T, U, E>(
     all.into_iter().map(|(name, value)| Ok((name, map(value)?))).collect()
 }
 
+impl Message {
+    /// A turn in any role.
+    pub fn new(role: impl Into<String>, content: impl Into<String>) -> Self {
+        Self { role: role.into(), content: content.into() }
+    }
+}
+
 impl<T> Request<T> {
+    /// A [`Request::Run`].
+    pub fn run(inputs: BTreeMap<String, T>) -> Self {
+        Self::Run { inputs }
+    }
+
+    /// A [`Request::Generate`].
+    pub fn generate(prompt: impl Into<String>, max_tokens: Option<usize>) -> Self {
+        Self::Generate { prompt: prompt.into(), max_tokens }
+    }
+
+    /// A [`Request::Chat`].
+    pub fn chat(messages: Vec<Message>, max_tokens: Option<usize>) -> Self {
+        Self::Chat { messages, max_tokens }
+    }
+
+    /// A [`Request::Embed`].
+    pub fn embed(texts: Vec<String>) -> Self {
+        Self::Embed { texts }
+    }
+
+    /// A [`Request::Rerank`].
+    pub fn rerank(query: impl Into<String>, texts: Vec<String>) -> Self {
+        Self::Rerank { query: query.into(), texts }
+    }
+
+    /// A [`Request::Transcribe`].
+    pub fn transcribe(samples: impl Into<Option<T>>, rate: u32) -> Self {
+        Self::Transcribe { rate, samples: samples.into() }
+    }
+
+    /// A [`Request::Speak`].
+    pub fn speak(text: impl Into<String>) -> Self {
+        Self::Speak { text: text.into() }
+    }
+
     /// The name of the task.
     pub fn task(&self) -> &'static str {
         match self {
@@ -176,12 +235,23 @@ impl<T> Request<T> {
 }
 
 impl<T> Output<T> {
+    /// An [`Output::Segment`].
+    pub fn segment(start: f64, end: f64, text: impl Into<String>) -> Self {
+        Self::Segment { start, end, text: text.into() }
+    }
+
+    /// An [`Output::Sound`].
+    pub fn sound(samples: T, rate: u32) -> Self {
+        Self::Sound { samples, rate }
+    }
+
     /// The same, with its tensors in another form.
     #[doc(hidden)]
     pub fn try_map<U, E>(self, mut map: impl FnMut(T) -> Result<U, E>) -> Result<Output<U>, E> {
         Ok(match self {
             Self::Tensors(all) => Output::Tensors(map_values(all, map)?),
             Self::Text(text) => Output::Text(text),
+            Self::Thinking(thought) => Output::Thinking(thought),
             Self::Token(id) => Output::Token(id),
             Self::Vector(vector) => Output::Vector(map(vector)?),
             Self::Score(score) => Output::Score(score),

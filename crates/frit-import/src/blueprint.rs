@@ -18,6 +18,8 @@ pub struct Blueprint {
     pub(crate) package: Package,
     /// The source's tensors that no param has taken.
     pub(crate) tensors: Store,
+    /// The tasks of programs, each with a list that its entry leaves out.
+    pub(crate) unlisted: BTreeSet<(&'static str, &'static str)>,
 }
 
 impl Blueprint {
@@ -64,8 +66,10 @@ impl Blueprint {
 
     /// Adds the entry for a task, in the JSON that `docs/format.md` gives for a package's entries.
     pub fn entry(&mut self, entry: Value) -> Result<()> {
+        let unlisted = Vec::from_iter(["functions", "weights"].into_iter().filter(|&list| entry.get(list).is_none()));
         let entry: Entry = serde_json::from_value(entry).map_err(|cause| error!(Format, "an entry: {cause}"))?;
         let task = entry.task();
+        self.unlisted.extend(unlisted.into_iter().map(|list| (task, list)));
         ensure!(self.package.entries.insert(task.into(), entry).is_none(), Input, "there are two entries for '{task}'");
         Ok(())
     }
@@ -83,7 +87,7 @@ impl Blueprint {
     /// Gives each param its value, and checks that the parts fit together.
     #[doc(hidden)]
     pub fn finish(self) -> Result<Package> {
-        let Self { mut package, mut tensors } = self;
+        let Self { mut package, mut tensors, unlisted } = self;
         let Package { functions, weights, entries, .. } = &mut package;
         ensure!(!entries.is_empty(), Input, "the model has no entry");
         let mut used = BTreeSet::new();
@@ -104,11 +108,11 @@ impl Blueprint {
         let spare = Vec::from_iter(weights.keys().filter(|name| !used.contains(*name)).cloned());
         for (task, entry) in &mut *entries {
             if let Entry::Program(program) = entry {
-                for (list, all) in [
-                    (&mut program.functions, Vec::from_iter(functions.keys().cloned())),
-                    (&mut program.weights, spare.clone()),
-                ] {
-                    *list = if list.is_empty() { all } else { std::mem::take(list) };
+                if unlisted.contains(&(program.task.name(), "functions")) {
+                    program.functions.extend(functions.keys().cloned());
+                }
+                if unlisted.contains(&(program.task.name(), "weights")) {
+                    program.weights.clone_from(&spare);
                 }
                 if let Some(name) = program.weights.iter().find(|name| !weights.contains_key(*name)) {
                     bail!(Input, "the entry for '{task}': {}", unknown("weight", name, weights.keys()));

@@ -39,8 +39,8 @@ pub fn import(folder: &Path) -> Result<Package> {
     let mut sources = vec![(std::path::absolute(folder.join(CONFIG))?, files::map(&folder.join(CONFIG))?)];
     let mut files = text_files(folder);
     if let Some(provider) = provider(folder)? {
-        let mut settings = Settings::read(&folder.join(CONFIG))?;
-        let quantization = quantized::method(&mut settings).at(|| folder.join(CONFIG).display().to_string())?;
+        let settings = Settings::read(&folder.join(CONFIG))?;
+        let quantization = quantized::method(&mut settings.clone()).at(|| folder.join(CONFIG).display().to_string())?;
         let tensors = store(read_tensors(folder, &mut sources)?, quantization.as_deref()).at(|| folder.display())?;
         let package =
             Package { files, card: card(folder, settings.require("model_type")?), sources, ..Package::default() };

@@ -42,7 +42,9 @@ use frit_package::Package;
 
 pub use crate::blueprint::Blueprint;
 use crate::location::{Location, Need};
-pub use crate::provider::{Claim, ClaimedModel, Provider, import_claimed, register_provider};
+pub use crate::provider::{
+    Claim, ClaimedModel, PROVIDER, Provider, import_claimed, register_provider, register_providers,
+};
 
 /// Reads a model or a PEFT adapter from a GGUF or ONNX file, a folder or the Hugging Face Hub.
 ///

@@ -1,5 +1,6 @@
 //! Importers from outside frit, and the process's register of them.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
@@ -11,7 +12,24 @@ use serde_json::{Map, Value};
 use crate::Blueprint;
 use crate::store::Store;
 
+/// The key of a card's metadata that names the provider.
+pub const PROVIDER: &str = "provider";
+
 static REGISTER: RwLock<Vec<Arc<Registered>>> = RwLock::new(Vec::new());
+
+thread_local! {
+    /// The sources that providers are building. Each is unclaimed meanwhile, so that its provider can open it.
+    static BUILDING: RefCell<Vec<PathBuf>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Ends the innermost of those, however that went.
+struct Built;
+
+impl Drop for Built {
+    fn drop(&mut self) {
+        BUILDING.with_borrow_mut(Vec::pop);
+    }
+}
 
 /// Reads models that frit does not know. Once it is [registered](register_provider), they open, bake and export as any
 /// other does.
@@ -30,7 +48,8 @@ pub trait Provider: Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Claim {
-    /// A name that is no local path, such as `acme/tagger`. A `*` at the end stands for any rest. Nothing is downloaded.
+    /// A name that is no local path, such as `acme/tagger`. A `*` at the end stands for any rest, and an
+    /// `@revision` may follow. Nothing is downloaded.
     Id(String),
     /// A local file or folder whose name has this ending, such as `arpa`, in any letter case.
     Extension(String),
@@ -46,39 +65,53 @@ pub enum Claim {
 pub struct ClaimedModel {
     /// The id as it was given, or the local file or folder.
     pub source: PathBuf,
-    /// A checkpoint's `config.json`, or a GGUF file's metadata without its arrays.
+    /// A checkpoint's `config.json`, or a GGUF file's metadata without the tokenizer's arrays.
     pub settings: Map<String, Value>,
-    /// The shape of each of their tensors, with the outermost axis first.
+    /// The shape of each of their tensors, with the outermost axis first. It is empty for one that frit cannot read as a
+    /// weight, such as one of integers.
     pub tensors: BTreeMap<String, Vec<usize>>,
 }
 
 pub(crate) struct Registered {
     provider: Box<dyn Provider>,
+    name: String,
     claims: Vec<Claim>,
 }
 
 /// Lets a provider read the models that it claims, in this process from now on.
 pub fn register_provider(provider: impl Provider) -> Result<()> {
-    let (name, claims) = (provider.name().to_owned(), provider.claims());
-    ensure!(!claims.is_empty(), Input, "the provider '{name}' claims no model");
-    for claim in &claims {
-        let Claim::Extension(ending) = claim else { continue };
-        let is_free = !ending.is_empty() && !ending.starts_with('.') && !ending.eq_ignore_ascii_case("frit");
-        ensure!(is_free, Input, "the provider '{name}' cannot claim the extension '{ending}'; give one such as 'arpa'");
-    }
+    register_providers(vec![provider])
+}
+
+/// Registers all of them, or none.
+pub fn register_providers(providers: Vec<impl Provider>) -> Result<()> {
+    let new = providers.into_iter().map(Registered::new).collect::<Result<Vec<_>>>()?;
     let mut register = REGISTER.write().unwrap_or_else(PoisonError::into_inner);
-    ensure!(register.iter().all(|it| it.provider.name() != name), Input, "the provider '{name}' is registered already");
-    register.push(Arc::new(Registered { provider: Box::new(provider), claims }));
+    for (index, Registered { name, .. }) in new.iter().enumerate() {
+        let is_free = register.iter().map(|it| &**it).chain(&new[..index]).all(|it| it.name != *name);
+        ensure!(is_free, Input, "the provider '{name}' is registered already");
+    }
+    register.extend(new.into_iter().map(Arc::new));
     Ok(())
+}
+
+/// Whether a checkpoint's config may decide who reads it.
+#[cfg(feature = "hub")]
+pub(crate) fn claims_model_types() -> bool {
+    let register = REGISTER.read().unwrap_or_else(PoisonError::into_inner);
+    register.iter().flat_map(|it| &it.claims).any(|claim| matches!(claim, Claim::ModelType(_)))
 }
 
 /// The one provider that has a claim of which `fits` holds.
 fn find(source: &Path, fits: impl Fn(&Claim) -> bool) -> Result<Option<Arc<Registered>>> {
+    if BUILDING.with_borrow(|all| all.iter().any(|it| it == source)) {
+        return Ok(None);
+    }
     let register = REGISTER.read().unwrap_or_else(PoisonError::into_inner).clone();
     let mut found = register.into_iter().filter(|it| it.claims.iter().any(&fits));
     match (found.next(), found.next()) {
         (Some(first), Some(second)) => {
-            let (first, second) = (first.provider.name(), second.provider.name());
+            let (first, second) = (&first.name, &second.name);
             bail!(Input, "{}: the providers '{first}' and '{second}' both claim it; load only one", source.display())
         }
         (only, _) => Ok(only),
@@ -89,7 +122,12 @@ fn find(source: &Path, fits: impl Fn(&Claim) -> bool) -> Result<Option<Arc<Regis
 pub(crate) fn by_name(source: &Path) -> Result<Option<Arc<Registered>>> {
     let (text, exists) = (source.to_string_lossy(), source.exists());
     find(source, |claim| match claim {
-        Claim::Id(id) => !exists && id.strip_suffix('*').map_or(text == *id, |start| text.starts_with(start)),
+        Claim::Id(id) => {
+            !exists
+                && id
+                    .strip_suffix('*')
+                    .map_or(text == *id || text.split('@').next() == Some(id), |start| text.starts_with(start))
+        }
         Claim::Extension(ending) => {
             exists
                 && text.to_lowercase().trim_end_matches(['/', '\\']).ends_with(&format!(".{}", ending.to_lowercase()))
@@ -113,7 +151,8 @@ pub(crate) fn by_setting(
 pub fn import_claimed(source: &Path) -> Result<Option<Package>> {
     let Some(provider) = by_name(source)? else { return Ok(None) };
     let mut package = Package::default();
-    package.card.name = source.file_stem().map(|name| name.to_string_lossy().into());
+    let name = if source.exists() { source.file_stem() } else { source.file_name() };
+    package.card.name = name.map(|name| name.to_string_lossy().into());
     if source.is_file() {
         package.sources.push((std::path::absolute(source)?, files::map(source)?));
     }
@@ -121,6 +160,21 @@ pub fn import_claimed(source: &Path) -> Result<Option<Package>> {
 }
 
 impl Registered {
+    fn new(provider: impl Provider) -> Result<Self> {
+        let (name, claims) = (provider.name().to_owned(), provider.claims());
+        ensure!(!claims.is_empty(), Input, "the provider '{name}' claims no model");
+        for claim in &claims {
+            let Claim::Extension(ending) = claim else { continue };
+            let is_free = !ending.is_empty() && !ending.starts_with('.') && !ending.eq_ignore_ascii_case("frit");
+            ensure!(
+                is_free,
+                Input,
+                "the provider '{name}' cannot claim the extension '{ending}'; give one such as 'arpa'"
+            );
+        }
+        Ok(Self { provider: Box::new(provider), name, claims })
+    }
+
     /// Has the provider finish a `package` that holds the source's card and files.
     pub fn import(
         &self,
@@ -131,9 +185,11 @@ impl Registered {
     ) -> Result<Package> {
         let shape = |name: &str| (name.to_owned(), tensors.get(name).map(|it| it.shape.clone()).unwrap_or_default());
         let model = ClaimedModel { source: source.into(), settings, tensors: tensors.names().map(shape).collect() };
-        let name = self.provider.name();
-        package.card.metadata.insert("provider".into(), name.into());
-        let mut blueprint = Blueprint { package, tensors };
+        let name = &self.name;
+        package.card.metadata.insert(PROVIDER.into(), name.into());
+        let mut blueprint = Blueprint { package, tensors, ..Blueprint::default() };
+        BUILDING.with_borrow_mut(|all| all.push(source.into()));
+        let _built = Built;
         let built = self.provider.build(&model, &mut blueprint).and_then(|()| blueprint.finish());
         built.at(|| format!("{}: the provider '{name}'", source.display()))
     }

@@ -7,6 +7,6 @@ mod audio;
 mod picture;
 mod wave;
 
-pub use audio::{Audio, Samples};
+pub use audio::{Audio, Pcm, Samples};
 pub use picture::{Filter, Image};
 pub use wave::{WavWriter, pcm, wav};

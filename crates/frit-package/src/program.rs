@@ -54,6 +54,17 @@ impl Task {
     pub fn name(self) -> &'static str {
         ["run", "generate", "chat", "embed", "rerank", "transcribe", "speak"][self as usize]
     }
+
+    /// The options that a request for it can have.
+    pub fn options(self) -> &'static [&'static str] {
+        match self {
+            Self::Run => &[],
+            Self::Generate | Self::Chat => &["beams", "length_penalty"],
+            Self::Embed | Self::Rerank => &["prompt", "prompt_name", "max_length"],
+            Self::Transcribe => &["language", "translate", "beams", "prompt", "timestamps"],
+            Self::Speak => &["speaker", "speed", "noise", "seed", "phonemes"],
+        }
+    }
 }
 
 impl Program {

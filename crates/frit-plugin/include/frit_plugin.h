@@ -10,6 +10,7 @@
 extern "C" {
 #endif
 
+/* A later version only adds fields at the ends of these structs, and frit takes every version up to its own. */
 #define FRIT_PLUGIN_VERSION 1
 
 /* One model that is being built. It and all that it gives are valid until `build` returns, on that thread.
@@ -18,7 +19,8 @@ extern "C" {
  * reports it after `build`, so a provider need not check each one. */
 typedef struct frit_blueprint frit_blueprint;
 struct frit_blueprint {
-    /* The id as it was given, or the path of the local file or folder. */
+    /* The id as it was given, or the path of the local file or folder: the system's bytes, which on Windows are
+     * UTF-8 and not what fopen takes. */
     const char *source;
 
     /* A value in config.json or the GGUF metadata, as JSON, or NULL if it is absent or null. A key that starts with '/'
@@ -38,6 +40,8 @@ struct frit_blueprint {
     void (*file)(frit_blueprint *, const char *name, const void *bytes, size_t size);
     /* Adds the entry for a task, in the JSON of docs/format.md. */
     void (*entry)(frit_blueprint *, const char *json);
+    /* Sets "name", "architecture" or "license" on the model's card, adds an "author", or else sets that metadata. */
+    void (*card)(frit_blueprint *, const char *key, const char *value);
     /* Refuses the model. */
     void (*fail)(frit_blueprint *, const char *message);
 };
@@ -51,7 +55,9 @@ typedef struct {
     const char *const *gguf_architectures;
     const char *const *model_types;
     /* Several threads may call this at once. It must not unwind or jump out. */
-    void (*build)(frit_blueprint *);
+    void (*build)(frit_blueprint *, void *context);
+    /* What `build` is given. */
+    void *context;
 } frit_provider;
 
 typedef struct {
@@ -61,13 +67,14 @@ typedef struct {
     const frit_provider *const *providers;
 } frit_plugin_table;
 
-/* The one symbol that a plugin exports. The table must last as long as the process. */
+/* The one symbol that a plugin exports. It is told frit's own version of the table, and so can give an older one.
+ * The table must last as long as the process. */
 #ifdef _WIN32
 __declspec(dllexport)
 #else
 __attribute__((visibility("default")))
 #endif
-const frit_plugin_table *frit_plugin(void);
+const frit_plugin_table *frit_plugin(uint32_t frit_version);
 
 #ifdef __cplusplus
 }

@@ -1,6 +1,6 @@
 //! The header's `frit_blueprint`: a [`Blueprint`] as C sees it.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_void};
 
 use frit_base::{Buffer, Bytes, Context, Error, Result, bail, ensure, error};
 use frit_import::{Blueprint, ClaimedModel};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::text;
 
-pub type Build = unsafe extern "C" fn(*mut Host<'_>);
+pub type Build = unsafe extern "C" fn(*mut Host<'_>, *mut c_void);
 type Text = *const c_char;
 
 /// The fields of the header's struct, and then frit's own.
@@ -23,6 +23,7 @@ pub struct Host<'a> {
     discard: unsafe extern "C" fn(&mut Self, Text),
     file: unsafe extern "C" fn(&mut Self, Text, *const u8, usize),
     entry: unsafe extern "C" fn(&mut Self, Text),
+    card: unsafe extern "C" fn(&mut Self, Text, Text),
     fail: unsafe extern "C" fn(&mut Self, Text),
     blueprint: &'a mut Blueprint,
     settings: Value,
@@ -33,7 +34,7 @@ pub struct Host<'a> {
 }
 
 /// Has a provider's `build` fill a blueprint.
-pub fn fill(build: Build, model: &ClaimedModel, blueprint: &mut Blueprint) -> Result<()> {
+pub fn fill(build: Build, context: *mut c_void, model: &ClaimedModel, blueprint: &mut Blueprint) -> Result<()> {
     let source = CString::new(model.source.as_os_str().as_encoded_bytes());
     let source = source.map_err(|_| error!(Input, "its name has a zero byte"))?;
     let (settings, shapes) = (json!(model.settings), json!(model.tensors));
@@ -46,6 +47,7 @@ pub fn fill(build: Build, model: &ClaimedModel, blueprint: &mut Blueprint) -> Re
         discard,
         file,
         entry,
+        card,
         fail,
         blueprint,
         settings,
@@ -54,7 +56,7 @@ pub fn fill(build: Build, model: &ClaimedModel, blueprint: &mut Blueprint) -> Re
         failure: None,
     };
     // SAFETY: the struct starts as the header's does, and outlives the call.
-    unsafe { build(&raw mut host) };
+    unsafe { build(&raw mut host, context) };
     host.failure.map_or(Ok(()), Err)
 }
 
@@ -136,6 +138,22 @@ unsafe extern "C" fn entry(host: &mut Host<'_>, json: Text) {
     let json = unsafe { text(json) };
     host.attempt(|host| {
         host.blueprint.entry(serde_json::from_str(json?).map_err(|cause| error!(Format, "an entry: {cause}"))?)
+    });
+}
+
+unsafe extern "C" fn card(host: &mut Host<'_>, key: Text, value: Text) {
+    // SAFETY: as above.
+    let (key, value) = unsafe { (text(key), text(value)) };
+    host.attempt(|host| {
+        let (card, value) = (host.blueprint.card(), value?.to_owned());
+        match key? {
+            "name" => card.name = Some(value),
+            "architecture" => card.architecture = Some(value),
+            "license" => card.license = Some(value),
+            "author" => card.authors.push(value),
+            key => _ = card.metadata.insert(key.into(), value),
+        }
+        Ok(())
     });
 }
 

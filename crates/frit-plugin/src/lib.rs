@@ -8,12 +8,12 @@
 
 mod blueprint;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use frit_base::{Context, Result, ensure, error};
-use frit_import::{Blueprint, Claim, ClaimedModel, Provider, register_provider};
+use frit_import::{Blueprint, Claim, ClaimedModel, Provider, register_providers};
 use libloading::Library;
 
 const VERSION: u32 = 1;
@@ -32,6 +32,7 @@ struct Row {
     name: *const c_char,
     claims: [*const *const c_char; 4],
     build: Option<blueprint::Build>,
+    context: *mut c_void,
 }
 
 /// What each of [`Row::claims`] lists.
@@ -41,6 +42,8 @@ struct Foreign {
     name: String,
     claims: Vec<Claim>,
     build: blueprint::Build,
+    /// The exposed address of the row's context, which the header lets threads share.
+    context: usize,
 }
 
 impl Provider for Foreign {
@@ -53,7 +56,7 @@ impl Provider for Foreign {
     }
 
     fn build(&self, model: &ClaimedModel, blueprint: &mut Blueprint) -> Result<()> {
-        blueprint::fill(self.build, model, blueprint)
+        blueprint::fill(self.build, std::ptr::with_exposed_provenance_mut(self.context), model, blueprint)
     }
 }
 
@@ -82,10 +85,10 @@ fn table(path: &Path) -> Result<*const Table> {
     })?;
     let library: &Library = Box::leak(library.into());
     // SAFETY: the header gives the symbol this type.
-    let entry = unsafe { library.get::<unsafe extern "C" fn() -> *const Table>("frit_plugin") };
+    let entry = unsafe { library.get::<unsafe extern "C" fn(u32) -> *const Table>("frit_plugin") };
     let entry = entry.map_err(|_| error!(Format, "not a plugin: it does not export 'frit_plugin'"))?;
-    // SAFETY: it takes nothing, and the library is never unloaded.
-    let table = unsafe { entry() };
+    // SAFETY: it takes only a number, and the library is never unloaded.
+    let table = unsafe { entry(VERSION) };
     ensure!(!table.is_null(), Format, "its 'frit_plugin' gives no table");
     Ok(table)
 }
@@ -98,12 +101,12 @@ unsafe fn register(table: *const Table) -> Result<()> {
     ensure!(
         version == VERSION,
         Unsupported,
-        "it has version {version} of the plugin table, but this frit takes version {VERSION}; build it with this frit's frit_plugin.h"
+        "it has version {version} of the plugin table, but this frit takes version {VERSION}; update frit, or build the plugin with this one's frit_plugin.h"
     );
     // SAFETY: in this version, the table has a list of rows, whose lists hold strings.
     let providers = unsafe { list((*table).providers).map(|row| provider(&*row)).collect::<Result<Vec<_>>>() }?;
     ensure!(!providers.is_empty(), Format, "it has no provider");
-    providers.into_iter().try_for_each(register_provider)
+    register_providers(providers)
 }
 
 /// # Safety
@@ -118,7 +121,7 @@ unsafe fn provider(row: &Row) -> Result<Foreign> {
         claims.extend(texts.into_iter().map(|it| claim(it.into())));
     }
     let build = row.build.ok_or_else(|| error!(Format, "the provider '{name}' has no function to build with"))?;
-    Ok(Foreign { name, claims, build })
+    Ok(Foreign { name, claims, build, context: row.context.expose_provenance() })
 }
 
 /// # Safety

@@ -22,10 +22,10 @@ impl Expected {
     pub fn of(request: &Request, rate: usize) -> Self {
         match request {
             Request::Run { .. } => Self::Tensors { is_given: false },
-            Request::Embed { texts } => Self::Vectors { left: texts.len(), width: None },
+            Request::Embed { texts, .. } => Self::Vectors { left: texts.len(), width: None },
             Request::Rerank { texts, .. } => Self::Scores { left: texts.len() },
             Request::Transcribe { .. } => Self::Segments { reached: 0.0 },
-            Request::Speak { text } => {
+            Request::Speak { text, .. } => {
                 Self::Sound { rate, given: 0, most: (SPEECH.0 + SPEECH.1 * text.len()).saturating_mul(rate) }
             }
             _ => Self::Text,
@@ -37,15 +37,15 @@ impl Expected {
     pub fn accept(&mut self, output: &Output, heard: f64) -> Result<bool> {
         match (self, output) {
             (Self::Tensors { is_given }, Output::Tensors(_)) => {
-                ensure!(!std::mem::replace(is_given, true), Format, "it gives its tensors twice");
+                ensure!(!std::mem::replace(is_given, true), Program, "it gives its tensors twice");
             }
-            (Self::Text, Output::Text(_) | Output::Token(_)) => {}
+            (Self::Text, Output::Text(_) | Output::Thinking(_) | Output::Token(_)) => {}
             (Self::Vectors { left: left @ 1.., width }, Output::Vector(vector)) => {
                 let len = finite("a vector", vector)?.len();
                 let width = *width.get_or_insert(len);
                 ensure!(
                     len == width && len > 0,
-                    Format,
+                    Program,
                     "it gives a vector of {len} numbers, and its first has {width}"
                 );
                 *left -= 1;
@@ -55,20 +55,19 @@ impl Expected {
                 *left -= 1;
             }
             (Self::Vectors { left: 0, .. }, Output::Vector(_)) | (Self::Scores { left: 0 }, Output::Score(_)) => {
-                bail!(Format, "it gives more results than there are texts")
+                bail!(Program, "it gives more results than there are texts")
             }
             (Self::Segments { reached }, &Output::Segment { start, end, .. }) => {
                 let fits = *reached <= start && start <= end && end <= heard + 1e-6;
                 ensure!(
                     fits,
-                    Format,
+                    Program,
                     "it gives a segment from {start} to {end} s, outside the {reached} to {heard} s left"
                 );
-                *reached = end;
-                return Ok(false);
+                return Ok(end.floor() > std::mem::replace(reached, end).floor());
             }
-            (Self::Sound { rate, given, most }, Output::Sound { samples, rate: own }) => {
-                ensure!(*own as usize == *rate, Format, "it gives sound at {own} Hz, but its entry says {rate}");
+            (Self::Sound { rate, given, most }, Output::Sound { samples, rate: own, .. }) => {
+                ensure!(*own as usize == *rate, Program, "it gives sound at {own} Hz, but its entry says {rate}");
                 let before = std::mem::replace(given, *given + finite("sound", samples)?.len());
                 ensure!(
                     given <= most,
@@ -78,7 +77,7 @@ impl Expected {
                 );
                 return Ok(*given / *rate > before / *rate);
             }
-            _ => bail!(Format, "it gives an output that belongs to another task"),
+            _ => bail!(Program, "it gives an output that belongs to another task"),
         }
         Ok(true)
     }
@@ -86,9 +85,9 @@ impl Expected {
     /// Refuses an end that comes too soon.
     pub fn finish(&self) -> Result<()> {
         match self {
-            Self::Tensors { is_given: false } => bail!(Format, "it ends without giving its tensors"),
+            Self::Tensors { is_given: false } => bail!(Program, "it ends without giving its tensors"),
             Self::Vectors { left: left @ 1.., .. } | Self::Scores { left: left @ 1.. } => {
-                bail!(Format, "it ends with no result for {left} of the texts")
+                bail!(Program, "it ends with no result for {left} of the texts")
             }
             _ => Ok(()),
         }
@@ -96,7 +95,7 @@ impl Expected {
 }
 
 fn finite<'a>(what: &str, tensor: &'a Tensor) -> Result<&'a [f32]> {
-    let Ok(values) = tensor.values::<f32>() else { bail!(Format, "it gives {what} of {}, not f32", tensor.dtype()) };
+    let Ok(values) = tensor.values::<f32>() else { bail!(Program, "it gives {what} of {}, not f32", tensor.dtype()) };
     ensure!(values.iter().all(|value| value.is_finite()), Numeric, "it gives {what} with a number that is not finite");
     Ok(values)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use frit_base::{Buffer, Bytes, Context, Result, bail, ensure, error, unknown};
-use frit_engine::Cancel;
+use frit_engine::{Cancel, Finish};
 use frit_guest::{Call, Description, Handle};
 use frit_ir::{DType, Tensor, Weight};
 use frit_text::Tokenizing;
@@ -18,14 +18,16 @@ use crate::{Job, Output, Program};
 const MAX_JSON: usize = 16 << 20;
 const MAX_MESSAGE: usize = 2000;
 const MAX_RANK: usize = 16;
-/// The memory that an answer under way counts for.
-const ANSWER: usize = 1 << 20;
+pub const HEARD_AT_ONCE: usize = 1 << 16;
+/// The memory that an answer under way counts for, since the cache of a model that writes it cannot be told apart.
+const ANSWER: usize = 16 << 20;
 
 // What frit does for a program costs fuel too, in rough proportion to its time, so that no loop is endless.
 const JSON_BYTE: u64 = 16;
 const TOKENIZED_BYTE: u64 = 256;
 const RUN: u64 = 50_000;
 const ASK: u64 = 4_000_000;
+const NEXT: u64 = 500_000;
 /// So many bytes of a function's weights cost one unit in each run.
 const WEIGHT_BYTES: usize = 256;
 
@@ -37,8 +39,10 @@ pub struct Host {
     pub expected: Expected,
     /// The tokens of the prompt, once the program has asked for them.
     pub prompt_taken: usize,
+    /// Why an answer that it asked for was cut short, unless it has given more since.
+    pub cut: Option<Finish>,
+    pub meter: Meter,
     handles: Handles,
-    meter: Meter,
     /// What it has given, which its caller may keep.
     given: Charge,
     samples_heard: usize,
@@ -47,9 +51,10 @@ pub struct Host {
 impl Host {
     pub fn new(program: Arc<Program>, job: Job, meter: Meter) -> Result<Self> {
         Ok(Self {
-            fuel: Fuel::new(program.limits.fuel),
+            fuel: Fuel::new(program.limits.fuel, meter.clone()),
             expected: Expected::of(&job.request, program.entry.rate.unwrap_or(1) as usize),
             prompt_taken: 0,
+            cut: None,
             handles: Handles::new(meter.clone()),
             given: meter.charge(0)?,
             samples_heard: 0,
@@ -60,11 +65,12 @@ impl Host {
     }
 
     /// The reply to a call, and what it adds to the answer.
-    pub fn serve(&mut self, json: &[u8], data: &[u8], cancel: &Cancel) -> Result<(Vec<u8>, Option<Output>)> {
+    pub fn serve(&mut self, json: &[u8], data: &[u8], cancel: &Cancel) -> Result<(Bytes, Option<Output>)> {
         ensure!(json.len() <= MAX_JSON, Limit, "it made a call of {} bytes; the limit is {MAX_JSON}", json.len());
         self.fuel.burn(JSON_BYTE * json.len() as u64)?;
-        let call = serde_json::from_slice(json).map_err(|cause| error!(Format, "it made a bad call: {cause}"))?;
-        ensure!(data.is_empty() || matches!(call, Call::Tensor(_)), Format, "only the call 'tensor' takes data");
+        let call = serde_json::from_slice(json);
+        let call = call.map_err(|cause| error!(Program, "it made a bad call: {}", printable(&cause.to_string())))?;
+        ensure!(data.is_empty() || matches!(call, Call::Tensor(_)), Program, "only the call 'tensor' takes data");
         let (reply, output) = match call {
             Call::Give(output) => (reply(())?, Some(self.give(output, json.len())?)),
             Call::Read { tensor, start, size } => return Ok((self.read(tensor, start, size)?, None)),
@@ -73,16 +79,17 @@ impl Host {
         self.fuel.burn(JSON_BYTE * reply.len() as u64).map(|()| (reply, output))
     }
 
-    fn answer(&mut self, call: Call, data: &[u8], cancel: &Cancel) -> Result<Vec<u8>> {
+    fn answer(&mut self, call: Call, data: &[u8], cancel: &Cancel) -> Result<Bytes> {
         let (program, handles) = (&self.program, &mut self.handles);
         match call {
             Call::Request => reply(self.job.request.clone().try_map(|tensor| handles.share_tensor(tensor))?),
             Call::Option(name) => {
                 let listed = &program.entry.options;
-                ensure!(listed.contains(&name), Format, "{}", unknown("option", &name, listed));
+                ensure!(listed.contains(&name), Program, "{}", unknown("option", &printable(&name), listed));
                 reply(self.job.options.get(&name))
             }
             Call::Fail(message) => bail!(Input, "{}", printable(&message)),
+            Call::Panic(message) => bail!(Program, "{}", printable(&message)),
             Call::Log(message) => {
                 tracing::debug!("{program}: {}", printable(&message));
                 self.fuel.burn(RUN).and(reply(()))
@@ -99,8 +106,11 @@ impl Host {
             }
             Call::Weight(name) => {
                 let weight = program.weight(&name)?;
-                let size =
-                    if let Weight::Packed(_) = weight { weight.shape().iter().product::<usize>() * 4 } else { 0 };
+                let size = if let Weight::Packed(_) = weight {
+                    weight.shape().iter().fold(4, |size: usize, &len| size.saturating_mul(len))
+                } else {
+                    0
+                };
                 self.fuel.burn(size as u64)?;
                 reply(handles.add(size, || weight.to_tensor().map(Object::Tensor))?)
             }
@@ -109,11 +119,15 @@ impl Host {
                 self.fuel.burn(ASK)?;
                 let request = request.try_map(|handle| handles.tensor(handle))?;
                 let ask = || self.job.neighbours.ask(request, &self.meter, cancel).map(Object::Answer);
-                reply(handles.add(ANSWER, ask)?)
+                reply(handles.add(ANSWER, || self.fuel.pay_for(ask))?)
             }
             Call::Next(answer) => {
-                self.fuel.burn(RUN)?;
-                let output = handles.answer(answer)?.next(cancel)?;
+                let answer = handles.answer(answer)?;
+                self.fuel.burn(if answer.is_whole() { 0 } else { NEXT })?;
+                let output = self.fuel.pay_for(|| answer.next(cancel))?;
+                self.cut = answer
+                    .finish()
+                    .filter(|it| output.is_none() && matches!(it, Finish::MaxTokens | Finish::ContextFull));
                 reply(output.map(|output| output.try_map(|tensor| handles.add_tensor(tensor))).transpose()?)
             }
             Call::Prompt => {
@@ -138,7 +152,8 @@ impl Host {
             }
             Call::Detokenize(ids) => {
                 let spellings = program.text().tokenizer()?.spellings()?;
-                let _held = self.meter.charge(ids.iter().map(|&id| spellings.get(id).len()).sum())?;
+                let _held =
+                    self.meter.charge(ids.iter().map(|&id| spellings.get(id).len()).fold(0, usize::saturating_add))?;
                 reply(spellings.decode(&ids))
             }
             Call::Cache(function) => {
@@ -162,9 +177,7 @@ impl Host {
             Call::Step { cache, ids, rows } => reply(self.step(cache, &ids, rows)?),
             Call::Sample { logits, row } => reply(self.sample(logits, row)?),
             Call::Listen(count) => {
-                let held = self.meter.charge(count.saturating_mul(size_of::<f32>()))?;
-                let samples = self.listen(count)?;
-                drop(held);
+                let samples = self.listen_within_limit(count)?;
                 reply(self.handles.add_tensor(Tensor::vector(samples))?)
             }
             Call::Give(_) | Call::Read { .. } => bail!(Internal, "the call has no reply in JSON"),
@@ -172,13 +185,15 @@ impl Host {
     }
 
     fn give(&mut self, output: frit_guest::Output<Handle>, mut size: usize) -> Result<Output> {
-        let output = output.try_map(|handle| self.handles.tensor(handle).inspect(|it| size += it.bytes().len()))?;
+        let output = output
+            .try_map(|handle| self.handles.tensor(handle).inspect(|it| size = size.saturating_add(it.bytes().len())))?;
         self.fuel.burn(size as u64)?;
         if self.expected.accept(&output, self.heard())? {
             self.fuel.refill();
         }
-        // Sound is passed on as it comes, and has a limit of its own. The outputs of a run are held already.
-        if !matches!(output, Output::Sound { .. } | Output::Tensors(_)) {
+        self.cut = None;
+        // The outputs of a run are held already.
+        if !matches!(output, Output::Tensors(_)) {
             self.given.add(size)?;
         }
         Ok(output)
@@ -192,13 +207,11 @@ impl Host {
         self.handles.add(data.len(), || make().map(Object::Tensor))
     }
 
-    fn read(&mut self, handle: Handle, start: usize, size: usize) -> Result<Vec<u8>> {
+    fn read(&mut self, handle: Handle, start: usize, size: usize) -> Result<Bytes> {
         let tensor = self.handles.tensor(handle)?;
-        let bytes = tensor.bytes().get(start..).and_then(|rest| rest.get(..size));
-        let bytes =
-            bytes.ok_or_else(|| error!(Format, "it reads {size} bytes at {start} of {}", tensor.bytes().len()))?;
-        ensure!(size as u64 <= self.program.limits.memory, Limit, "it reads {size} bytes, more than its memory holds");
-        self.fuel.burn(size as u64 / 4).map(|()| bytes.into())
+        let beyond = |_| error!(Program, "it reads {size} bytes at {start} of {}", tensor.bytes().len());
+        let bytes = tensor.shared_bytes().part(start, size).map_err(beyond)?;
+        self.fuel.burn(size as u64 / 4).map(|()| bytes)
     }
 
     fn run(&mut self, function: &str, inputs: BTreeMap<String, Handle>) -> Result<BTreeMap<String, Handle>> {
@@ -206,8 +219,8 @@ impl Host {
         let inputs = inputs.into_iter().map(|(name, handle)| Ok((name, handles.tensor(handle)?)));
         let inputs: BTreeMap<_, _> = inputs.collect::<Result<_>>()?;
         let outputs = callee.run(&inputs).at(|| format!("function '{function}'"))?;
-        let moved: usize = inputs.values().chain(outputs.values()).map(|tensor| tensor.bytes().len()).sum();
-        self.fuel.burn(RUN + (callee.size / WEIGHT_BYTES + moved) as u64)?;
+        let moved: u64 = inputs.values().chain(outputs.values()).map(|tensor| tensor.bytes().len() as u64).sum();
+        self.fuel.burn(RUN + (callee.size / WEIGHT_BYTES) as u64 + moved)?;
         outputs.into_iter().map(|(name, tensor)| Ok((name, handles.add_tensor(tensor)?))).collect()
     }
 
@@ -230,14 +243,27 @@ impl Host {
         let width = logits.shape().last().map_or(1, |&width| width.max(1));
         let values = logits.values::<f32>().at(|| "the logits")?.chunks(width).nth(row);
         let values =
-            values.ok_or_else(|| error!(Format, "logits of the shape {:?} have no row {row}", logits.shape()))?;
+            values.ok_or_else(|| error!(Program, "logits of the shape {:?} have no row {row}", logits.shape()))?;
         self.fuel.burn(width as u64)?;
         self.job.picker.pick(values)
     }
 
+    /// The count may be far more than there is.
+    fn listen_within_limit(&mut self, count: usize) -> Result<Vec<f32>> {
+        let (mut held, mut samples) = (self.meter.charge(0)?, Vec::new());
+        loop {
+            let more = self.listen(HEARD_AT_ONCE.min(count - samples.len()))?;
+            if more.is_empty() {
+                return Ok(samples);
+            }
+            held.add(size_of_val(&*more))?;
+            samples.extend(more);
+        }
+    }
+
     pub fn listen(&mut self, count: usize) -> Result<Vec<f32>> {
         let recording = self.job.recording.as_mut();
-        let recording = recording.ok_or_else(|| error!(Format, "only a request to transcribe has a recording"))?;
+        let recording = recording.ok_or_else(|| error!(Program, "only a request to transcribe has a recording"))?;
         let mut samples = Vec::new();
         recording.read(&mut samples, count)?;
         let before = self.heard().floor();
@@ -253,11 +279,11 @@ impl Host {
     }
 }
 
-fn reply(value: impl Serialize) -> Result<Vec<u8>> {
-    serde_json::to_vec(&value).map_err(|cause| error!(Internal, "a reply is not JSON: {cause}"))
+fn reply(value: impl Serialize) -> Result<Bytes> {
+    serde_json::to_vec(&value).map(Bytes::new).map_err(|cause| error!(Internal, "a reply is not JSON: {cause}"))
 }
 
 /// A program's words as one short line, which cannot steer a terminal.
-fn printable(message: &str) -> String {
+pub fn printable(message: &str) -> String {
     message.chars().take(MAX_MESSAGE).map(|it| if it.is_control() { ' ' } else { it }).collect()
 }

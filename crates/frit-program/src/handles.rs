@@ -60,25 +60,25 @@ impl Handles {
     }
 
     pub fn tensor(&mut self, handle: Handle) -> Result<Tensor> {
-        let (Object::Tensor(tensor), _) = self.get(handle)? else { bail!(Format, "the handle {handle} is no tensor") };
+        let (Object::Tensor(tensor), _) = self.get(handle)? else { bail!(Program, "the handle {handle} is no tensor") };
         Ok(tensor.clone())
     }
 
     pub fn cache(&mut self, handle: Handle) -> Result<(&mut Cache, usize)> {
         let (Object::Cache(cache, size), _) = self.get(handle)? else {
-            bail!(Format, "the handle {handle} is no cache")
+            bail!(Program, "the handle {handle} is no cache")
         };
         Ok((cache, *size))
     }
 
     pub fn answer(&mut self, handle: Handle) -> Result<&mut dyn Answer> {
-        let (Object::Answer(answer), _) = self.get(handle)? else { bail!(Format, "the handle {handle} is no answer") };
+        let (Object::Answer(answer), _) = self.get(handle)? else { bail!(Program, "the handle {handle} is no answer") };
         Ok(&mut **answer)
     }
 
     fn get(&mut self, handle: Handle) -> Result<&mut (Object, Charge)> {
         self.objects
             .get_mut(&handle)
-            .ok_or_else(|| error!(Format, "the handle {handle} was never made, or has been freed"))
+            .ok_or_else(|| error!(Program, "the handle {handle} was never made, or has been freed"))
     }
 }

@@ -23,11 +23,12 @@ impl Default for Limits {
 pub(crate) struct Fuel {
     full: u64,
     left: u64,
+    meter: Meter,
 }
 
 impl Fuel {
-    pub fn new(full: u64) -> Self {
-        Self { full, left: full }
+    pub fn new(full: u64, meter: Meter) -> Self {
+        Self { full, left: full, meter }
     }
 
     pub fn left(&self) -> u64 {
@@ -49,14 +50,26 @@ impl Fuel {
     }
 
     pub fn burn(&mut self, amount: u64) -> Result<()> {
-        self.require(amount).map(|()| self.left -= amount)
+        self.require(amount)?;
+        self.left -= amount;
+        self.meter.burnt.fetch_add(amount, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Pays for what other programs burn during `work`. One long answer is not a loop, so it costs only a share of the tank.
+    pub fn pay_for<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let before = self.meter.burnt.load(Ordering::Relaxed);
+        let result = work()?;
+        let burnt = self.meter.burnt.load(Ordering::Relaxed).wrapping_sub(before);
+        self.burn(burnt.min(self.full / 16)).map(|()| result)
     }
 }
 
-/// The memory of one request, which the programs that it leads to share.
+/// The memory and the work of one request, which the programs that it leads to share.
 #[derive(Clone, Debug)]
 pub struct Meter {
     used: Arc<AtomicU64>,
+    burnt: Arc<AtomicU64>,
     limit: u64,
 }
 
@@ -68,7 +81,7 @@ pub struct Charge {
 
 impl Meter {
     pub(crate) fn new(limit: u64) -> Self {
-        Self { used: Arc::default(), limit }
+        Self { used: Arc::default(), burnt: Arc::default(), limit }
     }
 
     /// Takes some bytes, or refuses them.
@@ -79,8 +92,9 @@ impl Meter {
 }
 
 impl Charge {
-    pub(crate) fn add(&mut self, more: usize) -> Result<()> {
-        let (Meter { used, limit }, more) = (&self.meter, more as u64);
+    /// Takes more, or refuses them.
+    pub fn add(&mut self, more: usize) -> Result<()> {
+        let (Meter { used, limit, .. }, more) = (&self.meter, more as u64);
         let within = |used: u64| used.checked_add(more).filter(|sum| sum <= limit);
         let refusal = |_| error!(Limit, "it needs more than its {limit} bytes of memory; raise --program-memory");
         used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map_err(refusal)?;

@@ -10,6 +10,7 @@ use frit_package::{Package, program};
 use serde_json::{Map, Value};
 
 use crate::Limits;
+use crate::calls::printable;
 use crate::sandbox::Module;
 
 /// A checked module, and the parts of its package that it may use.
@@ -59,6 +60,10 @@ impl Program {
 
     /// Refuses an entry of `package` that could never run.
     pub fn check(entry: &program::Program, package: &Package) -> Result<()> {
+        let known = entry.task.options();
+        if let Some(name) = entry.options.iter().find(|name| !known.contains(&name.as_str())) {
+            bail!(Format, "{}", unknown("option", name, known));
+        }
         Self::module(entry, package).map(drop)
     }
 
@@ -72,11 +77,19 @@ impl Program {
         &self.text
     }
 
-    /// The options of a request that are set, which is to say neither null nor false. It must heed them all.
+    /// The options of a request that it is to see. It must heed each that asks for something.
     pub fn heed<const N: usize>(&self, options: [(&str, Value); N]) -> Result<Map<String, Value>> {
-        let set = options.into_iter().filter(|(_, value)| !matches!(value, Value::Null | Value::Bool(false)));
+        let asks_nothing = |name: &str, value: &Value| match name {
+            "beams" | "speed" => value.as_f64() == Some(1.0),
+            "timestamps" => *value == true,
+            _ => *value == false,
+        };
+        let is_listed = |name: &str| self.entry.options.iter().any(|own| own == name);
+        let set = options
+            .into_iter()
+            .filter(|(name, value)| !value.is_null() && (is_listed(name) || !asks_nothing(name, value)));
         let set = Map::from_iter(set.map(|(name, value)| (name.into(), value)));
-        let Some(name) = set.keys().find(|name| !self.entry.options.contains(name)) else { return Ok(set) };
+        let Some(name) = set.keys().find(|name| !is_listed(name)) else { return Ok(set) };
         let own = if self.entry.options.is_empty() { "none".into() } else { self.entry.options.join(", ") };
         bail!(Unsupported, "{self} has no option '{name}'; it takes {own}")
     }
@@ -101,7 +114,7 @@ impl std::fmt::Display for Program {
 }
 
 fn find<'a, T>(what: &str, name: &str, all: &'a BTreeMap<String, T>) -> Result<&'a T> {
-    all.get(name).ok_or_else(|| error!(Format, "{}", unknown(what, name, all.keys())))
+    all.get(name).ok_or_else(|| error!(Program, "{}", unknown(what, &printable(name), all.keys())))
 }
 
 impl Callee {

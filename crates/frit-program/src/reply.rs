@@ -72,7 +72,10 @@ impl Author for Reply {
                     self.flush(&mut text);
                     text += &more;
                 }
-                News::End => finish = Some(Finish::End),
+                News::Output(Output::Thinking(thought)) => {
+                    pieces.extend((!thought.is_empty()).then_some(Piece::Thinking(thought)));
+                }
+                News::End => finish = self.run.host.cut.or(Some(Finish::End)),
                 _ => return Ok(None),
             }
             self.written += 1;

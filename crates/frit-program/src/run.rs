@@ -2,25 +2,35 @@
 
 use std::sync::Arc;
 
-use frit_base::{Context, Result, ensure, error};
-use frit_engine::{Cancel, Picker};
+use frit_base::{Context, Result, error};
+use frit_engine::{Cancel, Finish, Picker};
 use frit_media::Samples;
 use serde_json::{Map, Value};
 
-use crate::calls::Host;
+use crate::calls::{HEARD_AT_ONCE, Host};
 use crate::sandbox::{Sandbox, Stop};
 use crate::{Meter, Output, Program, Request};
 
 /// The other entries of a program's package.
 pub trait Neighbours: Send {
     /// Puts a request to the entry for its task. A program there draws on the same `meter`.
-    fn ask(&self, request: Request, meter: &Meter, cancel: &Cancel) -> Result<Box<dyn Answer>>;
+    fn ask(&mut self, request: Request, meter: &Meter, cancel: &Cancel) -> Result<Box<dyn Answer>>;
 }
 
 /// An answer, as it comes.
 pub trait Answer: Send {
     /// Works until there is another part, or none.
     fn next(&mut self, cancel: &Cancel) -> Result<Option<Output>>;
+
+    /// Whether all its work is done already.
+    fn is_whole(&self) -> bool {
+        false
+    }
+
+    /// Why it has ended, if it is text.
+    fn finish(&self) -> Option<Finish> {
+        None
+    }
 }
 
 /// A request, and all that goes with it.
@@ -43,7 +53,8 @@ pub struct Job {
 
 /// A program at work. Dropping it ends it, and frees all that it holds.
 pub struct Run {
-    sandbox: Sandbox,
+    /// Made at its first use, so that a request takes no memory while it waits.
+    sandbox: Option<Sandbox>,
     pub(crate) host: Host,
 }
 
@@ -58,11 +69,7 @@ impl Run {
     /// A fresh instance of `program`, which has not run yet.
     pub fn new(program: &Arc<Program>, job: Job) -> Result<Self> {
         let meter = job.meter.clone().unwrap_or_else(|| Meter::new(program.limits.memory));
-        let start = || {
-            let sandbox = Sandbox::new(&program.module, meter.charge(0)?)?;
-            Result::<_>::Ok(Self { sandbox, host: Host::new(program.clone(), job, meter)? })
-        };
-        start().at(|| program)
+        Ok(Self { sandbox: None, host: Host::new(program.clone(), job, meter)? })
     }
 
     /// The seconds of the recording that it has heard.
@@ -72,19 +79,25 @@ impl Run {
 
     /// Reads the recording to its end, and gives its seconds.
     pub fn hear_out(mut self) -> Result<f64> {
-        while !self.host.listen(1 << 16)?.is_empty() {}
+        while !self.host.listen(HEARD_AT_ONCE)?.is_empty() {}
         Ok(self.heard())
     }
 
     /// Runs up to its next call and serves that, or runs for a slice of fuel.
     pub(crate) fn advance(&mut self, cancel: &Cancel) -> Result<News> {
         let Self { sandbox, host } = self;
-        let mut advance = || match sandbox.run(&mut host.fuel)? {
-            Stop::Pause => Ok(News::Nothing),
-            Stop::End => host.expected.finish().map(|()| News::End),
-            Stop::Call(json, data) => {
-                let (reply, output) = host.serve(json, data, cancel)?;
-                sandbox.reply(reply).map(|()| output.map_or(News::Nothing, News::Output))
+        let advance = || {
+            let sandbox = match sandbox {
+                Some(sandbox) => sandbox,
+                none => none.insert(Sandbox::new(&host.program.module, host.meter.charge(0)?)?),
+            };
+            match sandbox.run(&mut host.fuel)? {
+                Stop::Pause => Ok(News::Nothing),
+                Stop::End => host.expected.finish().map(|()| News::End),
+                Stop::Call(json, data) => {
+                    let (reply, output) = host.serve(json, data, cancel)?;
+                    sandbox.reply(reply).map(|()| output.map_or(News::Nothing, News::Output))
+                }
             }
         };
         advance().at(|| &self.host.program)
@@ -94,7 +107,7 @@ impl Run {
 impl Answer for Run {
     fn next(&mut self, cancel: &Cancel) -> Result<Option<Output>> {
         loop {
-            ensure!(!cancel.is_cancelled(), Cancelled, "{} was cancelled", self.host.program);
+            cancel.check()?;
             match self.advance(cancel)? {
                 News::Nothing => {}
                 News::Output(output) => return Ok(Some(output)),
@@ -107,7 +120,7 @@ impl Answer for Run {
 impl Job {
     /// A request with no options, prompt or recording, whose sampling is greedy.
     pub fn new(request: Request, neighbours: Box<dyn Neighbours>, meter: Option<Meter>) -> Result<Self> {
-        let prompt = Err(error!(Format, "only a request to generate or to chat has a prompt"));
+        let prompt = Err(error!(Program, "only a request to generate or to chat has a prompt"));
         let picker = Picker::new(frit_engine::Request::default(), &[])?;
         Ok(Self { request, options: Map::new(), prompt, picker, recording: None, neighbours, meter })
     }

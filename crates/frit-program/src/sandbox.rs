@@ -1,6 +1,6 @@
 //! A module in the interpreter: checking it, and running it up to its next call.
 
-use frit_base::{Error, Result, bail, ensure, error};
+use frit_base::{Bytes, Error, Result, bail, ensure, error};
 use wasmi::errors::{LimiterError, MemoryError, TableError};
 use wasmi::{
     Caller, CompilationMode, Config, Engine, ExternType, Func, FuncType, Linker, Memory, ResourceLimiter,
@@ -69,7 +69,7 @@ pub struct Sandbox {
     store: Store<Host>,
     memory: Memory,
     next: Next,
-    reply: Vec<u8>,
+    reply: Bytes,
 }
 
 enum Next {
@@ -106,7 +106,7 @@ impl Sandbox {
         let instance = instance.map_err(|cause| store.data_mut().blame(&cause))?;
         let exports = instance.get_memory(&store, "memory").zip(instance.get_func(&store, "answer"));
         let (memory, answer) = exports.ok_or_else(|| error!(Internal, "the module has lost its exports"))?;
-        Ok(Self { store, memory, next: Next::Start(answer), reply: Vec::new() })
+        Ok(Self { store, memory, next: Next::Start(answer), reply: Bytes::new([]) })
     }
 
     /// Runs for a slice of fuel at most.
@@ -126,7 +126,7 @@ impl Sandbox {
         match (stopped, store.data_mut().import.take()) {
             (ResumableCall::OutOfFuel(paused), _) => self.next = Next::Resume(paused),
             (ResumableCall::HostTrap(waiting), Some(Import::Reply(room))) => {
-                let (reply, memory) = (std::mem::take(&mut self.reply), self.memory.data_mut(store));
+                let (reply, memory) = (std::mem::replace(&mut self.reply, Bytes::new([])), self.memory.data_mut(store));
                 let place = span(memory, room, reply.len())?;
                 memory[place].copy_from_slice(&reply);
                 fuel.burn(IMPORT)?;
@@ -145,7 +145,7 @@ impl Sandbox {
     }
 
     /// Answers the call at which it has stopped.
-    pub fn reply(&mut self, reply: Vec<u8>) -> Result<()> {
+    pub fn reply(&mut self, reply: Bytes) -> Result<()> {
         let size =
             i32::try_from(reply.len()).map_err(|_| error!(Limit, "a reply of {} bytes is too long", reply.len()))?;
         if let Next::Return(_, Some(result)) = &mut self.next {
@@ -163,7 +163,7 @@ fn suspend<T>(mut caller: Caller<'_, Host>, import: Import) -> Result<T, wasmi::
 
 fn span(memory: &[u8], start: u32, size: usize) -> Result<std::ops::Range<usize>> {
     let end = (start as usize).checked_add(size).filter(|&end| end <= memory.len());
-    Ok(start as usize..end.ok_or_else(|| error!(Format, "it passed {size} bytes at {start}, outside its memory"))?)
+    Ok(start as usize..end.ok_or_else(|| error!(Program, "it passed {size} bytes at {start}, outside its memory"))?)
 }
 
 impl Host {
@@ -173,7 +173,7 @@ impl Host {
     }
 
     fn blame(&mut self, cause: &wasmi::Error) -> Error {
-        self.refusal.take().unwrap_or_else(|| error!(Format, "it trapped: {cause}"))
+        self.refusal.take().unwrap_or_else(|| error!(Program, "it trapped: {cause}"))
     }
 }
 

@@ -8,6 +8,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use frit::{Audio, Cancel, SpeakOptions, TranscribeOptions, Transcript};
+use frit_media::Pcm;
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -117,7 +118,7 @@ pub async fn speak(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<R
         }
     };
     fields.only("stream_format", json!("audio"))?;
-    let held = (fields.finish()?, served.admit(1)?);
+    let (held, guard) = ((fields.finish()?, served.admit(1)?), CancelOnDrop(vec![options.cancel.clone()]));
 
     // Unbounded, so that the model never waits for a client. The length of the text bounds what there is to send.
     let (sender, mut receiver) = mpsc::unbounded_channel();
@@ -125,16 +126,12 @@ pub async fn speak(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<R
         let say = || {
             let _held = held;
             let mut speech = served.model.speak(&text, &options)?;
-            let (rate, mut whole) = (speech.rate(), Vec::new());
-            while !sender.is_closed()
-                && let Some(sentence) = speech.next()
-            {
-                match sound {
-                    Sound::Wav => whole.extend(sentence?),
-                    Sound::Pcm => drop(sender.send(Ok(bare(sentence?, rate)?))),
-                }
+            if sound == Sound::Wav {
+                return speech.to_wav();
             }
-            if sound == Sound::Wav { frit_media::wav(&whole, rate) } else { Ok(Vec::new()) }
+            let mut bare = Pcm::new(speech.rate(), PCM_RATE)?;
+            speech.try_for_each(|samples| bare.push(&samples?).map(|bytes| drop(sender.send(Ok(bytes)))))?;
+            bare.finish()
         };
         let _ = sender.send(say());
     });
@@ -143,12 +140,9 @@ pub async fn speak(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<R
     if sound == Sound::Wav {
         return Ok(([(CONTENT_TYPE, "audio/wav")], first).into_response());
     }
-    let all = stream::iter([Ok(first)]).chain(stream::poll_fn(move |context| receiver.poll_recv(context)));
+    let all = stream::iter([Ok(first)]).chain(stream::poll_fn(move |context| {
+        let _held = &guard;
+        receiver.poll_recv(context)
+    }));
     Ok(([("content-type", "audio/pcm"), ("x-accel-buffering", "no")], Body::from_stream(all)).into_response())
-}
-
-fn bare(samples: Vec<f32>, rate: u32) -> frit::Result<Vec<u8>> {
-    let mut resampled = Vec::new();
-    Audio::from_samples(samples, rate)?.mono(PCM_RATE)?.read(&mut resampled, usize::MAX)?;
-    frit_media::pcm(&resampled)
 }

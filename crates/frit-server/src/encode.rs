@@ -16,6 +16,7 @@ use crate::App;
 use crate::body::Share;
 use crate::failure::{Failure, Outcome, blocking, require};
 use crate::fields::Fields;
+use crate::generate::CancelOnDrop;
 use crate::models::Served;
 
 const MAX_TEXTS: usize = 2048;
@@ -105,6 +106,7 @@ pub async fn embed(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<R
     let encoding = fields.take("encoding_format")?.unwrap_or(Encoding::Float);
     let dimensions = fields.take::<NonZeroUsize>("dimensions")?.map(usize::from);
     let mut options = EmbedOptions::default();
+    let _guard = CancelOnDrop(vec![options.cancel.clone()]);
     options.prompt_name = fields.take("prompt_name")?;
     let share = fields.finish()?;
 
@@ -148,8 +150,10 @@ pub async fn rerank(State(app): State<Arc<App>>, mut fields: Fields) -> Outcome<
     let top = fields.take::<NonZeroUsize>("top_n")?.map_or(usize::MAX, usize::from);
     let share = fields.finish()?;
 
+    let options = RerankOptions::default();
+    let _guard = CancelOnDrop(vec![options.cancel.clone()]);
     let read = move |model: &Model, group: &[Document]| {
-        model.rerank(&query, group, &RerankOptions::default()).map(|it| (it.scores, it.cut, it.tokens))
+        model.rerank(&query, group, &options).map(|it| (it.scores, it.cut, it.tokens))
     };
     let (scores, usage) = documents.read(served.clone(), share, read).await?;
     let mut ranking = Vec::from_iter(scores.into_iter().enumerate());

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use frit_base::checksum::sum;
 use frit_base::{Bytes, Context, Result, bail, ensure};
-use frit_import::peft;
+use frit_import::{PROVIDER, peft};
 use frit_package::{Applied, Base, Package, Place};
 use frit_train::lora::{self, Lora, Merge};
 
@@ -102,6 +102,11 @@ impl Stack<'_> {
 fn hash_of(model: &Package) -> Result<String> {
     let has_header = model.applied.last().map_or(&model.stored, |last| &last.stored).is_some();
     let is_folder = model.sources.iter().any(|(path, _)| path.to_string_lossy().ends_with("config.json"));
+    if !has_header && model.card.metadata.contains_key(PROVIDER) {
+        // A provider may make the model of anything, so only the result tells.
+        let each = model.functions.values().map(|it| frit_package::fingerprint(&it.bind(&model.weights)?));
+        return Ok(format!("{:016x}", sum(each.collect::<Result<String>>()?.as_bytes())));
+    }
     if has_header || !is_folder {
         return model.hash();
     }
@@ -188,6 +193,7 @@ pub(crate) fn place(source: &Path, base: &Package, out: &Path) -> Result<Place> 
             let id = source.to_string_lossy().split('@').next().unwrap_or_default().into();
             Ok(Place::Hub { id, revision: revision.clone() })
         }
-        None => Place::between(out, source),
+        None if source.exists() => Place::between(out, source),
+        None => bail!(Input, "an adapter's base must be a file or on the Hub; bake this model, and train on that file"),
     }
 }

@@ -107,7 +107,7 @@ impl Model {
         let (encoder, mut result) = (self.encoder("embed")?, Embeddings::default());
         encoder.width(EMBEDDING)?;
         let reader = Reader::new(self.tokenizer_for("embed")?.0.tokenizer()?, encoder.reading(), options.overrides())?;
-        let sequences = numbered(texts, |index, text| reader.read(index, text));
+        let sequences = numbered(texts, |index, text| options.cancel.check().and_then(|()| reader.read(index, text)));
         encoder.encode(sequences, TEXT, options.batch_tokens, &mut |sequence, output, vector| {
             if output == EMBEDDING {
                 result.vectors.push(vector.to_vec());
@@ -148,6 +148,7 @@ impl Model {
         files::replace(out, |file| {
             file.write_all(&npy_header(0, 0))?;
             self.embed_lines(lines, options, &mut |number, vector, cut| {
+                options.cancel.check()?;
                 let (found, first) = (vector.len(), result.dimensions);
                 ensure!(
                     result.rows == 0 || found == first,
@@ -207,7 +208,8 @@ impl Model {
         let labels = encoder.width(SCORES)?;
         ensure!(labels == 1, Unsupported, "the model has {labels} labels, not one score; `run` gives their logits");
         let reader = Reader::new(self.tokenizer_for("rerank")?.0.tokenizer()?, encoder.reading(), options.overrides())?;
-        let sequences = numbered(texts, reader.asking(query)?);
+        let read = reader.asking(query)?;
+        let sequences = numbered(texts, |index, text| options.cancel.check().and_then(|()| read(index, text)));
         encoder.encode(sequences, TEXT, options.batch_tokens, &mut |sequence, output, score| {
             if output == SCORES {
                 result.scores.extend(score);

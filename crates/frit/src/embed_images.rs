@@ -56,8 +56,14 @@ impl Model {
         let encoder = self.image_encoder()?;
         let (Sight { side, filter, patches }, mut vectors) = (encoder.sight(), Vec::new());
         let filter = resizing(filter);
-        let pixels =
-            |index, out: &mut Vec<u8>| image(index)?.resized(side, side, filter).map(|it| out.extend(it.rgb()));
+        let pixels = |index, out: &mut Vec<u8>| {
+            options
+                .cancel
+                .check()
+                .and_then(|()| image(index))?
+                .resized(side, side, filter)
+                .map(|it| out.extend(it.rgb()))
+        };
         encoder.encode(count, options.batch_tokens, pixels, |vector| {
             vectors.push(vector.to_vec());
             options.progress.report("embedding images", vectors.len() as u64, count as u64, ProgressUnit::Steps);

@@ -107,7 +107,9 @@ fn later(
     backend: Arc<dyn Backend>,
     options: &ModelOptions,
 ) -> Slot {
-    let options = ModelOptions { context: None, draft: None, cache_memory: None, max_batch: None, ..options.clone() };
+    // Only a program has an entry for `chat`, and it shares the language model's context.
+    let context = options.context.filter(|_| task == "chat");
+    let options = ModelOptions { context, draft: None, cache_memory: None, max_batch: None, ..options.clone() };
     let open = move || {
         let (package, tokenizer) = read()?;
         let (package, options) = fitted(package, options);

@@ -17,7 +17,7 @@ impl Model {
     pub fn chat(&self, conversation: impl Into<Conversation>, options: &GenerateOptions) -> Result<Generation> {
         let mut conversation = conversation.into();
         if let Some(program) = self.program("chat")? {
-            return program.chat(&conversation, options);
+            return program.chat(conversation, options);
         }
         ensure!(!self.entries.is_program("generate"), Unsupported, "the model cannot chat: its program only generates");
         let room = self.room_for_prompt(options)?;

@@ -4,7 +4,7 @@ use frit_base::{Progress, options};
 use frit_engine::Overrides;
 
 use crate::{
-    Budget, Container, Device, KvType, Pass, Password, Prefix, Profile, Quant, ReplyFormat, Tensor, ToolChoice,
+    Budget, Cancel, Container, Device, KvType, Pass, Password, Prefix, Profile, Quant, ReplyFormat, Tensor, ToolChoice,
     WeightsPolicy,
 };
 
@@ -203,6 +203,8 @@ options! {
         batch_tokens: Option<usize>,
         /// Makes a [file](crate::Model::embed_file) JSON Lines, with its texts in this field. The default is `text`.
         field: Option<String>,
+        /// Ends it early, with an error.
+        cancel: Cancel,
         /// Hears of each text.
         progress: Progress,
     }
@@ -219,6 +221,8 @@ options! {
         max_length: Option<usize>,
         /// The most tokens that are computed at once, which bounds memory. The default is 2,048.
         batch_tokens: Option<usize>,
+        /// Ends it early, with an error.
+        cancel: Cancel,
         /// Hears of each text.
         progress: Progress,
     }

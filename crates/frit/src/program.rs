@@ -6,9 +6,9 @@ use frit_base::{Context, ProgressUnit, Result, bail, ensure};
 use frit_engine::Picker;
 use frit_program::{Answer, Job, Message, Output, Program, Reply, Request, Run};
 use frit_text::Tokenizing;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::neighbours::Caller;
+use crate::neighbours::Style;
 use crate::runner::Runner;
 use crate::{
     Audio, Cancel, Conversation, EmbedOptions, Embeddings, GenerateOptions, Generation, Model, RerankOptions, Scores,
@@ -30,7 +30,7 @@ impl Model {
             // A program for `chat` may pass the conversation on to the language model beside it.
             return Ok(None);
         }
-        ensure!(!is_waiting, Format, "it asks for '{task}', which leads back to a program that is waiting for it");
+        ensure!(!is_waiting, Program, "it asks for '{task}', which leads back to a program that is waiting for it");
         let program = self.entries.is_program(task).then(|| self.runner(task)).transpose()?;
         Ok(if let Some(Runner::Program(program)) = program {
             Some(Answerer { model: self, program, task })
@@ -42,28 +42,23 @@ impl Model {
 
 impl Answerer<'_> {
     fn job(&self, request: Request) -> Result<Job> {
-        self.job_with(request, GenerateOptions::default())
+        self.job_with(request, Style::default())
     }
 
-    /// The entries that it asks in turn sample as `sampling` says.
-    fn job_with(&self, request: Request, sampling: GenerateOptions) -> Result<Job> {
+    fn job_with(&self, request: Request, style: Style) -> Result<Job> {
         let meter = self.model.caller.as_ref().map(|caller| caller.meter.clone());
-        Job::new(request, Box::new(self.model.neighbours(self.task, sampling)), meter)
+        Job::new(request, Box::new(self.model.neighbours(self.task, style)), meter)
     }
 
     /// Runs a job to its end.
-    fn finish(&self, job: Job, mut take: impl FnMut(Output) -> Result<()>) -> Result<()> {
-        let (mut run, cancel) = (Run::new(self.program, job)?, self.cancel());
-        std::iter::from_fn(|| run.next(&cancel).transpose()).try_for_each(|output| take(output?))
-    }
-
-    fn cancel(&self) -> Cancel {
-        self.model.caller.as_ref().map(|Caller { cancel, .. }| cancel.clone()).unwrap_or_default()
+    fn finish(&self, job: Job, cancel: &Cancel, mut take: impl FnMut(Output) -> Result<()>) -> Result<()> {
+        let mut run = Run::new(self.program, job)?;
+        std::iter::from_fn(|| run.next(cancel).transpose()).try_for_each(|output| take(output?))
     }
 
     pub fn run(&self, inputs: Tensors) -> Result<Tensors> {
-        let mut outputs = Tensors::new();
-        self.finish(self.job(Request::Run { inputs })?, |output| {
+        let (mut outputs, cancel) = (Tensors::new(), self.model.caller.as_ref().map(|it| it.cancel.clone()));
+        self.finish(self.job(Request::run(inputs))?, &cancel.unwrap_or_default(), |output| {
             if let Output::Tensors(all) = output {
                 outputs = all;
             }
@@ -74,69 +69,79 @@ impl Answerer<'_> {
 
     pub fn generate(&self, prompt: &str, options: &GenerateOptions) -> Result<Generation> {
         let ids = self.program.text().tokenizer().and_then(|it| it.encode(prompt, Tokenizing::Prompt));
-        self.write(Request::Generate { prompt: prompt.into(), max_tokens: options.max_tokens }, ids, options)
+        self.write(Request::generate(prompt, options.max_tokens), ids, Conversation::default(), options)
     }
 
     pub fn generate_from_ids(&self, ids: &[u32], options: &GenerateOptions) -> Result<Generation> {
         let prompt = self.program.text().tokenizer()?.spellings()?.decode(ids);
-        self.write(Request::Generate { prompt, max_tokens: options.max_tokens }, Ok(ids.into()), options)
+        self.write(Request::generate(prompt, options.max_tokens), Ok(ids.into()), Conversation::default(), options)
     }
 
-    pub fn chat(&self, conversation: &Conversation, options: &GenerateOptions) -> Result<Generation> {
+    pub fn chat(&self, mut conversation: Conversation, options: &GenerateOptions) -> Result<Generation> {
         let has_calls = |it: &crate::Message| {
             !it.tool_calls.is_empty() || ["tool_calls", "content"].iter().any(|key| it.fields.contains_key(*key))
         };
         let has_tools = !conversation.tools.is_empty() || conversation.messages.iter().any(has_calls);
         let is_text = !has_tools && conversation.images().next().is_none();
         ensure!(is_text, Unsupported, "{} takes only text, and no tools or images", self.program);
-        let message = |it: &crate::Message| Message { role: it.role.clone(), content: it.content.clone() };
+        let message = |it: &crate::Message| Message::new(&it.role, &it.content);
         let (messages, text) = (conversation.messages.iter().map(message).collect(), self.program.text());
-        let ids = text.template().and_then(|template| template.encode(conversation, text.tokenizer()?));
-        self.write(Request::Chat { messages, max_tokens: options.max_tokens }, ids, options)
+        let ids = text.template().and_then(|template| template.encode(&conversation, text.tokenizer()?));
+        conversation.messages.clear();
+        self.write(Request::chat(messages, options.max_tokens), ids, conversation, options)
     }
 
-    fn write(&self, request: Request, prompt: Result<Vec<u32>>, options: &GenerateOptions) -> Result<Generation> {
+    fn write(
+        &self,
+        request: Request,
+        prompt: Result<Vec<u32>>,
+        blank: Conversation,
+        options: &GenerateOptions,
+    ) -> Result<Generation> {
         let program = self.program;
         ensure!(options.format.is_none(), Unsupported, "{program} cannot keep to a format");
         ensure!(options.logprobs.is_none(), Unsupported, "{program} gives no logprobs");
         let calls = !matches!(options.tool_choice, crate::ToolChoice::Auto | crate::ToolChoice::None);
         ensure!(!calls, Unsupported, "{program} calls no tools");
         let heeded = program.heed([
-            ("beams", json!(options.beams.filter(|&beams| beams != 1))),
-            ("length_penalty", json!(options.length_penalty)),
+            ("beams", json!(options.beams)),
+            ("length_penalty", number("length penalty", options.length_penalty)?),
             ("truncate", json!(options.truncate)),
         ])?;
         let sampling =
             GenerateOptions { beams: None, length_penalty: None, truncate: false, stop: Vec::new(), ..options.clone() };
         let ids = prompt.clone().unwrap_or_default();
         let picker = Picker::new(sampling.request(program.text().defaults()?.sampling)?, &ids)?;
-        let job = Job { options: heeded, prompt, picker, ..self.job_with(request, sampling)? };
+        let job = Job { options: heeded, prompt, picker, ..self.job_with(request, Style { sampling, blank })? };
         Ok(Generation::by(Box::new(Reply::new(Run::new(program, job)?, options.stop.clone())?), ids))
     }
 
     pub fn embed(&self, texts: Vec<String>, options: &EmbedOptions) -> Result<Embeddings> {
-        let EmbedOptions { prompt, prompt_name, max_length, progress, .. } = options;
+        let EmbedOptions { prompt, prompt_name, max_length, cancel, progress, .. } = options;
         let heeded =
             [("prompt", json!(prompt)), ("prompt_name", json!(prompt_name)), ("max_length", json!(max_length))];
         let (total, mut vectors) = (texts.len() as u64, Vec::new());
-        self.finish(Job { options: self.program.heed(heeded)?, ..self.job(Request::Embed { texts })? }, |output| {
-            if let Output::Vector(vector) = output {
-                vectors.push(vector.values()?.to_vec());
-                progress.report("embedding", vectors.len() as u64, total, ProgressUnit::Steps);
-            }
-            Ok(())
-        })?;
+        self.finish(
+            Job { options: self.program.heed(heeded)?, ..self.job(Request::embed(texts))? },
+            cancel,
+            |output| {
+                if let Output::Vector(vector) = output {
+                    vectors.push(vector.values()?.to_vec());
+                    progress.report("embedding", vectors.len() as u64, total, ProgressUnit::Steps);
+                }
+                Ok(())
+            },
+        )?;
         Ok(Embeddings { vectors, ..Embeddings::default() })
     }
 
     pub fn rerank(&self, query: &str, texts: Vec<String>, options: &RerankOptions) -> Result<Scores> {
-        let RerankOptions { prompt, prompt_name, max_length, progress, .. } = options;
+        let RerankOptions { prompt, prompt_name, max_length, cancel, progress, .. } = options;
         let heeded =
             [("prompt", json!(prompt)), ("prompt_name", json!(prompt_name)), ("max_length", json!(max_length))];
         let (total, mut scores) = (texts.len() as u64, Vec::new());
-        let job =
-            Job { options: self.program.heed(heeded)?, ..self.job(Request::Rerank { query: query.into(), texts })? };
-        self.finish(job, |output| {
+        let job = Job { options: self.program.heed(heeded)?, ..self.job(Request::rerank(query, texts))? };
+        self.finish(job, cancel, |output| {
             if let Output::Score(score) = output {
                 scores.push(score);
                 progress.report("reranking", scores.len() as u64, total, ProgressUnit::Steps);
@@ -147,12 +152,13 @@ impl Answerer<'_> {
     }
 
     pub fn transcribe(&self, audio: Audio, options: &TranscribeOptions) -> Result<Transcript> {
-        let TranscribeOptions { language, translate, beams, prompt, cancel, progress, .. } = options;
+        let TranscribeOptions { language, translate, beams, prompt, timestamps, cancel, progress, .. } = options;
         let heeded = [
             ("language", json!(language)),
             ("translate", json!(translate)),
             ("beams", json!(beams)),
             ("prompt", json!(prompt)),
+            ("timestamps", json!(timestamps)),
         ];
         let (heeded, rate) = (self.program.heed(heeded)?, self.rate());
         let recording = audio.mono(rate)?;
@@ -162,14 +168,10 @@ impl Answerer<'_> {
                 .into_iter()
                 .for_each(|total| progress.report("transcribing", done.min(total), total, ProgressUnit::Steps))
         };
-        let job = Job {
-            options: heeded,
-            recording: Some(recording),
-            ..self.job(Request::Transcribe { rate, samples: None })?
-        };
+        let job = Job { options: heeded, recording: Some(recording), ..self.job(Request::transcribe(None, rate))? };
         let (mut run, mut segments) = (Run::new(self.program, job)?, Vec::new());
         report(0);
-        while let Some(Output::Segment { start, end, text }) = run.next(cancel)? {
+        while let Some(Output::Segment { start, end, text, .. }) = run.next(cancel)? {
             let text = text.trim().to_owned();
             segments.extend((!text.is_empty()).then(|| TranscriptSegment { start, end, text, ids: Vec::new() }));
             report(run.heard() as u64);
@@ -180,21 +182,33 @@ impl Answerer<'_> {
     }
 
     pub fn speak(&self, text: &str, options: &SpeakOptions) -> Result<Utterance> {
-        let SpeakOptions { speaker, speed, noise, seed, phonemes, .. } = options;
+        let SpeakOptions { speaker, speed, noise, seed, phonemes, cancel, .. } = options;
         let heeded = self.program.heed([
             ("speaker", json!(speaker)),
-            ("speed", json!(speed.filter(|&speed| speed != 1.0))),
-            ("noise", json!(noise)),
+            ("speed", number("speed", *speed)?),
+            ("noise", number("noise", *noise)?),
             ("seed", json!(seed)),
             ("phonemes", json!(phonemes)),
         ])?;
-        let job = Job { options: heeded, ..self.job(Request::Speak { text: text.into() })? };
-        Ok(Utterance { run: Run::new(self.program, job)?.into(), cancel: self.cancel(), rate: self.rate() })
+        let sampling = GenerateOptions { seed: *seed, ..GenerateOptions::default() };
+        let picker = Picker::new(sampling.request(self.program.text().defaults()?.sampling)?, &[])?;
+        let job = Job {
+            options: heeded,
+            picker,
+            ..self.job_with(Request::speak(text), Style { sampling, ..Style::default() })?
+        };
+        Ok(Utterance { run: Run::new(self.program, job)?.into(), cancel: cancel.clone(), rate: self.rate() })
     }
 
     fn rate(&self) -> u32 {
         self.program.entry.rate.unwrap_or_default()
     }
+}
+
+/// JSON would turn a number that is not finite into an option that is not set.
+fn number(name: &str, value: Option<f32>) -> Result<Value> {
+    ensure!(value.is_none_or(f32::is_finite), Input, "the {name} must be a finite number");
+    Ok(json!(value))
 }
 
 /// What a program says.

@@ -48,7 +48,8 @@ impl Runner {
         }
         let is_encoder = entry.as_ref().is_ok_and(|entry| entry.reading().is_some());
         let advice = if is_encoder { "; texts are cut to a maximum length instead" } else { "" };
-        ensure!(context.is_none(), Input, "only a language model takes a context{advice}");
+        let is_program = entry.as_ref().is_ok_and(|entry| entry.program().is_some());
+        ensure!(context.is_none() || is_program, Input, "only a language model takes a context{advice}");
         let serves = options.draft.is_some() || cache_memory.is_some() || max_batch.is_some();
         ensure!(!serves, Input, "only a language model takes a draft, or a limit on its cache or its batch");
         if let Some(source) = Source::carried_by(&package) {
@@ -60,7 +61,8 @@ impl Runner {
             let (encoder, decoder) = (bind(&package, encoder, options)?, bind(&package, decoder, options)?);
             return Ok(Self::Transcriber(Transcriber::compile(&*backend, &encoder, &decoder, hearing.clone())?.into()));
         }
-        if let Ok(Entry::Program(program)) = entry {
+        if let Ok(Entry::Program(mut program)) = entry {
+            program.context = context.unwrap_or(program.context);
             let is_apt = options.kv.is_none() || package.functions.values().any(has_cache);
             ensure!(is_apt, Input, "the model has no cache of keys and values to give a type");
             optimize(&mut package, options)?;

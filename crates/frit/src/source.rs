@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use frit_base::{Files, Result, ensure};
+use frit_base::{Context, Files, Result, ensure};
 use frit_import::graph;
-use frit_package::Package;
+use frit_package::{Entry, Package};
+use frit_program::Program;
 use frit_train::lora::Merge;
 
 use crate::{ModelOptions, adapter, description, plugins};
@@ -20,7 +21,7 @@ pub(crate) fn read(source: &Path, options: &ModelOptions) -> Result<Package> {
     if !is_package && options.weights.is_none() {
         plugins::load_folder()?;
         if let Some(package) = frit_import::import_claimed(source)? {
-            return Ok(package);
+            return checked(package).at(|| source.display());
         }
     }
     if graph::is_graph(source) {
@@ -40,8 +41,16 @@ pub(crate) fn read(source: &Path, options: &ModelOptions) -> Result<Package> {
     } else if is_package {
         frit_package::open(source, options.password.as_ref())
     } else {
-        frit_import::import(source, &options.progress)
+        checked(frit_import::import(source, &options.progress)?).at(|| source.display())
     }
+}
+
+/// Refuses a program that could never run, before it is baked.
+pub(crate) fn checked(package: Package) -> Result<Package> {
+    for program in package.entries.values().filter_map(Entry::program) {
+        Program::check(program, &package).at(|| format!("the entry for '{}'", program.task.name()))?;
+    }
+    Ok(package)
 }
 
 /// Whether `path` is a whole model rather than a file of tensors.

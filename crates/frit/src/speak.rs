@@ -7,15 +7,16 @@ use frit_base::{Result, bail, files};
 use frit_engine::{Recital, Sentence, SpeakOptions, Speaker};
 use frit_media::WavWriter;
 
-use crate::Model;
 use crate::program::Utterance;
 use crate::runner::Runner;
+use crate::{Cancel, Model};
 
 /// The sound of a text: samples from -1 to 1, in one channel, a sentence at a time.
 ///
 /// Each sentence is computed when it is asked for. A very long one comes in pieces.
 pub struct Speech {
     voice: Voice,
+    cancel: Cancel,
     has_failed: bool,
 }
 
@@ -39,7 +40,7 @@ impl Model {
             Some(program) => Voice::Program(program.speak(text, options)?.into()),
             None => Voice::Piper(self.speaker()?.recite(text, options)?.into()),
         };
-        Ok(Speech { voice, has_failed: false })
+        Ok(Speech { voice, cancel: options.cancel.clone(), has_failed: false })
     }
 
     /// The names of a voice's speakers. A voice with one has none, and nor has a program.
@@ -109,7 +110,8 @@ impl Speech {
 
     /// An error is the last item.
     fn advance<T>(&mut self, step: fn(&mut Voice) -> Result<Option<T>>) -> Option<Result<T>> {
-        let item = if self.has_failed { None } else { step(&mut self.voice).transpose() }?;
+        let item =
+            if self.has_failed { None } else { self.cancel.check().and_then(|()| step(&mut self.voice)).transpose() }?;
         self.has_failed = item.is_err();
         Some(item)
     }

@@ -26,7 +26,7 @@ rows! { cx:
     Long frit.verify(path: PathBuf, options: ModelOptions) -> () = frit::verify(path, &options)?;
     /// Trains a model on a file of chats, text or tensors, and writes the result. If cancelled, it leaves a checkpoint.
     Long frit.train(source: PathBuf, data: PathBuf, output: PathBuf, options: TrainOptions) -> TrainReport = {
-        let report = frit::train(source, data, output, &options.cancel(cx.caller.cancel.cloned().unwrap_or_default()))?;
+        let report = frit::train(source, data, output, &options.cancel(cx.caller.canceller()))?;
         cx.caller.has_not_cancelled().map(|()| report)?
     };
     /// Writes a model for another runtime: `coreml`, `stablehlo` or `c`.

@@ -42,6 +42,7 @@ pub const ERRORS: &[(ErrorKind, &str, &str)] = &[
     (ErrorKind::Internal, "Internal", "A fault in frit itself."),
     (ErrorKind::OutOfMemory, "OutOfMemory", "The system or a device refused memory."),
     (ErrorKind::ContextFull, "ContextFull", "A prompt is longer than the model's context."),
+    (ErrorKind::Program, "Program", "A package's program has trapped, or broken the rules of its calls or its task."),
 ];
 
 pub(crate) fn rows() -> Vec<Method> {

@@ -45,7 +45,7 @@ rows! { cx:
     /// The vector of each text, as the rows of a tensor.
     Slow Model.embed(model: &Model, texts: Vec<&str>, options: Embedding) -> Tensor =
         matrix(in_chunks(&texts, TEXTS, cx.caller, |texts| {
-            let embeddings = model.embed(texts, &options.own)?;
+            let embeddings = model.embed(texts, &options.own.clone().cancel(cx.caller.canceller()))?;
             refuse_cuts(&embeddings.cut, options.truncate).map(|()| embeddings.vectors)
         })?)?;
     /// The vector of each image file, as the rows of a tensor.
@@ -54,7 +54,7 @@ rows! { cx:
     /// How well each text answers the query. A higher score is a better answer.
     Slow Model.rerank(model: &Model, query: &str, texts: Vec<&str>, options: Reranking) -> Vec<f32> =
         in_chunks(&texts, TEXTS, cx.caller, |texts| {
-            let scores = model.rerank(query, texts, &options.own)?;
+            let scores = model.rerank(query, texts, &options.own.clone().cancel(cx.caller.canceller()))?;
             refuse_cuts(&scores.cut, options.truncate).map(|()| scores.scores)
         })?;
     /// Writes down what is said in a sound file.
@@ -112,7 +112,7 @@ fn matrix(rows: Vec<Vec<f32>>) -> Result<Tensor> {
 }
 
 fn transcribe(model: &Model, audio: Audio, options: TranscribeOptions, caller: &Caller<'_>) -> Result<Transcript> {
-    model.transcribe(audio, &options.cancel(caller.cancel.cloned().unwrap_or_default()))
+    model.transcribe(audio, &options.cancel(caller.canceller()))
 }
 
 type OwnEmbedding = frit::EmbedOptions;
@@ -142,12 +142,12 @@ offered! {
     /// How texts and images are embedded. What is not set comes from the model.
     EmbedOptions: Embedding { truncate } within { own }
     /// Part of those.
-    OwnEmbedding: OwnEmbedding { prompt prompt_name max_length batch_tokens } without { field progress }
+    OwnEmbedding: OwnEmbedding { prompt prompt_name max_length batch_tokens } without { field cancel progress }
 
     /// How texts are reranked. What is not set comes from the model.
     RerankOptions: Reranking { truncate } within { own }
     /// Part of those.
-    OwnReranking: OwnReranking { prompt prompt_name max_length batch_tokens } without { progress }
+    OwnReranking: OwnReranking { prompt prompt_name max_length batch_tokens } without { cancel progress }
 }
 
 records! {

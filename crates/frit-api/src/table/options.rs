@@ -57,5 +57,5 @@ offered! {
     TranscribeOptions: frit::TranscribeOptions { language translate beams prompt timestamps } without { cancel progress }
 
     /// How a text is spoken.
-    SpeakOptions: frit::SpeakOptions { speaker speed noise seed phonemes }
+    SpeakOptions: frit::SpeakOptions { speaker speed noise seed phonemes } without { cancel }
 }

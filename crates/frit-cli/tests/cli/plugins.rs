@@ -39,6 +39,7 @@ fn a_plugin_is_loaded_only_if_it_is_named_or_in_the_plugin_folder() {
     assert_eq!(stdout(&mut folder.frit("chat notes.bigram x --plugin reference.so --plugin ./reference.so")), "yz\n");
     stdout(&mut folder.frit("bake notes.bigram -o notes.frit --plugin reference.so"));
     assert_eq!(stdout(&mut folder.frit("generate notes.frit w")), "xyz\n");
+    assert_eq!(crate::json(&mut folder.frit("inspect notes.frit"))["card"]["architecture"], "bigram");
 
     let plugins = folder
         .path(if cfg!(target_os = "macos") { "Library/Application Support" } else { "data" })
@@ -59,12 +60,12 @@ fn a_library_that_is_no_plugin_of_this_version_is_a_clear_error() {
     let folder = Folder::new();
     let table = |fields: &str| {
         format!(
-            "const frit_plugin_table *frit_plugin(void) {{ static frit_plugin_table it = {{{fields}}}; return &it; }}"
+            "const frit_plugin_table *frit_plugin(uint32_t own) {{ (void)own; static frit_plugin_table it = {{{fields}}}; return &it; }}"
         )
     };
-    let provider = "static void build(frit_blueprint *it) { it->weight(it, \"w\", \"f32\", NULL, 0, \"abc\", 3); it->entry(it, NULL); }
+    let provider = "static void build(frit_blueprint *it, void *name) { it->weight(it, name, \"f32\", NULL, 0, \"abc\", 3); it->entry(it, NULL); }
         static const char *const ids[] = {\"odd\", NULL};
-        static const frit_provider odd = {\"odd\", ids, NULL, NULL, NULL, build}, *const all[] = {&odd, NULL};";
+        static const frit_provider odd = {\"odd\", ids, NULL, NULL, NULL, build, \"w\"}, *const all[] = {&odd, NULL};";
     for (source, cause) in [
         (
             table("2, (void *)1"),

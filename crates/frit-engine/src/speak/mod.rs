@@ -15,7 +15,7 @@ use rand_chacha::ChaCha8Rng;
 use unicode_normalization_alignments::UnicodeNormalization;
 
 use self::script::{Part, Script};
-use crate::{Session, Tensors, lock};
+use crate::{Cancel, Session, Tensors, lock};
 
 /// The most phonemes in one run at the usual speed: some fifteen seconds. Memory grows with the length of the sound.
 const MAX_PHONEMES: usize = 300;
@@ -33,6 +33,8 @@ options! {
         seed: Option<u64>,
         /// Reads the text as phonemes in IPA, a sentence to a line. This needs no espeak-ng.
         phonemes: bool,
+        /// Ends it early, with an error.
+        cancel: Cancel,
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use frit_base::{Bytes, Context, Result, bail, ensure, error, files};
 use frit_quant::ggml::Encoding;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::settings::Settings;
 use crate::store::{Store, Stored};
@@ -119,6 +119,18 @@ impl Header {
         self.items(key, |reader, kind| {
             reader.value(kind)?.as_f64().ok_or_else(|| error!(Format, "not an array of finite numbers"))
         })
+    }
+
+    /// The settings with the values of their arrays, and without the tokenizer's, which are long.
+    pub fn with_arrays(&self) -> Result<Map<String, Value>> {
+        let mut all = self.settings.0.clone();
+        for key in self.arrays.keys() {
+            match key.starts_with("tokenizer.") {
+                true => all.remove(key),
+                false => all.insert(key.clone(), self.items(key, Reader::value)?.into()),
+            };
+        }
+        Ok(all)
     }
 
     fn items<'a, T>(&'a self, key: &str, item: impl Fn(&mut Reader<'a>, u32) -> Result<T>) -> Result<Vec<T>> {

@@ -34,7 +34,7 @@ pub fn import(path: &Path) -> Result<Package> {
         sources.push((std::path::absolute(&path)?, part.bytes));
     }
     if let Some(provider) = provider(path, &header)? {
-        let (settings, card) = (header.settings.0.clone(), card(&header.settings));
+        let (settings, card) = (header.with_arrays().at(|| path.display())?, card(&header.settings));
         return provider.import(
             path,
             settings,

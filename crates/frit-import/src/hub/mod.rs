@@ -15,6 +15,7 @@ use crate::checkpoint::{
     self, CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, INDEX, README, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS,
 };
 use crate::location::{HubId, Location, Need};
+use crate::provider::claims_model_types;
 use crate::{gguf, onnx, peft};
 
 /// Where the Hub and its cache are.
@@ -59,7 +60,7 @@ impl Hub {
                     && snapshot.data_of(&parts[0]).iter().all(|it| snapshot.has(it))
             }
             (None, _) if snapshot.has(peft::CONFIG) => snapshot.has(peft::WEIGHTS),
-            (None, Need::Text) => snapshot.has(TOKENIZER),
+            (None, Need::Text) => snapshot.has(TOKENIZER) && (!claims_model_types() || snapshot.knows(CONFIG)),
             (None, Need::Model) => snapshot.has(CONFIG) && snapshot.has_weights() && snapshot.has_companions(),
         };
         let mut snapshot = cached();
@@ -127,7 +128,8 @@ impl Hub {
             }
         }
         // The two that `has_text` looks for are last, so that they vouch for the others.
-        for file in [README, GENERATION_CONFIG, CHAT_TEMPLATE, TOKENIZER_CONFIG, TOKENIZER] {
+        let config = (need == Need::Text && claims_model_types()).then_some(CONFIG);
+        for file in config.into_iter().chain([README, GENERATION_CONFIG, CHAT_TEMPLATE, TOKENIZER_CONFIG, TOKENIZER]) {
             if downloader.get(file, commit)?.is_none() {
                 snapshot.note_absent(file);
             }

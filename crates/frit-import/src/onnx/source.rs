@@ -28,7 +28,8 @@ impl Source {
             Some((format!("{DATA}{location}"), bytes.clone().into()))
         };
         let files = data.iter().filter_map(carried).chain([(MODEL.into(), model.clone().into())]);
-        (package.stored.is_none() && is_onnx(path)).then(|| Self(files.collect()))
+        let is_own = package.stored.is_none() && !package.card.metadata.contains_key(crate::PROVIDER);
+        (is_own && is_onnx(path)).then(|| Self(files.collect()))
     }
 
     /// Parses the model.

@@ -18,6 +18,16 @@ impl<'a> KernelCall<'a> {
         self.view(index)?.values().at(|| format!("input {index}"))
     }
 
+    /// How many inputs there are.
+    pub fn input_count(&self) -> usize {
+        self.inputs.len()
+    }
+
+    /// The type of an input's elements.
+    pub fn dtype(&self, index: usize) -> Result<DType> {
+        Ok(self.view(index)?.dtype)
+    }
+
     /// The size of each axis of an input.
     pub fn shape(&self, index: usize) -> Result<&'a [usize]> {
         Ok(self.view(index)?.shape)
@@ -25,10 +35,12 @@ impl<'a> KernelCall<'a> {
 
     /// The elements of a result, as many as the shape function says, all zero. The kernel must take each result, once.
     pub fn output<T: Element>(&mut self, index: usize) -> Result<&'a mut [T]> {
-        let Some((dtype, bytes)) = self.outputs.get_mut(index).and_then(Option::take) else {
+        if let Some(Some((dtype, _))) = self.outputs.get(index) {
+            ensure!(*dtype == T::DTYPE, Graph, "its kernel takes result {index} as {}, but it is {dtype}", T::DTYPE);
+        }
+        let Some((_, bytes)) = self.outputs.get_mut(index).and_then(Option::take) else {
             bail!(Graph, "its kernel takes result {index} twice, or there is no such result");
         };
-        ensure!(dtype == T::DTYPE, Graph, "its kernel takes result {index} as {}, but it is {dtype}", T::DTYPE);
         if bytes.is_empty() {
             return Ok(&mut []);
         }

@@ -34,7 +34,8 @@ static REGISTER: RwLock<Vec<Custom>> = RwLock::new(Vec::new());
 ///
 /// let graph = Graph::new();
 /// let x = graph.input("x", DType::F32, dims!["rows"]);
-/// graph.output("y", graph.custom("acme.swish", &[x], Attributes::default().with_number("beta", 1.5))[0]);
+/// let [y] = graph.custom("acme.swish", &[x], Attributes::default().with_number("beta", 1.5));
+/// graph.output("y", y);
 /// graph.check()?;
 /// # Ok::<(), frit_base::Error>(())
 /// ```
@@ -62,7 +63,8 @@ pub struct GradientCall<'a, 'g> {
 }
 
 impl CustomOp {
-    /// An op whose `shapes` function gives the type of each result, or refuses the inputs.
+    /// An op whose `shapes` function gives the type of each result, or refuses the inputs. Those may come from a file, so it
+    /// must check how many there are, beyond the first.
     ///
     /// The name has a dot, with its owner in front: `acme.swish`. That is also the op `swish` of the ONNX domain `acme`.
     pub fn new(
@@ -157,8 +159,9 @@ impl Custom {
     }
 
     pub(crate) fn types(self, inputs: &[&Type], attributes: &Attributes) -> Result<Vec<Type>> {
+        ensure!(!inputs.is_empty(), Graph, "a custom op needs an input");
         let types = (self.op.shapes)(&Vec::from_iter(inputs.iter().copied().cloned()), attributes)?;
-        ensure!(!inputs.is_empty() && !types.is_empty(), Graph, "a custom op needs an input and a result");
+        ensure!(!types.is_empty(), Graph, "its shape function gives no result");
         let mut given = Vec::new();
         inputs.iter().flat_map(|ty| &ty.shape).for_each(|dim| dim.for_each_symbol(&mut |it| given.push(it.clone())));
         for ty in &types {
@@ -227,18 +230,30 @@ impl Custom {
 }
 
 impl Graph {
-    /// Adds the registered [`CustomOp`] of this name, and gives its results.
-    ///
-    /// A mistake is kept as any other is. As the number of results is then unknown, it gives 16 stand-ins.
+    /// Adds the registered [`CustomOp`] of this name, and gives its results, which must be `N`.
     #[track_caller]
-    pub fn custom<'g>(&'g self, name: &str, inputs: &[Value<'g>], attributes: Attributes) -> Vec<Value<'g>> {
-        const STAND_INS: usize = 16;
+    pub fn custom<'g, const N: usize>(
+        &'g self,
+        name: &str,
+        inputs: &[Value<'g>],
+        attributes: Attributes,
+    ) -> [Value<'g>; N] {
+        match self.custom_many(name, inputs, attributes).try_into() {
+            Ok(results) => results,
+            Err(results) => [self.fail(error!(Graph, "'{name}' has {} results, not {N}", Vec::len(&results))); N],
+        }
+    }
+
+    /// The same for any number of results. After a mistake there are none.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn custom_many<'g>(&'g self, name: &str, inputs: &[Value<'g>], attributes: Attributes) -> Vec<Value<'g>> {
         let first = match Custom::find(name) {
             Ok(op) => self.apply(Op::Custom { op, attributes }, inputs),
             Err(error) => self.fail(error),
         };
         let results = first.id().and_then(|id| Some(self.draft().ok()?.results(id.node)));
-        results.map_or(vec![first; STAND_INS], |ids| ids.into_iter().map(|id| self.value(id)).collect())
+        results.into_iter().flatten().map(|id| self.value(id)).collect()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod container;
 mod mp4;
+mod pcm;
 mod resample;
 mod riff;
 mod stream;
@@ -15,6 +16,7 @@ use std::path::Path;
 use frit_base::{Context, Result, ensure};
 
 use container::Container;
+pub use pcm::Pcm;
 use resample::Resampler;
 use stream::Stream;
 

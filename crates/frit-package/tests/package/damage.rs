@@ -116,8 +116,8 @@ fn what_a_reader_lacks_or_limits_is_refused_by_name() {
     assert_fails(opened(b"GGUF"), ErrorKind::Format, "not a frit package");
 
     let set = |at: &str, value: Value| opened(&with_header(&file, |header| *header.pointer_mut(at).unwrap() = value));
-    let later = json!({"writer": "frit 9", "features": ["programs"], "entries": 7});
-    assert_fails(set("", later), ErrorKind::Unsupported, "feature 'programs'");
+    let later = json!({"writer": "frit 9", "features": ["telepathy"], "entries": 7});
+    assert_fails(set("", later), ErrorKind::Unsupported, "feature 'telepathy'");
     assert_fails(set("/weights/0/shape", json!(vec![1; 33])), ErrorKind::Limit, "33 axes");
     assert_fails(set("/entries/run/function", json!("gone")), ErrorKind::Format, "'gone'");
     assert_fails(set("/parts/weights~1bias.bin/offset", json!(64)), ErrorKind::Format, "at byte 64");

@@ -50,14 +50,14 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    /// A model is named by its path from the description's folder, or else by an id. The working folder plays no part.
+    /// A model's path from the description's folder, or else its id. The working folder plays no part.
     fn locate(&self, name: &Path) -> PathBuf {
         let local = self.folder.join(name);
         if local.exists() || name.exists() { local } else { name.into() }
     }
 
-    fn model(&mut self, name: &Path, weights: Option<&Path>) -> Result<Package> {
-        let (path, weights) = (&self.locate(name), weights.map(|weights| self.folder.join(weights)));
+    fn model(&mut self, path: &Path, weights: Option<&Path>) -> Result<Package> {
+        let weights = weights.map(|weights| self.folder.join(weights));
         ensure!(!is_description(path), Unsupported, "{} is a description itself; bake it first", path.display());
         let mut model = match graph::is_graph(path) {
             true => graph::import(path, weights.as_deref()),
@@ -72,8 +72,8 @@ impl Parts<'_> {
     }
 
     /// A function of a model, or its only one. Its weights become constants, so two models may use the same names.
-    fn function(&mut self, name: &Path, weights: Option<&Path>, function: Option<&str>) -> Result<Function> {
-        let model = self.model(name, weights)?;
+    fn function(&mut self, path: &Path, weights: Option<&Path>, function: Option<&str>) -> Result<Function> {
+        let model = self.model(path, weights)?;
         let function = match function {
             Some(function) => function,
             None => {

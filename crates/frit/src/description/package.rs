@@ -7,8 +7,8 @@ use frit_base::{Context, Result, ensure, error, files};
 use frit_import::Blueprint;
 use frit_import::tensors::read_safetensors;
 use frit_package::pipeline::unique;
-use frit_package::{Card, Entry, Package};
-use frit_program::Program;
+use frit_package::{Card, Package};
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -60,7 +60,7 @@ pub(super) fn import(text: &str, parts: &mut Parts<'_>) -> Result<Package> {
     ensure!(version == VERSION, Unsupported, "describes a package of version {version}; this frit reads {VERSION}");
     described.entries.into_iter().try_for_each(|entry| blueprint.entry(entry))?;
     for (name, Origin { model, weights, function }) in &described.functions {
-        let function = parts.function(model, weights.as_deref(), function.as_deref());
+        let function = parts.function(&parts.locate(model), weights.as_deref(), function.as_deref());
         blueprint.add_function(name, function.at(|| format!("function '{name}'"))?)?;
     }
     if let Some(model) = &described.tokenizer {
@@ -87,15 +87,9 @@ pub(super) fn import(text: &str, parts: &mut Parts<'_>) -> Result<Package> {
     let (Credits { name, architecture, authors, license }, card): (_, &mut Card) = (described.card, blueprint.card());
     (card.name, card.architecture, card.authors, card.license) = (name, architecture, authors, license);
 
-    let package = blueprint.finish()?;
-    for entry in package.entries.values() {
-        if let Entry::Program(program) = entry {
-            Program::check(program, &package).at(|| format!("the entry for '{}'", entry.task()))?;
-        }
-    }
-    let mut models = vec![(Path::new("the description"), package)];
+    let mut models = vec![(Path::new("the description"), source::checked(blueprint.finish()?)?)];
     for model in &described.with {
-        models.push((model, parts.model(model, None)?));
+        models.push((model, parts.model(&parts.locate(model), None)?));
     }
     bundle::join(models)
 }

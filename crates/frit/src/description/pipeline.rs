@@ -31,7 +31,7 @@ impl Assembly<'_, '_> {
         let folder = self.parts.folder;
         let paths = (folder.join(model), weights.as_ref().map(|weights| folder.join(weights)));
         if !self.read.contains_key(&paths) {
-            let function = self.parts.function(model, weights.as_deref(), None)?;
+            let function = self.parts.function(&paths.0, weights.as_deref(), None)?;
             ensure!(
                 self.package.functions.insert(name.clone(), function).is_none(),
                 Input,

@@ -48,22 +48,24 @@ fn a_kernel_and_a_decomposition_each_run_batch_and_differentiate() {
         .unwrap();
     for name in ["runs.parts", "runs.whole"] {
         assert_eq!(
-            run(|graph, x| graph.custom(name, &[x], by(3.0))[0] + graph.custom(name, &[x], by(4.0))[0]).unwrap(),
+            run(|graph, x| graph.custom::<1>(name, &[x], by(3.0))[0] + graph.custom::<1>(name, &[x], by(4.0))[0])
+                .unwrap(),
             [7.0, 14.0]
         );
         assert_eq!(
-            run(|graph, x| x * graph.custom(name, &[graph.scalar(DType::F32, 2.0)], by(3.0))[0]).unwrap(),
+            run(|graph, x| x * graph.custom::<1>(name, &[graph.scalar(DType::F32, 2.0)], by(3.0))[0]).unwrap(),
             [6.0, 12.0]
         );
         assert_eq!(
-            run(|graph, x| (graph.custom(name, &[x], by(3.0))[0] * x).sum(0).grad(&[x])[0]).unwrap(),
+            run(|graph, x| (graph.custom::<1>(name, &[x], by(3.0))[0] * x).sum(0).grad(&[x])[0]).unwrap(),
             [6.0, 12.0]
         );
-        let mapped = run(|graph, x| graph.vmap(&[x], &[], |one| one[0].graph().custom(name, one, by(5.0)))[0]);
+        let mapped =
+            run(|graph, x| graph.vmap(&[x], &[], |one| one[0].graph().custom::<1>(name, one, by(5.0)).into())[0]);
         assert_eq!(mapped.unwrap(), [5.0, 10.0]);
 
         let graph = Graph::new();
-        let y = graph.custom(name, &[graph.param("w", DType::F32, dims![])], by(2.0))[0] - 6.0;
+        let y = graph.custom::<1>(name, &[graph.param("w", DType::F32, dims![])], by(2.0))[0] - 6.0;
         graph.output("loss", y * y);
         let mut trainer =
             Trainer::new(&graph, [("w", Tensor::scalar(0f32))], &TrainerOptions::default().learning_rate(0.1)).unwrap();
@@ -84,7 +86,7 @@ fn an_op_may_have_several_results_of_other_types_and_sizes() {
     });
     op.register().unwrap();
     let result = |index: usize| {
-        run(|graph, x| graph.custom("several.results", &[x], Attributes::default())[index].cast(DType::F32))
+        run(|graph, x| graph.custom::<2>("several.results", &[x], Attributes::default())[index].cast(DType::F32))
     };
     assert_eq!((result(0).unwrap(), result(1).unwrap()), (vec![1.0, 2.0, 1.0, 2.0], vec![0.0, 1.0]));
 }
@@ -94,7 +96,7 @@ fn a_stored_op_keeps_its_attributes_and_is_refused_by_name_where_it_is_unknown()
     same("stored.scale").kernel(scale).register().unwrap();
     let attributes = by(0.1).with_numbers("a list", [f64::INFINITY, -0.0]).with_text("mode", "a \"b\"");
     let (graph, folder) =
-        (graph(|graph, x| graph.custom("stored.scale", &[x], attributes)[0]), tempfile::tempdir().unwrap());
+        (graph(|graph, x| graph.custom::<1>("stored.scale", &[x], attributes)[0]), tempfile::tempdir().unwrap());
     let (baked, text) = (folder.path().join("op.frit"), folder.path().join("op.txt"));
     frit::bake_graph(&graph, frit::Tensors::new(), &baked, &Default::default()).unwrap();
     let outputs = Model::open(&baked, &ModelOptions::default()).unwrap().run([("x", Tensor::vector(vec![10f32]))]);
@@ -143,7 +145,7 @@ fn debug_finds_a_kernel_that_departs_from_its_decomposition() {
     same("debugged.scale").kernel(scale).decomposition(|x, _| Ok(vec![x[0] + 1.0])).register().unwrap();
     let folder = tempfile::tempdir().unwrap();
     let (graph, baked) =
-        (graph(|graph, x| graph.custom("debugged.scale", &[x], by(9.0))[0]), folder.path().join("op.frit"));
+        (graph(|graph, x| graph.custom::<1>("debugged.scale", &[x], by(9.0))[0]), folder.path().join("op.frit"));
     frit::bake_graph(&graph, frit::Tensors::new(), &baked, &Default::default()).unwrap();
     let options = frit::DebugOptions::default().inputs([("x".to_owned(), Tensor::vector(vec![1f32, 2.0]))]);
     let fault = frit::debug(&baked, &ModelOptions::default(), &options).unwrap().fault;
@@ -171,7 +173,10 @@ fn mistakes_in_an_op_are_errors_that_name_it() {
             same("bad.5").decomposition(|x, _| Ok(vec![x[0].sum(0)])),
             "'bad.5' gives [f32[1]], but its shape function [f32[n]]",
         ),
-        (same("bad.6").decomposition(|x, _| Ok(x[0].graph().custom("bad.6", x, by(1.0)))), "not registered before it"),
+        (
+            same("bad.6").decomposition(|x, _| Ok(x[0].graph().custom::<1>("bad.6", x, by(1.0)).into())),
+            "not registered before it",
+        ),
         (
             same("bad.7").decomposition(|x, _| Ok(vec![x[0] * x[0].graph().param("w", DType::F32, [1])])),
             "cannot declare",
@@ -179,15 +184,21 @@ fn mistakes_in_an_op_are_errors_that_name_it() {
     ];
     for (index, (op, cause)) in ops.into_iter().enumerate() {
         op.register().unwrap();
-        assert_fails(run(|graph, x| graph.custom(&format!("bad.{index}"), &[x], by(1.0))[0]), ErrorKind::Graph, cause);
+        assert_fails(
+            run(|graph, x| graph.custom::<1>(&format!("bad.{index}"), &[x], by(1.0))[0]),
+            ErrorKind::Graph,
+            cause,
+        );
     }
+    assert_fails(run(|graph, x| graph.custom::<2>("bad.2", &[x], by(1.0))[1]), ErrorKind::Graph, "1 results, not 2");
+    assert_fails(run(|graph, _| graph.custom::<1>("bad.2", &[], by(1.0))[0]), ErrorKind::Graph, "needs an input");
     assert_fails(same("bad.0").kernel(scale).register(), ErrorKind::Input, "registered already");
-    assert_fails(run(|graph, x| graph.custom("bad.lost", &[x], by(1.0))[1]), ErrorKind::Unsupported, "'bad.lost'");
+    assert_fails(run(|graph, x| graph.custom::<2>("bad.lost", &[x], by(1.0))[1]), ErrorKind::Unsupported, "'bad.lost'");
 
     same("bad.gradient").kernel(scale).gradient(|call| Ok(vec![Some(call.inputs[0].sum(0))])).register().unwrap();
     for (name, cause) in [("bad.2", "neither a gradient nor"), ("bad.gradient", "by input 0 is f32[1], not f32[n]")] {
         assert_fails(
-            run(|graph, x| graph.custom(name, &[x], by(1.0))[0].sum(0).grad(&[x])[0]),
+            run(|graph, x| graph.custom::<1>(name, &[x], by(1.0))[0].sum(0).grad(&[x])[0]),
             ErrorKind::Graph,
             cause,
         );

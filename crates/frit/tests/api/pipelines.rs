@@ -142,7 +142,7 @@ fn a_faulty_description_is_refused_by_name() {
         (json!({"/outputs/imgae": "f32[]"}), "did you mean 'image'"),
         (json!({"/stages/0/inputs/ids": "promt"}), "did you mean 'prompt'"),
         (json!({"/stages/0/inputs/idz": "prompt"}), "did you mean 'ids'"),
-        (json!({"/stages/0/model": "sampler.json"}), "is a pipeline"),
+        (json!({"/stages/0/model": "sampler.json"}), "is a description itself"),
         (json!({"/stages/0/model": language.0.path()}), "keeps state"),
         (json!({"/stages/0/model": "no/such"}), "no such file"),
         (json!({"/stages/1/outputs/done": "latents"}), "two outputs"),

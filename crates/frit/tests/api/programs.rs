@@ -103,7 +103,7 @@ fn a_program_runs_functions_and_reads_files_and_weights_from_its_description_and
     let mut parts = Parts::new("run", script(calls, "")).with_double().set("weights", json!("weights.safetensors"));
     let table = Tensor::new(&[32, 32], Vec::from_iter((0..1024).map(|it| it as f32 / 7.0))).unwrap();
     frit::tensors::write_safetensors(
-        &parts.0.path().join("weights.safetensors"),
+        parts.0.path().join("weights.safetensors"),
         &[("table".into(), table.clone())].into(),
     )
     .unwrap();
@@ -211,7 +211,7 @@ fn an_option_is_heeded_or_refused() {
         {"give": {"text": "$"}}"#;
     let parts = Parts::new("chat", script(calls, "")).set_in_entry("options", json!(["beams"]));
     let (model, options) = (parts.open(), GenerateOptions::default);
-    assert_eq!(model.chat("hi", &options().beams(4)).unwrap().text().unwrap(), "4");
+    assert_eq!([4, 1].map(|beams| model.chat("hi", &options().beams(beams)).unwrap().text().unwrap()), ["4", "1"]);
     for (options, cause) in [
         (options().truncate(true), "no option 'truncate'; it takes beams"),
         (options().format(ReplyFormat::Json), "format"),
@@ -242,7 +242,25 @@ fn a_program_asks_the_other_entries_but_never_itself() {
 
     let circle = Parts::new("run", script(r#"{"ask": {"embed": {"texts": ["a"]}}}"#, ""));
     let circle = circle.and("embed", script(r#"{"ask": {"run": {"inputs": {}}}}"#, ""));
-    assert_fails(circle.open().run(Tensors::new()), ErrorKind::Format, "asks for 'run', which leads back");
+    assert_fails(circle.open().run(Tensors::new()), ErrorKind::Program, "asks for 'run', which leads back");
+}
+
+#[test]
+fn what_a_program_asks_for_ends_its_reply_and_costs_its_fuel() {
+    let checkpoint = Checkpoint::endless();
+    let cut = r#"{"ask": {"generate": {"prompt": "a", "max_tokens": 0}}}
+        {"next": 1}"#;
+    let model = Parts::new("chat", script(cut, "")).set("with", json!([checkpoint.0.path()])).open();
+    assert_eq!(model.chat("hi", &sampled(5)).unwrap().reply().unwrap().finish, Finish::MaxTokens);
+
+    let again = r#"{"ask": {"run": {"inputs": {}}}}
+        {"free": $}"#;
+    let parts = Parts::new("embed", script("", again)).and("run", script(r#"{"give": {"tensors": {}}}"#, ""));
+    let (model, options) =
+        (parts.open_with(ModelOptions::default().program_fuel(40_000_000)).unwrap(), EmbedOptions::default());
+    assert_fails(model.embed(&["a"], &options), ErrorKind::Limit, "fuel");
+    options.cancel.cancel();
+    assert_fails(model.embed(&["a"], &options), ErrorKind::Cancelled, "cancelled");
 }
 
 #[test]
@@ -257,8 +275,8 @@ fn vectors_and_scores_must_be_one_a_text() {
         .and("rerank", script(r#"{"give": {"score": 0.25}}"#, ""));
     let (model, options) = (parts.open(), EmbedOptions::default());
     assert_eq!(model.embed(&["a", "b"], &options).unwrap().vectors, [[0.5, 2.0]; 2]);
-    assert_fails(model.embed(&["a"], &options), ErrorKind::Format, "more results than there are texts");
-    assert_fails(model.embed(&["a"; 3], &options), ErrorKind::Format, "no result for 1 of the texts");
+    assert_fails(model.embed(&["a"], &options), ErrorKind::Program, "more results than there are texts");
+    assert_fails(model.embed(&["a"; 3], &options), ErrorKind::Program, "no result for 1 of the texts");
     assert_eq!(model.rerank("q", &["a"], &Default::default()).unwrap().scores, [0.25]);
 
     let out = parts.0.path().join("out.npy");
@@ -270,7 +288,7 @@ fn vectors_and_scores_must_be_one_a_text() {
 fn sound_streams_in_and_out() {
     let hear = r#"{"listen": 1500}
         {"give": {"segment": {"start": 0.5, "end": 1.5, "text": " one "}}}
-        {"listen": 500}
+        {"listen": 4294967295}
         {"give": {"segment": {"start": 1.5, "end": 2.0, "text": "two"}}}"#;
     let tensor = format!("{} | {}", r#"{"tensor": {"dtype": "f32", "shape": [500]}}"#, floats(&[0.5; 500]));
     let model = Parts::new("transcribe", script(hear, ""))
@@ -279,7 +297,7 @@ fn sound_streams_in_and_out() {
     let transcribe = |len| model.transcribe(Audio::from_samples(vec![0.0; len], 1000)?, &TranscribeOptions::default());
     let transcript = transcribe(3000).unwrap();
     assert_eq!((&*transcript.text, transcript.seconds, transcript.segments[1].start), ("one two", 3.0, 1.5));
-    assert_fails(transcribe(1000), ErrorKind::Format, "a segment from 0.5 to 1.5 s");
+    assert_fails(transcribe(1000), ErrorKind::Program, "a segment from 0.5 to 1.5 s");
 
     let mut speech = model.speak("hi", &SpeakOptions::default()).unwrap();
     assert_eq!((speech.rate(), speech.next().unwrap().unwrap()), (1000, vec![0.5; 500]));
@@ -288,7 +306,7 @@ fn sound_streams_in_and_out() {
 
 #[test]
 fn a_program_that_goes_wrong_is_an_error_each_time() {
-    use ErrorKind::{Format, Input, Limit};
+    use ErrorKind::{Input, Limit, Program};
     let big = r#"{"tensor": {"dtype": "f32", "shape": [4611686018427387904, 8]}}"#;
     let double = r#"{"run": {"function": "double", "inputs": {"x": 1}}}"#;
     for (module, kind, cause) in [
@@ -297,27 +315,28 @@ fn a_program_that_goes_wrong_is_an_error_each_time() {
         (module("(loop (call $reply (i32.const 0)) (br 0))", ""), Limit, "fuel"),
         (module("(loop (drop (memory.grow (i32.const 1))) (br 0))", ""), Limit, "4194304 bytes of memory"),
         (module("(drop (table.grow (ref.null func) (i32.const 100000000)))", "(table 1 funcref)"), Limit, "memory"),
-        (module("unreachable", ""), Format, "it trapped"),
-        (module("(call $answer)", ""), Format, "it trapped"),
-        (module("(drop (i32.load (i32.const -4)))", ""), Format, "it trapped"),
+        (module("unreachable", ""), Program, "it trapped"),
+        (module("(call $answer)", ""), Program, "it trapped"),
+        (module("(drop (i32.load (i32.const -4)))", ""), Program, "it trapped"),
         (
             module("(drop (call $call (i32.const 65530) (i32.const -1) (i32.const 0) (i32.const 0)))", ""),
-            Format,
+            Program,
             "outside its memory",
         ),
-        (module("", ""), Format, "without giving its tensors"),
-        (script(r#"{"describe": 7}"#, ""), Format, "handle 7 was never made"),
-        (script(r#""request""#, r#"{"free": 1}"#), Format, "has been freed"),
-        (script(r#""request""#, r#"{"fork": 1}"#), Format, "no cache"),
-        (script(r#""request""#, r#"{"read": {"tensor": 1, "start": 4, "size": 5}}"#), Format, "5 bytes at 4 of 8"),
-        (script(r#""request""#, r#"{"sample": {"logits": 1, "row": 1}}"#), Format, "no row 1"),
-        (script(r#"{"file": "../model.json"}"#, ""), Format, "unknown file '../model.json'"),
-        (script(r#"{"run": {"function": "triple", "inputs": {}}}"#, ""), Format, "unknown function 'triple'"),
+        (module("", ""), Program, "without giving its tensors"),
+        (script(r#"{"describe": 7}"#, ""), Program, "handle 7 was never made"),
+        (script(r#""request""#, r#"{"free": 1}"#), Program, "has been freed"),
+        (script(r#""request""#, r#"{"fork": 1}"#), Program, "no cache"),
+        (script(r#""request""#, r#"{"read": {"tensor": 1, "start": 4, "size": 5}}"#), Program, "5 bytes at 4 of 8"),
+        (script(r#""request""#, r#"{"sample": {"logits": 1, "row": 1}}"#), Program, "no row 1"),
+        (script(r#"{"file": "../model.json"}"#, ""), Program, "unknown file '../model.json'"),
+        (script(r#"{"run": {"function": "triple", "inputs": {}}}"#, ""), Program, "unknown function 'triple'"),
         (script(r#"{"run": {"function": "double", "inputs": {}}}"#, ""), Input, "input 'x' (f32[n]) is missing"),
-        (script(r#"{"open": "/"}"#, ""), Format, "a bad call"),
+        (script(r#"{"ask": {"speak": {"text": "a", "speed": 2}}}"#, ""), Program, "unknown field `speed`"),
+        (script(r#"{"open": "/"}"#, ""), Program, "a bad call"),
         (script(big, ""), Limit, "does not fit in memory"),
-        (script(r#"{"listen": 1}"#, ""), Format, "has a recording"),
-        (script(r#"{"give": {"score": 1}}"#, ""), Format, "another task"),
+        (script(r#"{"listen": 1}"#, ""), Program, "has a recording"),
+        (script(r#"{"give": {"score": 1}}"#, ""), Program, "another task"),
         (script(r#"{"fail": "no\u001b[2J"}"#, ""), Input, "the program for 'run': no [2J"),
     ] {
         let model = Parts::new("run", module)
@@ -353,12 +372,14 @@ fn a_package_that_could_never_run_is_refused_before_it_is_baked() {
         (Parts::new("run", module("", r#"(import "wasi" "open" (func))"#)), Unsupported, "imports wasi.open"),
         (Parts::new("run", module("", "(start $answer)")), Format, "start"),
         (Parts::new("fly", Vec::new()), Format, "unknown variant `fly`"),
-        (parts().set_in_entry("module", json!("ran.wasm")), Format, "did you mean 'run.wasm'"),
+        (parts().set_in_entry("module", json!("ran.wasm")), ErrorKind::Program, "did you mean 'run.wasm'"),
         (parts().set_in_entry("functions", json!(["lost"])), Input, "unknown function 'lost'"),
         (parts().set_in_entry("weights", json!(["lost"])), Input, "unknown weight 'lost'"),
         (parts().set_in_entry("task", json!("speak")), Format, "needs a rate"),
         (parts().and("run", script("", "")), Input, "two entries for 'run'"),
         (parts().set("with", json!(["model.json"])), Unsupported, "a description itself"),
+        (parts().set_in_entry("options", json!(["beams"])), Format, "unknown option 'beams'"),
+        (parts().with_double().set_in_entry("functions", json!([])), Input, "no entry calls the function 'double'"),
         (parts().set("package", json!(2)), Unsupported, "version 2"),
         (parts().set("file", json!({})), Format, "unknown field `file`"),
     ] {

@@ -76,6 +76,7 @@ fn ids_and_extensions_are_claimed_and_the_baked_file_stands_alone() {
 fn a_checkpoint_lends_its_settings_tensors_and_tokenizer() {
     const NORM: &str = "model.norm.weight";
     let build = |model: &ClaimedModel, blueprint: &mut Blueprint| {
+        assert_eq!(Tokenizer::open(&model.source, &ModelOptions::default())?.encode("a")?, [100]);
         let keeps = |name: &&String| *name == NORM || model.settings["keep"] == **name;
         model.tensors.keys().filter(|name| !keeps(name)).for_each(|name| blueprint.discard(name));
         scaling(blueprint, NORM, model.settings["width"].as_u64().map_or(model.tensors[NORM][0], |it| it as usize))

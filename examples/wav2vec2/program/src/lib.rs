@@ -40,8 +40,8 @@ fn transcribe(request: Request) -> Outcome {
         }
         let scores = &run("acoustic", [("samples", &Tensor::new(&[1, len], &samples[..len]))])["logprobs"];
         let best = search::likeliest(&scores.to_vec(), letters.len(), blank, beams);
-        let text = best.iter().map(|id| letters[id]).collect();
-        give(Output::Segment { start: done as f64 / rate as f64, end: (done + len) as f64 / rate as f64, text });
+        let text: String = best.iter().map(|id| letters[id]).collect();
+        give(Output::segment(done as f64 / rate as f64, (done + len) as f64 / rate as f64, text));
         samples.drain(..len);
         done += len;
     }

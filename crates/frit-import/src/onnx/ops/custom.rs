@@ -9,7 +9,7 @@ use crate::onnx::proto::AttributeProto;
 pub fn apply<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let add = |all, it: &AttributeProto| with(all, it).at(|| format!("attribute '{}'", it.name));
     let attributes = node.proto.attributes.iter().try_fold(Attributes::default(), add)?;
-    Ok(node.graph.custom(&node.proto.full_op(), &node.all_inputs()?, attributes))
+    Ok(node.graph.custom_many(&node.proto.full_op(), &node.all_inputs()?, attributes))
 }
 
 fn with(all: Attributes, attribute: &AttributeProto) -> Result<Attributes> {

@@ -79,5 +79,7 @@ const TABLES: &[&[(&str, Rule)]] = &[
 /// The rule for an op, whose name starts with its domain unless that is the standard one.
 pub fn find(op: &str) -> Option<Rule> {
     static RULES: LazyLock<HashMap<&str, Rule>> = LazyLock::new(|| TABLES.concat().into_iter().collect());
-    RULES.get(op).copied().or_else(|| Custom::find(op).ok().map(|_| Rule::Many(custom::apply)))
+    // A custom op's name has a domain, so it never hides a standard one.
+    let is_custom = op.contains('.') && Custom::find(op).is_ok();
+    if is_custom { Some(Rule::Many(custom::apply)) } else { RULES.get(op).copied() }
 }
