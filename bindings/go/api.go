@@ -37,6 +37,8 @@ const (
 	ErrOutOfMemory ErrorKind = 13
 	// ErrContextFull: A prompt is longer than the model's context.
 	ErrContextFull ErrorKind = 14
+	// ErrProgram: A package's program has trapped, or broken the rules of its calls or its task.
+	ErrProgram ErrorKind = 15
 )
 
 var kindNames = [...]string{
@@ -54,6 +56,7 @@ var kindNames = [...]string{
 	"internal",
 	"out of memory",
 	"context full",
+	"program",
 }
 
 // BakeOptions: How a model is baked.

@@ -125,6 +125,11 @@ void threads_share_a_model(const Model &model) {
     std::jthread first(work), second(work);
 }
 
+void a_plugin_reads_a_model(const std::string &folder) {
+    load_plugin(folder + "/../reference.so");
+    assert(Model("bigram:abcd").chat("a") == "bcd");
+}
+
 int main(int argc, char **argv) {
     assert(argc == 3);
     const Model chat(argv[1]), embedder(argv[2]);
@@ -137,5 +142,6 @@ int main(int argc, char **argv) {
     a_token_stops_a_stream(chat);
     a_token_stops_a_call(embedder);
     threads_share_a_model(chat);
+    a_plugin_reads_a_model(argv[1]);
     std::cout << "cpp: the tests pass\n";
 }

@@ -45,6 +45,9 @@ public enum ErrorKind
 
     /// <summary>A prompt is longer than the model's context.</summary>
     ContextFull = 14,
+
+    /// <summary>A package's program has trapped, or broken the rules of its calls or its task.</summary>
+    Program = 15,
 }
 
 /// <summary>The functions that belong to no object.</summary>

@@ -39,10 +39,11 @@ The kinds of a `FritError`.
 - `:Internal`: A fault in frit itself.
 - `:OutOfMemory`: The system or a device refused memory.
 - `:ContextFull`: A prompt is longer than the model's context.
+- `:Program`: A package's program has trapped, or broken the rules of its calls or its task.
 """
 const ERROR_KINDS = (
     :Graph, :Input, :Format, :Unsupported, :NotFound, :Io, :Network, :Limit, :Numeric, :Password, :Cancelled, :Internal,
-    :OutOfMemory, :ContextFull
+    :OutOfMemory, :ContextFull, :Program
 )
 
 """

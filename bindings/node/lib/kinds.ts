@@ -17,6 +17,7 @@ export const ERROR_KINDS = [
   "Internal",
   "OutOfMemory",
   "ContextFull",
+  "Program",
 ] as const;
 
 /**
@@ -35,5 +36,6 @@ export const ERROR_KINDS = [
  * - `Internal`: A fault in frit itself.
  * - `OutOfMemory`: The system or a device refused memory.
  * - `ContextFull`: A prompt is longer than the model's context.
+ * - `Program`: A package's program has trapped, or broken the rules of its calls or its task.
  */
 export type ErrorKind = (typeof ERROR_KINDS)[number];

@@ -5,7 +5,7 @@ import test from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { Worker } from "node:worker_threads";
 
-import { Model, Tensor } from "frit";
+import { loadPlugin, Model, Tensor } from "frit";
 
 import { failure } from "./failure.js";
 
@@ -76,4 +76,10 @@ test("a worker can be terminated in the middle of a call", { timeout: 60_000 }, 
 test("a process can exit in the middle of a call", () => {
   const source = `${busy} setTimeout(() => process.exit(0), 20);`;
   assert.equal(execFileSync(process.execPath, ["--input-type=module", "-e", source], { timeout: 60_000 }).length, 0);
+});
+
+test("a plugin reads a model that frit does not know", async () => {
+  await loadPlugin(`${process.env.MODELS}/reference.so`);
+  using bigram = await Model.create("bigram:abcd");
+  assert.equal(await bigram.chat("a"), "bcd");
 });

@@ -32,6 +32,8 @@ typedef enum frit_error {
     FRIT_ERROR_OUT_OF_MEMORY,
     /// A prompt is longer than the model's context.
     FRIT_ERROR_CONTEXT_FULL,
+    /// A package's program has trapped, or broken the rules of its calls or its task.
+    FRIT_ERROR_PROGRAM,
 } frit_error;
 
 #endif

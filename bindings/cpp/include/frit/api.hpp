@@ -76,6 +76,11 @@ struct ContextFullError : Error {
     using Error::Error;
 };
 
+/// A package's program has trapped, or broken the rules of its calls or its task.
+struct ProgramError : Error {
+    using Error::Error;
+};
+
 class Model;
 class Generation;
 class Speech;

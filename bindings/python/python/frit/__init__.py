@@ -77,6 +77,10 @@ class ContextFullError(Error, ValueError):
     """A prompt is longer than the model's context."""
 
 
+class ProgramError(Error, RuntimeError):
+    """A package's program has trapped, or broken the rules of its calls or its task."""
+
+
 class BakeOptions(TypedDict, total=False):
     """How a model is baked."""
 

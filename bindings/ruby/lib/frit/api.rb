@@ -72,9 +72,14 @@ module Frit
     def kind = :context_full
   end
 
+  # A package's program has trapped, or broken the rules of its calls or its task.
+  class ProgramError < Error
+    def kind = :program
+  end
+
   ERRORS = [
     GraphError, InputError, FormatError, UnsupportedError, NotFoundError, IoError, NetworkError, LimitError,
-    NumericError, PasswordError, CancelledError, InternalError, OutOfMemoryError, ContextFullError
+    NumericError, PasswordError, CancelledError, InternalError, OutOfMemoryError, ContextFullError, ProgramError
   ].freeze
   private_constant :ERRORS
 

@@ -19,6 +19,7 @@ inline void detail::fail(std::int64_t code, const std::string &message) {
     if (code == FRIT_ERROR_INTERNAL) throw InternalError(message);
     if (code == FRIT_ERROR_OUT_OF_MEMORY) throw OutOfMemoryError(message);
     if (code == FRIT_ERROR_CONTEXT_FULL) throw ContextFullError(message);
+    if (code == FRIT_ERROR_PROGRAM) throw ProgramError(message);
     throw Error(message);
 }
 

@@ -31,4 +31,6 @@ public enum ErrorKind {
     OUT_OF_MEMORY,
     /// A prompt is longer than the model's context.
     CONTEXT_FULL,
+    /// A package's program has trapped, or broken the rules of its calls or its task.
+    PROGRAM,
 }
