@@ -67,8 +67,8 @@ public static class Functions
         new BakeReport((Fields)Items.Call("frit.bake", [source, output, options], cancellation)!);
 
     /// <summary>Bakes a graph, with a value for each of its params.</summary>
-    public static BakeReport BakeGraph(Graph graph, IEnumerable<KeyValuePair<string, Tensor>> params, string output, BakeOptions? options = null, CancellationToken cancellation = default) =>
-        new BakeReport((Fields)Items.Call("frit.bake_graph", [graph, Items.Entries(params), output, options], cancellation)!);
+    public static BakeReport BakeGraph(Graph graph, IEnumerable<KeyValuePair<string, Tensor>> @params, string output, BakeOptions? options = null, CancellationToken cancellation = default) =>
+        new BakeReport((Fields)Items.Call("frit.bake_graph", [graph, Items.Entries(@params), output, options], cancellation)!);
 
     /// <summary>Checks every byte of a <c>.frit</c> file.</summary>
     public static void Verify(string path, ModelOptions? options = null, CancellationToken cancellation = default) =>
@@ -779,8 +779,8 @@ public sealed partial class Trainer : NativeObject
 
     /// <summary>Starts from a copy of a value for each of the graph's params. The graph needs an output <c>loss</c> of
     /// one <c>f32</c>.</summary>
-    public Trainer(Graph graph, IEnumerable<KeyValuePair<string, Tensor>> params, TrainerOptions? options = null, CancellationToken cancellation = default)
-        : this((Handle)Items.Call("Trainer.new", [graph, Items.Entries(params), options], cancellation)!) { }
+    public Trainer(Graph graph, IEnumerable<KeyValuePair<string, Tensor>> @params, TrainerOptions? options = null, CancellationToken cancellation = default)
+        : this((Handle)Items.Call("Trainer.new", [graph, Items.Entries(@params), options], cancellation)!) { }
 
     /// <summary>Learns from one batch, which has a value for each of the graph's inputs.</summary>
     public Step Step(IEnumerable<KeyValuePair<string, Tensor>> batch, CancellationToken cancellation = default) =>

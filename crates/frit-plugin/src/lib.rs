@@ -83,7 +83,7 @@ fn table(path: &Path) -> Result<*const Table> {
         let cause = std::error::Error::source(&cause).map_or(cause.to_string(), ToString::to_string);
         error!(Format, "cannot be loaded: {cause}")
     })?;
-    let library: &Library = Box::leak(library.into());
+    let library = std::mem::ManuallyDrop::new(library);
     // SAFETY: the header gives the symbol this type.
     let entry = unsafe { library.get::<unsafe extern "C" fn(u32) -> *const Table>("frit_plugin") };
     let entry = entry.map_err(|_| error!(Format, "not a plugin: it does not export 'frit_plugin'"))?;

@@ -184,5 +184,8 @@ fn property(field: &Field) -> String {
 }
 
 fn local(field: &Field) -> String {
-    field.name.to_lower_camel_case()
+    /// The keywords that would make likely names. Any other shows when the package is compiled.
+    const KEYWORDS: [&str; 8] = ["base", "default", "event", "in", "object", "out", "params", "string"];
+    let name = field.name.to_lower_camel_case();
+    if KEYWORDS.contains(&&*name) { format!("@{name}") } else { name }
 }
