@@ -84,6 +84,14 @@ def test_sampling_has_random_numbers_and_a_grammar_has_a_clock(page):
     assert first != second and len(first) == len(second) == 24
 
 
+def test_a_package_runs_its_program(page):
+    assert run(
+        page,
+        """const model = await frit.Model.fromBytes(await (await fetch("program.frit")).arrayBuffer());
+        return Array.from((await model.run({ x: frit.Tensor.of(Float32Array.of(1, 2)) })).y.toArray());""",
+    ) == [2, 4]
+
+
 def test_a_timer_can_end_a_stream(page):
     assert run(
         page,

@@ -97,7 +97,7 @@ fn write(mut package: Package, out: &Path, options: &BakeOptions) -> Result<Bake
         tracing::warn!("what rounding loses is not measured for a model that transcribes");
     }
     let is_program = package.main_entry().is_ok_and(|entry| entry.program().is_some());
-    if is_program && calibrates && options.measure.unwrap_or(true) {
+    if is_program && calibrates && !budgeted && options.measure.unwrap_or(true) {
         tracing::warn!("what rounding loses is not measured for a program");
     }
     if budgeted {
