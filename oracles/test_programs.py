@@ -146,15 +146,14 @@ def oracle(spoken: Path):
 def test_wav2vec2_writes_what_transformers_does(spoken: Path, oracle) -> None:
     for index, sentence in enumerate(SENTENCES):
         recording = spoken / f"{index}.wav"
-        assert (
-            frit("transcribe", spoken / "model.frit", recording)["text"] == oracle(recording) == sentence[:-1].upper()
-        )
+        texts = [frit("transcribe", spoken / "model.frit", recording, *flags)["text"] for flags in [[], ["--beams", 8]]]
+        assert texts == [oracle(recording)] * 2 == [sentence[:-1].upper()] * 2
 
 
 def test_wav2vec2_cuts_a_long_recording_at_a_pause(spoken: Path, oracle) -> None:
     long = spoken / "long.wav"
     succeed("sox", *(spoken / f"{index}.wav" for index in [*range(10), 0, 1]), long)
-    first, second = frit("transcribe", spoken / "model.frit", long, "--beams", 1)["segments"]
+    first, second = frit("transcribe", spoken / "model.frit", long)["segments"]
     assert first["end"] == second["start"] and 20 <= first["end"] <= 30
     assert [it["text"] for it in [first, second]] == [oracle(long, it["start"], it["end"]) for it in [first, second]]
     assert len(f"{first['text']} {second['text']}".split()) == len(" ".join(SENTENCES + SENTENCES[:2]).split())

@@ -14,7 +14,8 @@ const LONGEST: usize = 30;
 const SHORTEST: usize = 20;
 /// The samples that the model needs for one frame.
 const FRAME: usize = 400;
-const DEFAULT_BEAMS: usize = 8;
+/// As with Whisper, the default gives the text that `transformers` does.
+const DEFAULT_BEAMS: usize = 1;
 const MAX_BEAMS: usize = 64;
 
 fn transcribe(request: Request) -> Outcome {
