@@ -55,10 +55,10 @@ impl Cache {
         lock(&self.stepper.0).truncate(self.slot, len);
     }
 
-    /// Appends `ids`, and gives the logits after the last `rows` of them.
+    /// Appends `ids`, and gives the logits after the last `rows` of them, which must be no more than there are.
     pub fn step(&mut self, ids: &[u32], rows: usize) -> Result<Tensor> {
         let (count, vocab) = (ids.len(), self.vocab());
-        ensure!(count > 0 && rows <= count, Input, "a step of {count} tokens cannot give {rows} rows of logits");
+
         let highest = ids.iter().copied().max().unwrap_or(0);
         ensure!(
             (highest as usize) < vocab,

@@ -19,7 +19,8 @@ impl Cache {
         call(&Call::Step { cache: self.0.0, ids: ids.into(), rows })
     }
 
-    /// Another sequence with the same tokens. The two share their memory until they differ.
+    /// Another sequence with the same tokens. The two share their memory until they differ, but each counts in full
+    /// toward the program's limit.
     #[must_use]
     pub fn fork(&self) -> Self {
         call(&Call::Fork(self.0.0))

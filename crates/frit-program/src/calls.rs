@@ -41,6 +41,8 @@ pub struct Host {
     pub prompt_taken: usize,
     /// Why an answer that it asked for was cut short, unless it has given more since.
     pub cut: Option<Finish>,
+    /// The most logits in a row that it has sampled from or stepped to. A model may have more than its tokenizer has ids.
+    pub widest: usize,
     pub meter: Meter,
     handles: Handles,
     /// What it has given, which its caller may keep.
@@ -55,6 +57,7 @@ impl Host {
             expected: Expected::of(&job.request, program.entry.rate.unwrap_or(1) as usize),
             prompt_taken: 0,
             cut: None,
+            widest: 0,
             handles: Handles::new(meter.clone()),
             given: meter.charge(0)?,
             samples_heard: 0,
@@ -131,7 +134,9 @@ impl Host {
                 reply(output.map(|output| output.try_map(|tensor| handles.add_tensor(tensor))).transpose()?)
             }
             Call::Prompt => {
+                program.tokenizer()?;
                 let (prompt, context) = (self.job.prompt.clone()?, program.entry.context);
+                ensure!(!prompt.is_empty(), Input, "the prompt has no tokens");
                 self.prompt_taken = prompt.len();
                 ensure!(
                     prompt.len() <= context,
@@ -151,7 +156,7 @@ impl Host {
                 )
             }
             Call::Detokenize(ids) => {
-                let spellings = program.text().tokenizer()?.spellings()?;
+                let spellings = program.tokenizer()?.spellings()?;
                 let _held =
                     self.meter.charge(ids.iter().map(|&id| spellings.get(id).len()).fold(0, usize::saturating_add))?;
                 reply(spellings.decode(&ids))
@@ -203,7 +208,10 @@ impl Host {
         let dtype: DType = dtype.parse()?;
         ensure!(shape.len() <= MAX_RANK, Limit, "it made a tensor of {} axes; the limit is {MAX_RANK}", shape.len());
         self.fuel.burn(data.len() as u64 / 4)?;
-        let make = || Tensor::from_bytes(dtype, shape, Bytes::new(Buffer::copy_of(data)?)).at(|| "its new tensor");
+        let make = || {
+            Tensor::from_bytes(dtype, shape, Bytes::new(Buffer::copy_of(data)?))
+                .map_err(|cause| error!(Program, "its new tensor: {cause}"))
+        };
         self.handles.add(data.len(), || make().map(Object::Tensor))
     }
 
@@ -226,6 +234,9 @@ impl Host {
 
     fn step(&mut self, handle: Handle, ids: &[u32], rows: usize) -> Result<Handle> {
         let (cache, weights) = self.handles.cache(handle)?;
+        let count = ids.len();
+        ensure!(count > 0 && rows <= count, Program, "a step of {count} tokens cannot give {rows} rows of logits");
+        self.widest = self.widest.max(cache.vocab());
         let (len, context) = (cache.held() + ids.len(), self.program.entry.context);
         ensure!(len <= context, ContextFull, "a cache would have {len} tokens, but the context holds {context}");
         let (size, logits) = (cache.size_at(len), rows.min(ids.len()).saturating_mul(cache.vocab() * size_of::<f32>()));
@@ -244,6 +255,7 @@ impl Host {
         let values = logits.values::<f32>().at(|| "the logits")?.chunks(width).nth(row);
         let values =
             values.ok_or_else(|| error!(Program, "logits of the shape {:?} have no row {row}", logits.shape()))?;
+        self.widest = self.widest.max(width);
         self.fuel.burn(width as u64)?;
         self.job.picker.pick(values)
     }

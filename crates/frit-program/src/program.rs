@@ -7,6 +7,7 @@ use frit_base::{Bytes, Context, Error, Files, Result, bail, ensure, error, unkno
 use frit_engine::{Cache, Session, Stepper, Tensors, Text, lock};
 use frit_ir::{Backend, Function, Op, Weight, Weights};
 use frit_package::{Package, program};
+use frit_text::Tokenizer;
 use serde_json::{Map, Value};
 
 use crate::Limits;
@@ -94,6 +95,12 @@ impl Program {
         bail!(Unsupported, "{self} has no option '{name}'; it takes {own}")
     }
 
+    pub(crate) fn tokenizer(&self) -> Result<&Tokenizer> {
+        let has_own = self.files.contains_key("tokenizer.json");
+        ensure!(has_own, Program, "it has no tokenizer of its own; name a model in its description's `tokenizer`");
+        self.text.tokenizer()
+    }
+
     pub(crate) fn function(&self, name: &str) -> Result<&Callee> {
         find("function", name, &self.functions)
     }
@@ -126,7 +133,7 @@ impl Callee {
 
     pub fn run(&self, inputs: &Tensors) -> Result<Tensors> {
         // Its slots would be shared with the requests of other users.
-        ensure!(self.function.states.is_empty(), Unsupported, "it keeps state, so it runs only through a cache");
+        ensure!(self.function.states.is_empty(), Program, "it keeps state, so it runs only through a cache");
         let compile = || Session::new(self.backend.clone(), self.function.clone()).map(Mutex::new);
         lock(self.session.get_or_init(compile).as_ref().map_err(Error::clone)?).run(inputs)
     }

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
-use frit_base::Result;
+use frit_base::{Context, Result, ensure};
 use frit_engine::{Author, Cancel, Finish};
 use frit_text::{Detokenizer, Piece, StopStrings};
 
+use crate::calls::Host;
 use crate::run::News;
 use crate::{Output, Request, Run};
 
@@ -31,12 +32,19 @@ impl Reply {
 
     /// Adds the text of a token, and says whether it is an end token.
     fn spell(&mut self, id: u32, text: &mut String) -> Result<bool> {
-        let (own, job) = (self.run.host.program.text(), &self.run.host.job);
+        let Host { program, job, widest, .. } = &self.run.host;
+        let (own, spellings) = (program.text(), program.tokenizer().at(|| program)?.spellings()?);
+        let count = (spellings.count() as usize).max(*widest);
+        ensure!(
+            (id as usize) < count,
+            Program,
+            "{program} gives the token id {id}, but the vocabulary has {count} tokens"
+        );
         let (detokenizer, ends) = match &mut self.detokenizer {
             Some(both) => both,
             none => {
                 let before = job.prompt.as_deref().ok().filter(|_| job.request.task() == "generate");
-                none.insert((Detokenizer::new(own.tokenizer()?.spellings()?, before.unwrap_or(&[])), own.end_tokens()?))
+                none.insert((Detokenizer::new(spellings, before.unwrap_or(&[])), own.end_tokens()?))
             }
         };
         let is_end = ends.contains(&id);

@@ -124,7 +124,7 @@ impl Spellings {
     }
 
     /// One more than the highest id.
-    pub(crate) fn count(&self) -> u32 {
+    pub fn count(&self) -> u32 {
         self.bounds.len() as u32 - 1
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use frit_base::{Result, bail, error};
+use frit_base::{Result, bail, ensure, error};
 use frit_program::{Answer, Charge, Meter, Output, Request};
 
 use crate::{
@@ -57,6 +57,7 @@ impl frit_program::Neighbours for Neighbours {
     fn ask(&mut self, request: Request, meter: &Meter, cancel: &Cancel) -> Result<Box<dyn Answer>> {
         let caller = Caller { tasks: self.tasks.clone(), meter: meter.clone(), cancel: cancel.clone() };
         let (model, task, cancel) = (self.model.called_by(Some(caller)), request.task(), cancel.clone());
+        ensure!(model.tasks().contains(&task), Program, "it asks for '{task}', but the package has no entry for that");
         let mut whole = Whole { outputs: VecDeque::new(), memory: meter.charge(0)? };
         match request {
             Request::Generate { prompt, max_tokens, .. } => {

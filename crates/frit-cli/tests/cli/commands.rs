@@ -112,3 +112,17 @@ fn each_shell_gets_its_completions() {
         assert!(script.contains("transcribe") && script.contains("program-fuel"), "{shell}");
     }
 }
+
+#[cfg(unix)]
+#[test]
+fn bash_is_offered_commands_and_flags_but_no_paths() {
+    let folder = Folder::new();
+    let script = stdout(&mut folder.frit("completions bash"));
+    let offered = |before: &str, word: &str| {
+        let line = format!("COMP_WORDS=({before} '{word}'); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))");
+        let call = format!("_frit frit '{word}' \"${{COMP_WORDS[COMP_CWORD - 1]}}\"; echo ${{COMPREPLY[*]}}");
+        stdout(assert_cmd::Command::new("bash").current_dir(&folder.0).write_stdin(format!("{script}\n{line}\n{call}")))
+    };
+    assert_eq!([offered("frit", "cha"), offered("frit chat", "--plu")], ["chat\n", "--plugin\n"]);
+    assert_eq!([offered("frit chat", ""), offered("frit bake x -o", "ti")], ["\n", "\n"]);
+}

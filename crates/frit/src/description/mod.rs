@@ -32,7 +32,8 @@ pub(crate) fn import(path: &Path, options: &ModelOptions) -> Result<Package> {
         let fields = serde_json::from_str::<BTreeMap<String, IgnoredAny>>(text);
         match fields.map_err(|cause| error!(Format, "not a description of a pipeline or a package: {cause}"))? {
             fields if fields.contains_key("package") => package::import(text, &mut parts),
-            _ => pipeline::import(text, &mut parts),
+            fields if fields.contains_key("pipeline") => pipeline::import(text, &mut parts),
+            _ => bail!(Format, "not a pipeline or a package, which have `\"pipeline\": 1` and `\"package\": 1`"),
         }
     };
     let mut package = read().at(|| path.display())?;

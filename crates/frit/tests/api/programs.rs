@@ -334,7 +334,9 @@ fn a_program_that_goes_wrong_is_an_error_each_time() {
         (script(r#"{"run": {"function": "double", "inputs": {}}}"#, ""), Input, "input 'x' (f32[n]) is missing"),
         (script(r#"{"ask": {"speak": {"text": "a", "speed": 2}}}"#, ""), Program, "unknown field `speed`"),
         (script(r#"{"open": "/"}"#, ""), Program, "a bad call"),
-        (script(big, ""), Limit, "does not fit in memory"),
+        (script(r#"{"ask": {"embed": {"texts": []}}}"#, ""), Program, "no entry for that"),
+        (script(r#""prompt""#, ""), Program, "no tokenizer of its own"),
+        (script(big, ""), Program, "does not fit in memory"),
         (script(r#"{"listen": 1}"#, ""), Program, "has a recording"),
         (script(r#"{"give": {"score": 1}}"#, ""), Program, "another task"),
         (script(r#"{"fail": "no\u001b[2J"}"#, ""), Input, "the program for 'run': no [2J"),
@@ -358,7 +360,9 @@ fn a_program_that_goes_wrong_is_an_error_each_time() {
     assert_fails(hoard.run(Tensors::new()), Limit, "bytes of memory");
     let stateful =
         Parts::new("run", script(r#"{"run": {"function": "step", "inputs": {}}}"#, "")).with_step(&checkpoint);
-    assert_fails(run(&stateful), ErrorKind::Unsupported, "only through a cache");
+    assert_fails(run(&stateful), Program, "only through a cache");
+    let stray = Parts::new("generate", script(r#"{"give": {"token": 9999}}"#, "")).with_step(&checkpoint).open();
+    assert_fails(stray.generate("a", &sampled(3)).unwrap().text(), Program, "the token id 9999");
 }
 
 #[test]
