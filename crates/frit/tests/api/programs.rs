@@ -241,6 +241,7 @@ fn a_program_asks_the_other_entries_but_never_itself() {
     assert_eq!([vector], *model.embed(&["hello"], &EmbedOptions::default()).unwrap().vectors);
 
     let circle = Parts::new("run", script(r#"{"ask": {"embed": {"texts": ["a"]}}}"#, ""));
+    assert_fails(circle.open().run(Tensors::new()), ErrorKind::Program, "no entry for that");
     let circle = circle.and("embed", script(r#"{"ask": {"run": {"inputs": {}}}}"#, ""));
     assert_fails(circle.open().run(Tensors::new()), ErrorKind::Program, "asks for 'run', which leads back");
 }
@@ -334,7 +335,6 @@ fn a_program_that_goes_wrong_is_an_error_each_time() {
         (script(r#"{"run": {"function": "double", "inputs": {}}}"#, ""), Input, "input 'x' (f32[n]) is missing"),
         (script(r#"{"ask": {"speak": {"text": "a", "speed": 2}}}"#, ""), Program, "unknown field `speed`"),
         (script(r#"{"open": "/"}"#, ""), Program, "a bad call"),
-        (script(r#"{"ask": {"embed": {"texts": []}}}"#, ""), Program, "no entry for that"),
         (script(r#""prompt""#, ""), Program, "no tokenizer of its own"),
         (script(big, ""), Program, "does not fit in memory"),
         (script(r#"{"listen": 1}"#, ""), Program, "has a recording"),
